@@ -1,0 +1,1 @@
+"""Model settings, card profiles, kernel tiles and AlphaFold's tables."""

@@ -1,0 +1,1 @@
+"""AlphaFold2 and AlphaFold-Multimer for complexes too large for other tools."""
