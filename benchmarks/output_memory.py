@@ -1,0 +1,59 @@
+"""Peak memory, time and disk space of writing every output of a made-up result.
+
+From the repository root: python -m benchmarks.output_memory OUTDIR --residues 15000 --chains 30
+"""
+
+import argparse
+import json
+import re
+import time
+from pathlib import Path
+
+from foldchunk.outputs import JobWriter, lock_folder
+from tests.outputs.synthetic import make_msa, make_prediction, model_id, random_sequence
+
+
+def peak_rss_bytes() -> int:
+    # getrusage would count the memory of the process that started this one.
+    match = re.search(r"VmHWM:\s+(\d+) kB", Path("/proc/self/status").read_text())
+    assert match
+    return 1024 * int(match[1])
+
+
+def measure(
+    outdir: Path, residues: int, chain_count: int, model_count: int, msa_depth: int
+) -> dict[str, float]:
+    lengths = [residues // chain_count + (index < residues % chain_count) for index in range(chain_count)]
+    chains = [random_sequence(length, seed) for seed, length in enumerate(lengths)]
+    models = [model_id(number + 1) for number in range(model_count)]
+    msa, seconds = make_msa(chains, msa_depth), 0.0
+    with lock_folder(outdir):
+        writer = JobWriter(outdir, "synthetic", description="A made-up result", untrained=False)
+        for model in models:
+            prediction = make_prediction(outdir, chains, seed=model.number)
+            start = time.perf_counter()
+            writer.write(model, "key", prediction, {})
+            seconds += time.perf_counter() - start
+        start = time.perf_counter()
+        writer.finish(models, rank_by="auto", msa=msa)
+        seconds += time.perf_counter() - start
+    return {
+        "peak_rss_bytes": peak_rss_bytes(),
+        "disk_bytes": sum(path.stat().st_size for path in outdir.iterdir()),
+        "seconds": round(seconds, 1),
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("outdir", type=Path, help="an empty or new folder")
+    parser.add_argument("--residues", type=int, default=15_000)
+    parser.add_argument("--chains", type=int, default=30)
+    parser.add_argument("--models", type=int, default=1)
+    parser.add_argument("--msa-depth", type=int, default=2048, help="rows per chain")
+    options = parser.parse_args()
+    print(
+        json.dumps(
+            measure(options.outdir, options.residues, options.chains, options.models, options.msa_depth)
+        )
+    )

@@ -1,0 +1,105 @@
+"""Restrained Amber minimisation with OpenMM. `relax.py` runs this as a program: arrays in, positions out."""
+
+import io
+import os
+import signal
+import sys
+
+import numpy as np
+import openmm
+from openmm import app, unit
+
+from foldchunk.residues import ATOM_INDEX, ATOM_MASK, ATOM_NAMES, RESIDUE_NAMES, UNKNOWN
+
+# AlphaFold's force field, stiffness and tolerance.
+FORCE_FIELD = "amber99sb.xml"
+STIFFNESS = 10 * unit.kilocalories_per_mole / unit.angstrom**2
+TOLERANCE = 2.39 * unit.kilocalories_per_mole / unit.nanometer
+# AlphaFold has no cutoff, which makes each step quadratic in the number of atoms.
+CUTOFF = 1 * unit.nanometer
+
+
+def minimize(aatype: np.ndarray, asym_id: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """New [N, 37, 3] positions. Residues that the force field cannot describe stay where they are."""
+    peptides = _peptides(aatype, asym_id)
+    if not peptides:
+        raise ValueError("no two standard residues are adjacent")
+    force_field = app.ForceField(FORCE_FIELD)
+    modeller = _heavy_atoms(aatype, positions, peptides)
+    modeller.addHydrogens(force_field)
+    system = force_field.createSystem(
+        modeller.topology,
+        nonbondedMethod=app.CutoffNonPeriodic,
+        nonbondedCutoff=CUTOFF,
+        constraints=app.HBonds,
+    )
+    heavy = [atom for atom in modeller.topology.atoms() if atom.element is not app.element.hydrogen]
+    restraint = openmm.CustomExternalForce("stiffness / 2 * ((x - x0)^2 + (y - y0)^2 + (z - z0)^2)")
+    restraint.addGlobalParameter("stiffness", STIFFNESS)
+    for origin in ("x0", "y0", "z0"):
+        restraint.addPerParticleParameter(origin)
+    for atom in heavy:
+        restraint.addParticle(atom.index, modeller.positions[atom.index])
+    system.addForce(restraint)
+
+    # OpenMM takes the fastest platform that works. The integrator is required, but takes no step.
+    context = openmm.Context(system, openmm.VerletIntegrator(0.001))
+    context.setPositions(modeller.positions)
+    openmm.LocalEnergyMinimizer.minimize(context, TOLERANCE)
+    state = context.getState(getPositions=True, getEnergy=True)
+    final = state.getPositions(asNumpy=True).value_in_unit(unit.angstrom)
+    energy = state.getPotentialEnergy().value_in_unit(unit.kilocalories_per_mole)
+    if not (np.isfinite(final).all() and np.isfinite(energy)):
+        raise ValueError("the energy is not finite; atoms probably overlap")
+
+    relaxed = positions.copy()
+    for atom in heavy:
+        if atom.name != "OXT":
+            relaxed[int(atom.residue.id), ATOM_INDEX[atom.name]] = final[atom.index]
+    return relaxed
+
+
+def _peptides(aatype: np.ndarray, asym_id: np.ndarray) -> list[np.ndarray]:
+    """Runs of standard residues within a chain. Amber has no template for a lone amino acid."""
+    known = np.flatnonzero(aatype != UNKNOWN)
+    breaks = (np.diff(known) > 1) | (np.diff(asym_id[known]) != 0)
+    return [run for run in np.split(known, np.flatnonzero(breaks) + 1) if len(run) > 1]
+
+
+def _heavy_atoms(aatype: np.ndarray, positions: np.ndarray, peptides: list[np.ndarray]) -> app.Modeller:
+    topology, coordinates = app.Topology(), []
+    for peptide in peptides:
+        chain = topology.addChain()
+        for index in peptide:
+            residue = topology.addResidue(RESIDUE_NAMES[aatype[index]], chain, id=str(index))
+            for atom in np.flatnonzero(ATOM_MASK[aatype[index]]):
+                topology.addAtom(ATOM_NAMES[atom], app.Element.getBySymbol(ATOM_NAMES[atom][0]), residue)
+                coordinates.append(positions[index, atom])
+        topology.addAtom("OXT", app.element.oxygen, residue)
+        coordinates.append(_terminal_oxygen(positions[peptide[-1]]))
+    quantity = [openmm.Vec3(*point.tolist()) for point in coordinates] * unit.angstrom
+    topology.createStandardBonds()
+    topology.createDisulfideBonds(quantity)
+    return app.Modeller(topology, quantity)
+
+
+def _terminal_oxygen(residue: np.ndarray) -> np.ndarray:
+    """The carbonyl oxygen, turned half a circle about the CA-C bond."""
+    alpha, carbon, oxygen = (residue[ATOM_INDEX[name]] for name in ("CA", "C", "O"))
+    axis = (carbon - alpha) / np.linalg.norm(carbon - alpha)
+    return carbon + 2 * axis * np.dot(oxygen - carbon, axis) - (oxygen - carbon)
+
+
+def main() -> None:
+    signal.alarm(int(sys.argv[1]))  # ends this process even if the parent was killed
+    # GPU drivers and plugins print to standard output, which carries the reply.
+    reply = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    with np.load(io.BytesIO(sys.stdin.buffer.read())) as request, reply:
+        positions = io.BytesIO()
+        np.save(positions, minimize(**request))
+        reply.write(positions.getvalue())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""Running the OpenMM minimiser in a process of its own, where it can hang or crash without harm."""
+
+import importlib.util
+import io
+import math
+import subprocess
+import sys
+
+import numpy as np
+
+from foldchunk.outputs.structure import Structure
+
+
+class RelaxationError(Exception):
+    """No relaxed structure came of it."""
+
+
+def relaxation_available() -> bool:
+    return importlib.util.find_spec("openmm") is not None
+
+
+def relaxed_positions(structure: Structure, timeout: float) -> np.ndarray:
+    """[N, 37, 3] after minimisation, within `timeout` seconds."""
+    if not relaxation_available():
+        raise RelaxationError("OpenMM is not installed; install foldchunk[relax]")
+    request = io.BytesIO()
+    residues = structure.residues
+    np.savez(request, aatype=residues.aatype, asym_id=residues.asym_id, positions=structure.positions)
+    # -P keeps the working folder off the import path.
+    command = [sys.executable, "-P", "-m", "foldchunk.outputs.minimize", str(math.ceil(timeout) + 1)]
+    try:
+        child = subprocess.run(command, input=request.getvalue(), capture_output=True, timeout=timeout)
+    except subprocess.TimeoutExpired as error:
+        raise RelaxationError(f"it did not converge in {timeout:g} s") from error
+    except OSError as error:
+        raise RelaxationError(f"its process did not start: {error}") from error
+    if child.returncode != 0:
+        complaint = child.stderr.decode(errors="replace").strip().splitlines()
+        raise RelaxationError(
+            complaint[-1] if complaint else f"its process ended with status {child.returncode}"
+        )
+    try:
+        return np.load(io.BytesIO(child.stdout))
+    except (ValueError, EOFError) as error:
+        raise RelaxationError("its process returned no coordinates") from error

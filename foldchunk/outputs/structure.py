@@ -1,0 +1,75 @@
+"""A predicted structure as the files show it: chain names, atoms and coordinates."""
+
+import itertools
+import string
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from foldchunk.features import Residues
+from foldchunk.residues import ATOM_INDEX, ATOM_MASK, UNKNOWN
+
+PDB_CHAIN_NAMES = string.ascii_uppercase + string.ascii_lowercase + string.digits
+_CA = ATOM_INDEX["CA"]
+
+
+def chain_names(count: int) -> list[str]:
+    """A to Z, a to z and 0 to 9, as in ColabFold; then AA, AB and so on."""
+    longer = (
+        "".join(letters)
+        for width in itertools.count(2)
+        for letters in itertools.product(string.ascii_uppercase, repeat=width)
+    )
+    return list(itertools.islice(itertools.chain(PDB_CHAIN_NAMES, longer), count))
+
+
+@dataclass(frozen=True)
+class Structure:
+    job: str
+    description: str
+    model_name: str
+    untrained: bool
+    chains: tuple[str, ...]
+    positions: np.ndarray  # [N, 37, 3]
+    plddt: np.ndarray  # [N]
+
+    @cached_property
+    def residues(self) -> Residues:
+        return Residues.of(self.chains)
+
+    @cached_property
+    def atoms(self) -> tuple[np.ndarray, ...]:
+        """The residue and the atom37 index of each atom written.
+
+        An unknown residue gets one CA, so that readers count as many residues as the PAE has rows.
+        It must be only one: ChimeraX gives a row to each atom of a non-standard residue.
+        """
+        written = ATOM_MASK[self.residues.aatype]
+        written[:, _CA] = True
+        return np.nonzero(written)
+
+    @cached_property
+    def coordinates(self) -> np.ndarray:
+        """[atoms, 3]. An unknown residue that the model did not place goes between its neighbours."""
+        positions = self.positions.astype(np.float64)
+        unplaced = (self.residues.aatype == UNKNOWN) & ~positions[:, _CA].any(axis=1)
+        for chain in np.unique(self.residues.asym_id[unplaced]):
+            in_chain = self.residues.asym_id == chain
+            wanted, known = np.flatnonzero(in_chain & unplaced), np.flatnonzero(in_chain & ~unplaced)
+            for axis in range(3 if len(known) else 0):
+                positions[wanted, _CA, axis] = np.interp(wanted, known, positions[known, _CA, axis])
+        return positions[self.atoms].round(3)
+
+    @property
+    def pdb_obstacle(self) -> str | None:
+        """Why the PDB format's fixed columns cannot hold this model, if they cannot."""
+        if len(self.chains) > len(PDB_CHAIN_NAMES):
+            return f"more than {len(PDB_CHAIN_NAMES)} chains"
+        if len(self.coordinates) + len(self.chains) > 99_999:  # each chain's TER record takes a number
+            return "more than 99,999 atoms and chain ends"
+        if max(map(len, self.chains)) > 9_999:
+            return "a chain of more than 9,999 residues"
+        if self.coordinates.min() <= -1000 or self.coordinates.max() >= 10_000:
+            return "coordinates outside -999.999 to 9999.999"
+        return None

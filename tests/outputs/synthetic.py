@@ -1,0 +1,67 @@
+"""Made-up predictions that look enough like real ones to be written, scored and plotted."""
+
+import numpy as np
+
+from foldchunk.features import Msa, MsaBlock, Residues
+from foldchunk.prediction import MAX_RESIDUES_FOR_PAE_JSON, ModelId, Prediction
+from foldchunk.residues import ALPHABET, ATOM_MASK, GAP, UNKNOWN, encode_sequence
+
+
+def model_id(number, seed=0):
+    return ModelId("alphafold2_multimer_v3", number, seed)
+
+
+def random_sequence(length, seed):
+    return "".join(np.random.default_rng(seed).choice(list(ALPHABET[:UNKNOWN]), length))
+
+
+def make_prediction(folder, chains, *, seed=0, iptm=0.5):
+    """Chains lie side by side, and neighbours in the input have the lowest PAE between them."""
+    rng = np.random.default_rng(seed)
+    residues = Residues.of(chains)
+    chain, index, length = residues.asym_id, residues.residue_index, len(residues)
+    centres = np.stack([3.0 * (index % 100), 7.0 * chain, 7.0 * (index // 100)], axis=1) + 20
+    positions = (centres[:, None] + rng.normal(size=(length, 37, 3))) * ATOM_MASK[residues.aatype][..., None]
+    plddt = np.clip(72 + 18 * np.sin(index / 25 + chain) + rng.normal(0, 4, length), 1, 99).astype(np.float32)
+
+    pae_file = folder / f"raw_{seed}.npy"
+    dtype = np.dtype(np.float32 if length <= MAX_RESIDUES_FOR_PAE_JSON else np.float16)
+    with pae_file.open("wb") as file:
+        header = {"descr": dtype.str, "fortran_order": False, "shape": (length, length)}
+        np.lib.format.write_array_header_1_0(file, header)
+        for first in range(0, length, 64):
+            rows = slice(first, first + 64)
+            error = 4 * np.sqrt(abs(chain[rows, None] - chain)) + (200 - plddt[rows, None] - plddt) / 15
+            error += 3 * rng.random(error.shape, np.float32) - 2
+            error.clip(0.25, 31.75).astype(dtype).tofile(file)
+
+    pair_tm = rng.random((len(chains), len(chains)), np.float32)
+    return Prediction(
+        residues=residues,
+        positions=positions.astype(np.float32),
+        plddt=plddt,
+        pae_file=pae_file,
+        ptm=0.612345,
+        iptm=iptm if len(chains) > 1 else None,
+        chain_pair_tm=(pair_tm + pair_tm.T) / 2,
+        passes=4,
+    )
+
+
+def make_msa(chains, depth=20):
+    """The query, then `depth` rows of ragged, mutated copies of each distinct chain."""
+    rng = np.random.default_rng(0)
+    residues = Residues.of(chains)
+    query = residues.aatype[None]
+    blocks = [MsaBlock(query, np.zeros(query.shape, np.uint16), np.arange(len(residues)))]
+    for entity, sequence in enumerate(dict.fromkeys(chains)):
+        shape, column = (depth, len(sequence)), np.arange(len(sequence))
+        mutated = rng.random(shape) < 0.8 * rng.random((depth, 1))
+        tokens = np.where(mutated, rng.integers(0, UNKNOWN, shape), encode_sequence(sequence)).astype(
+            np.uint8
+        )
+        ends = rng.random((2, depth, 1)) ** 3 * len(sequence) / 2
+        tokens[(column < ends[0].round()) | (column[::-1] < ends[1].round())] = GAP
+        columns = np.where(residues.entity_id == entity, residues.residue_index, -1)
+        blocks.append(MsaBlock(tokens, np.zeros(shape, np.uint16), columns))
+    return Msa(tuple(blocks))
