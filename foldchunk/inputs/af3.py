@@ -1,0 +1,239 @@
+"""Job files of AlphaFold 3 and of AlphaFold Server."""
+
+import json
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from foldchunk.errors import InputError
+from foldchunk.features import MAX_TEMPLATES
+from foldchunk.inputs.a3m import alignment_for, read_a3m, sort_rows
+from foldchunk.inputs.alignment import Alignment, Evidence, Template
+from foldchunk.inputs.job import Job, check_size, safe_name
+from foldchunk.inputs.sequences import clean_chains
+from foldchunk.inputs.species import species_of
+from foldchunk.inputs.structures import read_structure
+from foldchunk.inputs.text import (
+    MAX_DOCUMENT_BYTES,
+    Embedded,
+    Source,
+    error_at,
+    quoted,
+    read_text,
+    split_name,
+)
+
+log = logging.getLogger(__name__)
+
+_PROTEIN_KINDS = ("protein", "proteinChain")
+_CHEMISTRY = ("modifications", "glycans", "bondedAtomPairs", "userCCD", "userCCDPath")
+_BROUGHT_KEYS = ("unpairedMsa", "unpairedMsaPath", "pairedMsa", "pairedMsaPath", "templates")
+_PROTEIN_KEYS = frozenset(
+    {"id", "count", "sequence", "description", "useStructureTemplate", "maxTemplateDate"}
+) | {*_BROUGHT_KEYS, *_CHEMISTRY}
+_TYPE_NAMES = {str: "text", list: "a list", dict: "an object", int: "a whole number", bool: "true or false"}
+
+
+@dataclass(frozen=True)
+class _Object:
+    """A JSON object that knows where it is, for messages and for relative paths."""
+
+    fields: dict[str, Any]
+    path: Path
+    place: str
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"{self.place}: {cause}")
+
+    def child(self, value: Any, label: str) -> "_Object":
+        if not isinstance(value, dict):
+            raise self.error(f"{label} must be an object.")
+        return _Object(value, self.path, f"{self.place}, {label}")
+
+    def get(self, key: str, *types: type) -> Any:
+        value = self.fields.get(key)
+        if value is not None and type(value) not in types:
+            wanted = " or ".join(_TYPE_NAMES[kind] for kind in types)
+            raise self.error(f"{key!r} must be {wanted}, not {quoted(json.dumps(value))}.")
+        return value
+
+    def file(self, key: str) -> Source | None:
+        """What is given in `key` itself, or named by `keyPath`."""
+        text, name = self.get(key, str), self.get(f"{key}Path", str)
+        if text and name:
+            raise self.error(f"give {key!r} or '{key}Path', not both.")
+        if name:
+            return self.path.parent / name
+        return None if text is None else Embedded(f"{self.place}, {key}", text.encode(errors="replace"))
+
+
+def read_json_jobs(path: Path) -> list[Job]:
+    jobs = []
+    for index, entry in enumerate(_entries(path)):
+        proteins = list(_proteins(entry))
+        copies = [_copies(protein) for _, protein in proteins]
+        residues = sum(len(chain) * count for (chain, _), count in zip(proteins, copies, strict=True))
+        check_size(entry.place, sum(copies), residues)
+        evidence = _evidence(proteins)
+        title = str(entry.get("name", str, int) or "")
+        if entry.fields.get("modelSeeds"):
+            log.info("%s: 'modelSeeds' is not used. Set --random-seed and --num-seeds.", entry.place)
+        if any(protein.fields.get("maxTemplateDate") for _, protein in proteins):
+            log.warning("%s: 'maxTemplateDate' is not used. Set --max-template-date.", entry.place)
+        jobs.append(
+            Job(
+                safe_name(title, split_name(path)[0]),
+                tuple(
+                    chain for (chain, _), count in zip(proteins, copies, strict=True) for _ in range(count)
+                ),
+                title,
+                path,
+                template_slots=max(map(len, evidence.templates.values()), default=0),
+                needs_search=any(chain not in evidence.unpaired for chain, _ in proteins),
+                json_entry=index if evidence.unpaired or evidence.templates else None,
+            )
+        )
+    return jobs
+
+
+def read_json_evidence(path: Path, index: int) -> Evidence:
+    return _evidence(list(_proteins(_entries(path)[index])))
+
+
+def _entries(path: Path) -> list[_Object]:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        for key, value in pairs:
+            if fields.setdefault(key, value) != value:
+                raise InputError(f"{path}: the key {quoted(key)} occurs twice in one object. Keep one.")
+        return fields
+
+    try:
+        document = json.loads(read_text(path, MAX_DOCUMENT_BYTES), object_pairs_hook=without_repeats)
+    except json.JSONDecodeError as error:
+        raise error_at(path, error.lineno, f"not valid JSON at column {error.colno}: {error.msg}.") from error
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{path} is not a job file: {error}.") from error
+    entries = document if isinstance(document, list) else [document]
+    if not entries:
+        raise InputError(f"{path} holds no jobs.")
+    root = _Object({}, path, str(path))
+    return [root.child(entry, f"job {number}") for number, entry in enumerate(entries, 1)]
+
+
+def _proteins(entry: _Object) -> Iterator[tuple[str, _Object]]:
+    items = entry.get("sequences", list)
+    if not items:
+        raise entry.error(
+            "there is no 'sequences' list, so this is not an AlphaFold 3 or AlphaFold Server job."
+        )
+    molecules = []
+    for number, value in enumerate(items, 1):
+        item = entry.child(value, f"sequence {number}")
+        if not any(item.fields.values()):
+            raise item.error("the entry is empty.")
+        molecules += [(number, kind, item.child(body, kind)) for kind, body in item.fields.items() if body]
+    refused = [key for key in _CHEMISTRY if entry.fields.get(key)]
+    for number, kind, molecule in molecules:
+        found = [key for key in _CHEMISTRY if molecule.fields.get(key)] if kind in _PROTEIN_KINDS else [kind]
+        refused += [f"{name} (sequence {number})" for name in found]
+    if refused:
+        raise entry.error(f"AlphaFold2 folds only unmodified proteins. Remove: {', '.join(refused)}.")
+    for _, _, protein in molecules:
+        # A misspelt 'count' or 'unpairedMsa' would otherwise change the job without a word.
+        if unknown := [key for key, value in protein.fields.items() if value and key not in _PROTEIN_KEYS]:
+            raise protein.error(f"unknown key {quoted(unknown[0])}. Correct or remove it.")
+        chains = clean_chains([(protein.place, protein.get("sequence", str) or "")])
+        if len(chains) > 1:
+            raise protein.error("':' cannot join chains here. Give each chain its own entry.")
+        yield chains[0], protein
+
+
+def _copies(protein: _Object) -> int:
+    ids, count = protein.get("id", str, int, list), protein.fields.get("count")
+    if count is None:
+        count = len(ids) if isinstance(ids, list) else 1
+    digits = str(count).strip().removesuffix(".0")
+    if not (digits.isdecimal() and len(digits) < 10 and int(digits) > 0):
+        raise protein.error(f"the number of copies must be a whole number above 0, not {quoted(str(count))}.")
+    if isinstance(ids, list) and len(ids) != int(digits):
+        raise protein.error(f"'count' is {digits}, but 'id' lists {len(ids)} copies.")
+    return int(digits)
+
+
+def _evidence(proteins: list[tuple[str, _Object]]) -> Evidence:
+    firsts: dict[str, _Object] = {}
+    for chain, protein in proteins:
+        first = firsts.setdefault(chain, protein)
+        if any(first.fields.get(key) != protein.fields.get(key) for key in _BROUGHT_KEYS):
+            raise protein.error("copies of one sequence must have the same alignments and templates.")
+    unpaired, pairing, templates = {}, {}, {}
+    for chain, protein in firsts.items():
+        files = protein.file("unpairedMsa"), protein.file("pairedMsa")
+        if any(files):
+            unpaired[chain], pairing[chain] = (_alignment(chain, file) for file in files)
+        given = protein.get("templates", list)
+        if given is not None or protein.get("useStructureTemplate", bool) is False:
+            if len(given or ()) > MAX_TEMPLATES:
+                log.warning("%s: the model takes the first %d templates.", protein.place, MAX_TEMPLATES)
+            templates[chain] = [
+                _template(chain, protein.child(value, f"template {number}"))
+                for number, value in enumerate((given or [])[:MAX_TEMPLATES], 1)
+            ]
+    return replace(_choose_pairing(unpaired, pairing, list(firsts.values())), templates=templates)
+
+
+def _alignment(chain: str, file: Source | None) -> Alignment:
+    if file is None or (isinstance(file, Embedded) and not file.content.strip()):
+        return Alignment.of_query(chain)
+    return alignment_for(chain, file, read_a3m(file).evidence.unpaired.values())
+
+
+def _choose_pairing(
+    unpaired: dict[str, Alignment], pairing: dict[str, Alignment], proteins: list[_Object]
+) -> Evidence:
+    """The format does not say how rows pair, and the programs that write it disagree."""
+    place = proteins[0].path
+    depths = {len(alignment) for alignment in pairing.values()} - {1}
+    if len(proteins) < 2:
+        return Evidence(unpaired, prepaired=False)
+    if any(species_of(name) for alignment in pairing.values() for name in alignment.names[1:]):
+        log.info("%s: 'pairedMsa' is paired by species.", place)
+    elif len(depths) == 1:
+        log.info("%s: 'pairedMsa' names no species, so it is paired row by row.", place)
+        return Evidence(unpaired, {chain: rows for chain, rows in pairing.items() if len(rows) > 1})
+    elif depths:
+        log.warning("%s: 'pairedMsa' names no species and differs in depth, so it cannot be paired.", place)
+    elif all(protein.fields.get("pairedMsa") == "" for protein in proteins):
+        shapes = {len(alignment) for alignment in unpaired.values()}
+        if len(shapes) == 1 and shapes != {1}:
+            log.info("%s: 'pairedMsa' is empty and 'unpairedMsa' has equal depths: paired row by row.", place)
+            rows = zip(*(alignment.rows for alignment in unpaired.values()), strict=True)
+            return sort_rows(list(unpaired), (("", pieces) for pieces in rows))
+    return Evidence(unpaired, pairing, prepaired=False)
+
+
+def _template(chain: str, entry: _Object) -> Template:
+    file = entry.file("mmcif")
+    if file is None:
+        raise entry.error("give 'mmcif' or 'mmcifPath'.")
+    structure = read_structure(file)
+    if len(structure.chains) != 1:
+        raise entry.error(f"a template must hold one protein chain, not {len(structure.chains)}.")
+    columns = []
+    for key, size in (("queryIndices", len(chain)), ("templateIndices", len(structure.chains[0].sequence))):
+        indices = entry.get(key, list)
+        if not indices or any(type(index) is not int or not 0 <= index < size for index in indices):
+            raise entry.error(f"{key!r} must list whole numbers from 0 to {size - 1}.")
+        columns.append(indices)
+    if len(columns[0]) != len(columns[1]) or len(set(columns[0])) != len(columns[0]):
+        raise entry.error("each of 'queryIndices' must occur once and have one of 'templateIndices'.")
+    name = file.name if isinstance(file, Path) else entry.place.rpartition(", ")[2]
+    template = structure.chains[0].as_template(name, len(chain), np.array(columns).T)
+    if not template.mask.any():
+        raise entry.error("'templateIndices' covers only unresolved residues.")
+    return template

@@ -1,0 +1,132 @@
+"""From a path to jobs, and from a job to the alignments that its file brings."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from foldchunk.errors import InputError
+from foldchunk.inputs.a3m import evidence_for, read_a3m
+from foldchunk.inputs.af3 import read_json_evidence, read_json_jobs
+from foldchunk.inputs.alignment import Evidence
+from foldchunk.inputs.fasta import read_fasta_jobs
+from foldchunk.inputs.job import Job, safe_name, with_unique_names
+from foldchunk.inputs.pickles import read_features
+from foldchunk.inputs.structures import STRUCTURE_SUFFIXES, UNNAMED, read_structure
+from foldchunk.inputs.table import read_table_jobs
+from foldchunk.inputs.text import MAX_DOCUMENT_BYTES, MIB, read_lines, split_name, visible_files
+
+log = logging.getLogger(__name__)
+
+_FORMAT_OF_SUFFIX = {
+    **dict.fromkeys((".fasta", ".fa", ".faa", ".fas", ".fsa", ".pep"), "FASTA"),
+    **dict.fromkeys((".csv", ".tsv"), "a table"),
+    **dict.fromkeys((".pkl", ".pickle", ".npz"), "AlphaFold features"),
+    **dict.fromkeys(STRUCTURE_SUFFIXES, "a structure"),
+    ".a3m": "A3M",
+    ".json": "JSON",
+}
+_ACCEPTED = "FASTA (.fasta), .a3m, .csv, .tsv, .json or features.pkl"
+# Listing jobs must take seconds. A3M rows past this many letters are checked when features are made.
+_LETTERS_CHECKED = 16 * MIB
+_JOBS_LOGGED = 20
+
+
+def read_jobs(path: Path, *, each_record: bool = False) -> list[Job]:
+    """The jobs in a file, or in the files of a folder, in order and with unique names."""
+    path = Path(path)
+    if path.is_dir():
+        jobs = _read_folder(path, each_record)
+    else:
+        jobs = _read_file(path, each_record, _LETTERS_CHECKED)
+    jobs = with_unique_names(jobs)
+    for job in jobs[:_JOBS_LOGGED]:
+        counts = len(job.chains), len(job.distinct_chains), sum(map(len, job.chains))
+        log.info("Job %s: %d chain(s), %d distinct, %d residues.", job.name, *counts)
+    if len(jobs) > _JOBS_LOGGED:
+        log.info("And %d more jobs.", len(jobs) - _JOBS_LOGGED)
+    return jobs
+
+
+def read_own_evidence(job: Job) -> Evidence:
+    """The alignments and templates in the job's own file. Chains that have none are left out."""
+    if job.a3m:
+        return evidence_for(job.distinct_chains, job.a3m, read_a3m(job.a3m).evidence)
+    if job.json_entry is not None:
+        return read_json_evidence(job.source, job.json_entry)
+    return Evidence()
+
+
+def _read_folder(folder: Path, each_record: bool) -> list[Job]:
+    files = []
+    for path in visible_files(folder):
+        # A structure among other inputs is usually a template or a result, not a job.
+        if not path.is_dir() and _FORMAT_OF_SUFFIX.get(split_name(path)[1], "a structure") != "a structure":
+            files.append(path)
+        else:
+            log.warning("Skipping %s: it is not a %s file.", path, _ACCEPTED)
+    if not files:
+        raise InputError(f"{folder} holds no {_ACCEPTED} file.")
+    jobs = []
+    for path in files:
+        found = _read_file(path, each_record, _LETTERS_CHECKED // len(files))
+        if len(found) == 1 and _format_of(path) == "FASTA":
+            found = [replace(found[0], name=safe_name(split_name(path)[0], found[0].name))]
+        jobs += found
+    named_by_tables = {job.a3m.resolve() for job in jobs if job.a3m and job.a3m != job.source}
+    return [job for job in jobs if job.source.resolve() not in named_by_tables]
+
+
+def _format_of(path: Path) -> str:
+    """By suffix, looking past a `.txt` that an editor added; failing that, by the first line."""
+    stem, suffix = split_name(path)
+    if suffix == ".txt":
+        suffix = Path(stem).suffix.lower()
+    if suffix in _FORMAT_OF_SUFFIX:
+        return _FORMAT_OF_SUFFIX[suffix]
+    if path.exists() and not path.is_file():
+        return "FASTA"  # a pipe can be read only once
+    for _, line in read_lines(path, MAX_DOCUMENT_BYTES):
+        text = line.strip()
+        if text.startswith(">"):
+            return "FASTA"
+        if text.startswith(("{", "[")):
+            return "JSON"
+        if "sequence" in text.lower() and not text.startswith(("#", ";")):
+            return "a table"
+        if text and not text.startswith(("#", ";")):
+            break
+    raise InputError(f"Cannot tell the format of {path}. Give a {_ACCEPTED} file, or a folder of them.")
+
+
+def _read_file(path: Path, each_record: bool, letters_checked: int) -> list[Job]:
+    kind, stem = _format_of(path), split_name(path)[0]
+    log.info("Reading %s as %s.", path, kind)
+    match kind:
+        case "FASTA":
+            return read_fasta_jobs(path, each_record=each_record)
+        case "a table":
+            return read_table_jobs(path)
+        case "JSON":
+            return read_json_jobs(path)
+        case "A3M":
+            return _read_a3m_jobs(path, each_record, letters_checked)
+        case "a structure":
+            chains = tuple(chain.sequence.replace(UNNAMED, "") for chain in read_structure(path).chains)
+            log.info("%s: only the sequences of its protein chains are used.", path)
+            return [Job(safe_name(stem), chains, path.name, path)]
+    features = read_features(path)
+    # AlphaFold gives every such file the same name, in a folder named for the target.
+    name = safe_name(path.absolute().parent.name, stem) if stem == "features" else safe_name(stem)
+    slots = len(features.templates)
+    return [Job(name, features.residues.chains, name, path, slots, needs_search=False, features_file=path)]
+
+
+def _read_a3m_jobs(path: Path, each_record: bool, letters_checked: int) -> list[Job]:
+    a3m = read_a3m(path, enough=letters_checked)
+    groups = [a3m.chains]
+    if len(a3m.chains) > 1 and not a3m.has_complex_header:
+        reading = "separate jobs" if each_record else "one complex, unpaired; --each-record folds them apart"
+        log.info("%s holds alignments for %d queries, read as %s.", path, len(a3m.chains), reading)
+        groups = [(chain,) for chain in a3m.chains] if each_record else groups
+    name = safe_name(split_name(path)[0])
+    return [Job(name, chains, a3m.description, path, needs_search=False, a3m=path) for chains in groups]
