@@ -1,0 +1,15 @@
+"""From a job to the model's features: finding alignments and templates, then pairing and merging."""
+
+from foldchunk.search.checks import check_options
+from foldchunk.search.options import MSA_MODES, PAIR_MODES, PAIR_STRATEGIES, AlignmentOptions
+from foldchunk.search.pipeline import prepare_features, save_alignments
+
+__all__ = [
+    "MSA_MODES",
+    "PAIR_MODES",
+    "PAIR_STRATEGIES",
+    "AlignmentOptions",
+    "check_options",
+    "prepare_features",
+    "save_alignments",
+]

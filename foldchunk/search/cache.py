@@ -1,0 +1,45 @@
+"""Results of searches, kept under a hash of what was asked."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import platformdirs
+
+from foldchunk.errors import FoldchunkError, InputError
+from foldchunk.files import atomic_path
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+Parsed = TypeVar("Parsed")
+
+
+class Cache:
+    """A cache that cannot be read or written costs time, never the job."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = (folder or platformdirs.user_cache_path("foldchunk")) / f"searches-v{FORMAT_VERSION}"
+
+    def path(self, *key: object) -> Path:
+        return self.folder / hashlib.sha256(json.dumps(key, default=str).encode()).hexdigest()
+
+    def load(self, path: Path, parse: Callable[[bytes], Parsed]) -> Parsed | None:
+        try:
+            return parse(path.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (OSError, InputError) as error:
+            log.warning("Ignoring the cached file %s: %s", path, error)
+            return None
+
+    def save(self, path: Path, content: bytes) -> None:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with atomic_path(path) as partial:
+                partial.write_bytes(content)
+        except (OSError, FoldchunkError) as error:
+            log.warning("The search result is not cached: %s", error)

@@ -1,0 +1,133 @@
+"""Refusing options that cannot work, before any search starts."""
+
+import datetime
+import math
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import httpx
+
+from foldchunk.errors import InputError
+from foldchunk.inputs.job import Job
+from foldchunk.inputs.text import quoted
+from foldchunk.search.options import MSA_MODES, PAIR_MODES, PAIR_STRATEGIES, AlignmentOptions
+from foldchunk.search.templates import structure_files
+
+_CHOICES = """Choose one:
+  --msa-mode mmseqs2_uniref_env          search on an MSA server; the sequences leave this machine
+  --msa-mode jackhmmer --database FASTA  search your own databases
+  --alignments DIR                       use alignments made earlier
+  --msa-mode single_sequence             use none; far less accurate"""
+
+
+def check_options(jobs: Sequence[Job], options: AlignmentOptions) -> None:
+    _check_values(options)
+    _check_combinations(options)
+    _check_paths(options)
+    if options.msa_mode == "jackhmmer":
+        _check_program("jackhmmer")
+    if options.template_database:
+        _check_program("hmmbuild")
+        _check_program("hmmsearch")
+    for job in jobs:
+        _check_job(job, options)
+
+
+def _check_values(options: AlignmentOptions) -> None:
+    for flag, value, allowed in (
+        ("--msa-mode", options.msa_mode, MSA_MODES),
+        ("--pair-mode", options.pair_mode, PAIR_MODES),
+        ("--pair-strategy", options.pair_strategy, PAIR_STRATEGIES),
+    ):
+        if value is not None and value not in allowed:
+            raise InputError(f"{flag} cannot be {quoted(value)}. Choose from {', '.join(allowed)}.")
+    if not (0 < options.timeout < math.inf and 0 < options.poll_interval < math.inf):
+        raise InputError("--msa-timeout and the polling interval must be numbers of seconds above 0.")
+    if options.max_template_date is not None and not _is_date(options.max_template_date):
+        raise InputError(
+            f"--max-template-date must be like 2021-09-30, not {quoted(options.max_template_date)}."
+        )
+    if options.uses_server and not _is_address(options.host_url):
+        raise InputError("--host-url must be an address that starts with https:// or http://.")
+
+
+def _is_date(text: str) -> bool:
+    try:
+        datetime.date.fromisoformat(text)
+    except ValueError:
+        return False
+    return bool(re.fullmatch(r"\d{4}-\d\d-\d\d", text))  # Dates are compared as text.
+
+
+def _is_address(text: str) -> bool:
+    try:
+        url = httpx.URL(text)
+    except httpx.InvalidURL:
+        return False
+    return url.scheme in ("http", "https") and bool(url.host)
+
+
+def _check_combinations(options: AlignmentOptions) -> None:
+    if options.alignments and options.msa_mode:
+        raise InputError("--alignments and --msa-mode both say where alignments come from. Give only one.")
+    if options.msa_mode == "jackhmmer" and not options.databases:
+        raise InputError("--msa-mode jackhmmer needs at least one --database, a FASTA file such as UniRef90.")
+    if options.msa_mode != "jackhmmer" and (options.databases or options.pairing_database):
+        raise InputError("--database and --pairing-database are searched only with --msa-mode jackhmmer.")
+    if options.template_database and options.pdb_hit_file:
+        raise InputError("--template-database and --pdb-hit-file both supply template hits. Give only one.")
+    if (options.template_database or options.pdb_hit_file) and not options.template_mmcif_dir:
+        raise InputError("Template hits need their structures. Add --template-mmcif-dir.")
+
+
+def _check_paths(options: AlignmentOptions) -> None:
+    for flag, folder in (
+        ("--alignments", options.alignments),
+        ("--template-mmcif-dir", options.template_mmcif_dir),
+    ):
+        if folder and not folder.is_dir():
+            raise InputError(f"{flag}: {folder} is not a folder.")
+    if options.pdb_hit_file and not options.pdb_hit_file.is_file():
+        raise InputError(f"--pdb-hit-file: {options.pdb_hit_file} is not a file.")
+    if options.custom_template_path:
+        if not options.custom_template_path.exists():
+            raise InputError(f"--custom-template-path: {options.custom_template_path} does not exist.")
+        structure_files(options.custom_template_path)
+    for database in filter(None, (*options.databases, options.pairing_database, options.template_database)):
+        _check_database(database)
+
+
+def _check_database(path: Path) -> None:
+    try:
+        with path.open("rb") as file:
+            start = file.read(1024)
+    except OSError as error:
+        raise InputError(f"Cannot read the database {path}: {error.strerror}.") from error
+    if not start.lstrip().startswith(b">"):
+        raise InputError(f"The database {path} must be an uncompressed FASTA file, starting with '>'.")
+
+
+def _check_program(name: str) -> None:
+    if shutil.which(name) is None:
+        raise InputError(
+            f"{name} is not on PATH. Install HMMER 3: `apt install hmmer` or `conda install hmmer`."
+        )
+
+
+def _check_job(job: Job, options: AlignmentOptions) -> None:
+    if job.needs_search and not (options.alignments or options.msa_mode):
+        raise InputError(f"{job.source} gives no alignments for job {job.name}. {_CHOICES}")
+    if job.features_file:
+        if options.custom_template_path or options.template_mmcif_dir:
+            raise InputError(f"{job.source} holds finished features, so templates cannot be added to it.")
+        return
+    brings_templates = job.template_path or job.template_slots
+    may_have_hits = options.uses_server or options.template_mmcif_dir or options.alignments
+    if options.wants_template_hits and not (may_have_hits or brings_templates):
+        raise InputError(
+            f"--templates has no source for job {job.name}. Add --custom-template-path for your own "
+            "structures, --template-mmcif-dir for the hits of a local search, or "
+            "--msa-mode mmseqs2_uniref_env to ask an MSA server."
+        )

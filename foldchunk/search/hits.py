@@ -1,0 +1,155 @@
+"""Template hits, from HHsearch (.hhr), hmmsearch (.sto) and MMseqs2 (.m8)."""
+
+import logging
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from foldchunk.errors import InputError
+from foldchunk.inputs.sequences import describe, same_sequence
+from foldchunk.inputs.stockholm import read_pieces
+from foldchunk.inputs.text import MAX_DOCUMENT_BYTES, Source, error_at, quoted, read_lines, split_name
+
+log = logging.getLogger(__name__)
+
+FIRST_QUERY_NUMBER = 101  # ColabFold numbers a job's distinct chains from here
+
+_HIT_NAME = re.compile(r"([A-Za-z0-9]{4})_([A-Za-z0-9.]+)")
+_HHR_ROW = re.compile(r"([QT]) (?!ss_|Consensus)\S+ ([0-9]+) ([A-Z-]+) [0-9]+ \([0-9]+\)")
+_HHR_SCORE = re.compile(r"Sum_probs=([0-9]+\.?[0-9]*)")
+_CIGAR_STEP = re.compile(r"([0-9]{1,6})([MID])")
+
+
+@dataclass(frozen=True)
+class Hit:
+    entry: str  # the PDB code, in lower case
+    chain: str
+    pairs: np.ndarray  # [M, 2]: an index into the query, and one counted from `start`
+    start: int  # where the aligned stretch begins in the PDB chain, according to the search
+    sequence: str | None = None  # that stretch; MMseqs2 does not give it
+    identity: float = 0.0
+    one_per_sequence: bool = False  # set where the database repeats sequences, as hmmsearch's does
+
+    @property
+    def name(self) -> str:
+        return f"{self.entry}_{self.chain}"
+
+
+def read_hits(source: Source, chain: str, index: int | None) -> list[Hit]:
+    """A chain's hits, best first. `index` picks among the queries of an .m8 table; None takes them all."""
+    suffix = split_name(Path(str(source)))[1]
+    if suffix == ".hhr":
+        return _read_hhr(source, chain)
+    if suffix == ".sto":
+        return _read_hmmsearch(source, chain)
+    return _read_m8(source, chain, index)
+
+
+def _identify(source: Source, name: str) -> tuple[str, str] | None:
+    if found := _HIT_NAME.match(name):
+        return found[1].lower(), found[2]
+    log.warning("%s: skipping the hit %s, whose name is not like 1abc_A.", source, quoted(name))
+    return None
+
+
+def _pairs(in_query: np.ndarray, in_hit: np.ndarray, query_start: int) -> np.ndarray:
+    """From which alignment columns hold a residue of each side."""
+    both = in_query & in_hit
+    return np.stack([np.cumsum(in_query)[both] - 1 + query_start, np.cumsum(in_hit)[both] - 1], 1)
+
+
+def _codes(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode(), np.uint8)
+
+
+def _read_hhr(source: Source, chain: str) -> list[Hit]:
+    sections: list[tuple[int, list[str]]] = []
+    recognised = False
+    for number, line in read_lines(source, MAX_DOCUMENT_BYTES):
+        recognised = recognised or line.lstrip().startswith(("Match_columns", "No "))
+        if line.strip().startswith(">"):
+            sections.append((number, []))
+        if sections:
+            sections[-1][1].append(line.strip())
+    if not recognised:
+        raise InputError(f"{source} is not the output of HHsearch.")
+    scored = []
+    for number, lines in sections:
+        rows = [found.groups() for line in lines if (found := _HHR_ROW.match(" ".join(line.split())))]
+        query, hit = ("".join(text for side, _, text in rows if side == wanted) for wanted in "QT")
+        score = _HHR_SCORE.search(" ".join(lines[1:]))
+        if not query or len(query) != len(hit) or not score:
+            log.warning("%s, line %d: skipping a hit whose alignment is incomplete.", source, number)
+            continue
+        query_start, start = (next(int(at) - 1 for side, at, _ in rows if side == wanted) for wanted in "QT")
+        stretch = query.replace("-", "")
+        if not same_sequence(chain[query_start : query_start + len(stretch)], stretch):
+            query_start = chain.find(stretch)
+        if query_start < 0:
+            raise error_at(source, number, f"this search was not made for chain {describe(chain)}.")
+        if name := _identify(source, lines[0][1:]):
+            pairs = _pairs(_codes(query) != ord("-"), _codes(hit) != ord("-"), query_start)
+            scored.append((float(score[1]), Hit(*name, pairs, start, hit.replace("-", ""))))
+    return [hit for _, hit in sorted(scored, key=lambda item: -item[0])]
+
+
+def _read_hmmsearch(source: Source, chain: str) -> list[Hit]:
+    rows: dict[str, str] = defaultdict(str)
+    for _, name, letters in read_pieces(source):
+        rows[name] += letters.decode().replace(".", "")
+    not_proteins = {
+        line.split()[1]
+        for _, line in read_lines(source, MAX_DOCUMENT_BYTES)
+        if line.startswith("#=GS ") and "mol:na" in line
+    }
+    hits = []
+    for title, row in rows.items():
+        in_query = _codes(row) < ord("a")
+        if in_query.sum() != len(chain):
+            raise InputError(
+                f"{source}: hit {quoted(title)} has {in_query.sum()} columns, so this search was not made "
+                f"for chain {describe(chain)}."
+            )
+        if title not in not_proteins and (name_parts := _identify(source, title)):
+            span = re.search(r"/([0-9]+)-[0-9]+$", title)
+            pairs = _pairs(in_query, _codes(row) != ord("-"), 0)
+            start, stretch = int(span[1]) - 1 if span else 0, row.replace("-", "").upper()
+            hits.append(Hit(*name_parts, pairs, start, stretch, one_per_sequence=True))
+    return hits
+
+
+def _read_m8(source: Source, chain: str, index: int | None) -> list[Hit]:
+    hits = []
+    for number, line in read_lines(source, MAX_DOCUMENT_BYTES):
+        fields = line.replace("\0", "").split()
+        if not fields or fields[0].startswith("#"):
+            continue
+        try:
+            query, identity = int(fields[0]), float(fields[2])
+            query_start, query_end, start, end = map(int, fields[6:10])
+        except (ValueError, IndexError) as error:
+            cause = "this is not a row of MMseqs2 hits, with queries numbered from 101."
+            raise error_at(source, number, cause) from error
+        if index is not None and query != FIRST_QUERY_NUMBER + index:
+            continue
+        if not 1 <= query_start <= query_end <= len(chain):
+            raise error_at(source, number, f"this search was not made for chain {describe(chain)}.")
+        if name := _identify(source, fields[1]):
+            steps = _CIGAR_STEP.findall(fields[12]) if len(fields) > 12 else []
+            pairs = _cigar_pairs(steps, query_start - 1, query_end - query_start + 1, end - start + 1)
+            hits.append(Hit(*name, pairs, start - 1, identity=identity))
+    return hits
+
+
+def _cigar_pairs(
+    steps: list[tuple[str, str]], query_start: int, query_span: int, hit_span: int
+) -> np.ndarray:
+    """No pairs if the CIGAR is absent or disagrees with the spans; the hit is then aligned afresh."""
+    spans = tuple(sum(int(count) for count, kind in steps if kind != other) for other in "DI")
+    columns = _codes(
+        "".join(kind * int(count) for count, kind in steps) if spans == (query_span, hit_span) else ""
+    )
+    return _pairs(columns != ord("D"), columns != ord("I"), query_start)

@@ -1,0 +1,76 @@
+"""The two things done with a job's alignments: making features now, or saving them for later."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from foldchunk.errors import InputError
+from foldchunk.features import Features, Msa, MsaBlock, Residues, Templates
+from foldchunk.inputs.alignment import Evidence
+from foldchunk.inputs.job import Job
+from foldchunk.inputs.pickles import read_features
+from foldchunk.search.checks import check_options
+from foldchunk.search.merging import MAX_ROWS_PER_CHAIN, merge_msa, merge_templates
+from foldchunk.search.options import AlignmentOptions
+from foldchunk.search.sources import gather
+from foldchunk.search.store import write_stored
+
+log = logging.getLogger(__name__)
+
+_NO_COMPLEX_TEMPLATES = "Monomer models take no templates for a complex"
+
+
+def prepare_features(job: Job, options: AlignmentOptions, *, monomer: bool) -> Features:
+    """Features for the monomer models, or else for AlphaFold-Multimer."""
+    check_options([job], options)
+    joined = monomer and len(job.chains) > 1
+    if job.features_file:
+        features = _from_file(job.features_file, options, monomer)
+    elif joined and (job.template_slots or options.custom_template_path):
+        raise InputError(
+            f"{_NO_COMPLEX_TEMPLATES}, so yours would go unused. Choose a multimer --model-type."
+        )
+    else:
+        features = _merged(job, gather(job, options), monomer)
+    if joined and len(features.templates):
+        log.warning("%s. Choose a multimer --model-type to use them.", _NO_COMPLEX_TEMPLATES)
+        features = replace(features, templates=Templates.empty(0, len(features.residues)))
+    log.info(
+        "Job %s: %d MSA rows, %d template slot(s).", job.name, features.msa.depth, len(features.templates)
+    )
+    return features
+
+
+def save_alignments(job: Job, options: AlignmentOptions, outdir: Path) -> None:
+    """Search and save, so that `alignments=outdir` later gives the same features with no network."""
+    check_options([job], options)
+    if job.features_file:
+        log.info("%s holds finished features, so there is nothing to search for.", job.source)
+        return
+    evidence = gather(job, options)
+    path = write_stored(job, evidence, outdir)
+    # Merged only for its report of the depths and coverage that a fold will use.
+    _merged(job, evidence, monomer=len(job.chains) == 1)
+    log.info("Job %s: saved %s.", job.name, path)
+
+
+def _merged(job: Job, evidence: Evidence, monomer: bool) -> Features:
+    msa = merge_msa(job.chains, evidence, monomer=monomer)
+    return Features(Residues.of(job.chains), msa, merge_templates(job.chains, evidence.templates))
+
+
+def _from_file(path: Path, options: AlignmentOptions, monomer: bool) -> Features:
+    features = read_features(path)
+    depth = features.msa.depth
+    if options.msa_mode == "single_sequence":
+        log.warning("--msa-mode single_sequence: of the %d rows in %s only the query is used.", depth, path)
+        depth = 1
+    elif options.msa_mode or options.alignments or options.pair_mode != AlignmentOptions.pair_mode:
+        log.info("%s holds finished features; the alignment options do not apply to it.", path)
+    if not monomer and not features.residues.asym_id.any() and depth > MAX_ROWS_PER_CHAIN:
+        log.info("Multimer models take the first %d of the %d rows in %s.", MAX_ROWS_PER_CHAIN, depth, path)
+        depth = MAX_ROWS_PER_CHAIN
+    (block,) = features.msa.blocks
+    return replace(
+        features, msa=Msa((MsaBlock(block.tokens[:depth], block.deletions[:depth], block.columns),))
+    )

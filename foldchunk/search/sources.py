@@ -1,0 +1,167 @@
+"""Gathering a job's alignments and templates from wherever the options say."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from foldchunk.errors import InputError
+from foldchunk.features import MAX_TEMPLATES
+from foldchunk.inputs.alignment import Alignment, Evidence
+from foldchunk.inputs.job import Job
+from foldchunk.inputs.reading import read_own_evidence
+from foldchunk.inputs.sequences import describe
+from foldchunk.search.folders import hit_tables_beside, locate, read_located
+from foldchunk.search.hits import Hit, read_hits
+from foldchunk.search.hmmer import search_databases, search_templates
+from foldchunk.search.options import AlignmentOptions
+from foldchunk.search.server import Server
+from foldchunk.search.store import find_stored, read_stored
+from foldchunk.search.templates import own_templates, structure_in, templates_from_hits
+
+log = logging.getLogger(__name__)
+
+MAX_SERVER_HITS = 20  # each costs the server a download
+
+Hits = dict[str, list[Hit]]
+
+
+def gather(job: Job, options: AlignmentOptions) -> Evidence:
+    chains = job.distinct_chains
+    # First, so that a template that fits nothing is refused before an hour's search.
+    named = [
+        own_templates(chains, path) for path in (job.template_path, options.custom_template_path) if path
+    ]
+    if options.alignments and (stored := find_stored(job, options.alignments)):
+        evidence = _from_store(job, options, stored)
+    else:
+        evidence = _Search(job, options).run()
+
+    templates = dict(evidence.templates)
+    for group in reversed(named):
+        for chain, own in group.items():
+            others = [
+                t for t in templates.get(chain, ()) if t.name not in {template.name for template in own}
+            ]
+            templates[chain] = [*own, *others][:MAX_TEMPLATES]
+    complete = evidence.complete or options.pair_strategy == "complete"
+    evidence = replace(evidence, templates=templates, complete=complete)
+    if options.pair_mode == "unpaired":
+        return replace(evidence, pairing={})
+    if options.pair_mode == "paired" and len(chains) > 1:
+        return replace(evidence, unpaired=_queries_only(chains))
+    return evidence
+
+
+def _queries_only(chains: Sequence[str]) -> dict[str, Alignment]:
+    return {chain: Alignment.of_query(chain) for chain in chains}
+
+
+def _from_store(job: Job, options: AlignmentOptions, path: Path) -> Evidence:
+    log.info("Job %s: alignments from %s.", job.name, path)
+    evidence = read_stored(job, path)
+    if options.wants_template_hits and not evidence.templates:
+        raise InputError(f"{path} was saved without templates. Run `foldchunk msa` again with --templates.")
+    if not (cutoff := options.max_template_date):
+        return evidence
+    kept = {
+        chain: [template for template in found if (template.released or "") <= cutoff]
+        for chain, found in evidence.templates.items()
+    }
+    return replace(evidence, templates=kept)
+
+
+class _Search:
+    """Fills in what the job's own file leaves out."""
+
+    def __init__(self, job: Job, options: AlignmentOptions) -> None:
+        self.job, self.options = job, options
+        self.server_hits: Hits = {}
+        self.hit_files = dict.fromkeys(job.chains, hit_tables_beside(job.a3m)) if job.a3m else {}
+        self.one_table_for_all = job.a3m is not None
+
+    def run(self) -> Evidence:
+        job, options = self.job, self.options
+        own = read_own_evidence(job)
+        server = Server(options) if options.uses_server else None
+        if options.msa_mode == "single_sequence":
+            if own.unpaired:
+                log.warning("--msa-mode single_sequence: the alignments in %s are not used.", job.source)
+            evidence = Evidence(_queries_only(job.distinct_chains))
+        elif missing := [chain for chain in job.distinct_chains if chain not in own.unpaired]:
+            evidence = self._combined(own, self._alignments(missing, server))
+        else:
+            if options.msa_mode or options.alignments:
+                log.info("Job %s uses the alignments that %s gives.", job.name, job.source)
+            evidence = own
+
+        templates = dict(own.templates)
+        wanting = [chain for chain in job.distinct_chains if chain not in templates]
+        if wanting and options.wants_template_hits:
+            folder = options.template_mmcif_dir
+            structure_of = partial(structure_in, folder) if folder else server and server.structure
+            if structure_of:
+                for chain, hits in self._hits(wanting, evidence, server).items():
+                    tried = hits if folder else hits[:MAX_SERVER_HITS]
+                    templates[chain] = templates_from_hits(
+                        chain, tried, structure_of, options.max_template_date
+                    )
+            elif not job.template_slots:
+                raise InputError("Template hits need their structures. Add --template-mmcif-dir.")
+        return replace(evidence, templates=templates)
+
+    def _alignments(self, chains: list[str], server: Server | None) -> Evidence:
+        job, options = self.job, self.options
+        pair = len(job.chains) > 1 and options.pair_mode != "unpaired"
+        heteromer = len(job.distinct_chains) > 1
+        if options.alignments:
+            return self._from_folder(chains, options.alignments)
+        if server is None:
+            return search_databases(chains, options, pair=pair and heteromer)
+        unpaired = _queries_only(chains)
+        if not (heteromer and options.pair_mode == "paired"):
+            unpaired, self.server_hits = server.unpaired(chains)
+        if not pair:
+            return Evidence(unpaired)
+        return Evidence(unpaired, server.paired(chains) if len(chains) > 1 else _queries_only(chains))
+
+    def _from_folder(self, chains: list[str], folder: Path) -> Evidence:
+        located = locate(self.job, chains, folder)
+        if self.options.wants_template_hits:
+            self.hit_files = {chain: located.hit_files(chain) for chain in chains}
+            self.one_table_for_all = located.complex_a3m is not None
+        return read_located(self.job, chains, located)
+
+    def _combined(self, own: Evidence, found: Evidence) -> Evidence:
+        unpaired = {**own.unpaired, **found.unpaired}
+        own_pairs = any(len(alignment) > 1 for alignment in own.pairing.values())
+        if not own_pairs:
+            return replace(found, unpaired=unpaired)
+        if not own.prepaired and not found.prepaired:
+            return Evidence(unpaired, {**own.pairing, **found.pairing}, prepaired=False)
+        log.warning("Job %s: the chains that were searched cannot be paired with the others.", self.job.name)
+        return replace(own, unpaired=unpaired)
+
+    def _hits(self, chains: list[str], evidence: Evidence, server: Server | None) -> Hits:
+        options, index_of = self.options, self.job.distinct_chains.index
+        if options.pdb_hit_file:
+            return {chain: read_hits(options.pdb_hit_file, chain, index_of(chain)) for chain in chains}
+        if database := options.template_database:
+            return {chain: search_templates(chain, evidence.unpaired[chain], database) for chain in chains}
+        if server:
+            if unasked := [chain for chain in chains if chain not in self.server_hits]:
+                self.server_hits.update(server.unpaired(unasked)[1])
+            return {chain: self.server_hits[chain] for chain in chains}
+        if not any(self.hit_files.values()):
+            raise InputError(
+                f"Job {self.job.name} has no hits (.hhr, pdb_hits.sto or .m8) beside its alignments. "
+                "Give --pdb-hit-file, or search with --template-database."
+            )
+        hits: Hits = {}
+        for chain in chains:
+            if not (files := self.hit_files.get(chain, [])):
+                log.warning("Chain %s has no template hits beside its alignments.", describe(chain))
+            index = index_of(chain) if self.one_table_for_all else None
+            hits[chain] = [hit for file in files for hit in read_hits(file, chain, index)]
+        return hits

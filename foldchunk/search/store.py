@@ -1,0 +1,137 @@
+"""What `foldchunk msa` saves: one zip file for each job, found again by its sequences."""
+
+import hashlib
+import io
+import json
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from foldchunk.errors import InputError
+from foldchunk.files import atomic_path, sha256_of
+from foldchunk.inputs.a3m import alignment_for, read_a3m
+from foldchunk.inputs.alignment import Alignment, Evidence, Template
+from foldchunk.inputs.job import Job
+from foldchunk.inputs.text import DAMAGED_STREAM, MAX_DATA_BYTES, Embedded, visible_files
+
+FORMAT_VERSION = 1
+_SUFFIX = ".msa.zip"
+_MANIFEST = "manifest.json"
+_TEMPLATE_ARRAYS = ("aatype", "positions", "mask")
+_DAMAGED = (*DAMAGED_STREAM, zipfile.BadZipFile, LookupError, ValueError, TypeError)
+
+
+def _digest(parts: list[str]) -> str:
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
+
+
+def _sequence_key(job: Job) -> str:
+    """Order and copy numbers are left out, so one search serves every stoichiometry."""
+    return _digest(sorted(job.distinct_chains))
+
+
+def _file_name(job: Job) -> str:
+    """Jobs with the same sequences stay apart if they bring different alignments or templates."""
+    files = [job.a3m] if job.a3m else []
+    if job.json_entry is not None:
+        files.append(job.source)
+    if job.template_path:
+        files += visible_files(job.template_path) if job.template_path.is_dir() else [job.template_path]
+    if not files:
+        return _sequence_key(job) + _SUFFIX
+    brought = _digest([str(job.json_entry), *(sha256_of(path) for path in files if path.is_file())])
+    return f"{_sequence_key(job)}-{brought}{_SUFFIX}"
+
+
+def find_stored(job: Job, folder: Path) -> Path | None:
+    exact = folder / _file_name(job)
+    if exact.exists():
+        return exact
+    if not job.needs_search or job.json_entry is not None:
+        return None
+    others = list(folder.glob(f"{_sequence_key(job)}*{_SUFFIX}"))
+    return others[0] if len(others) == 1 else None
+
+
+def holds_templates(folder: Path) -> bool:
+    for path in folder.glob(f"*{_SUFFIX}"):
+        with _opened(path) as (_, manifest):
+            if any(chain["templates"] for chain in manifest["chains"]):
+                return True
+    return False
+
+
+def write_stored(job: Job, evidence: Evidence, folder: Path) -> Path:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+    path, chains = folder / _file_name(job), []
+    with (
+        atomic_path(path) as partial,
+        zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, True, 1) as archive,
+    ):
+        for number, chain in enumerate(job.distinct_chains, 1):
+            archive.writestr(f"{number}/unpaired.a3m", evidence.unpaired[chain].as_a3m())
+            if chain in evidence.pairing:
+                archive.writestr(f"{number}/pairing.a3m", evidence.pairing[chain].as_a3m())
+            templates = evidence.templates.get(chain)
+            for slot, template in enumerate(templates or (), 1):
+                for key in _TEMPLATE_ARRAYS:
+                    content = io.BytesIO()
+                    np.save(content, getattr(template, key))
+                    archive.writestr(f"{number}/template_{slot}_{key}.npy", content.getvalue())
+            listed = templates and [{"name": t.name, "released": t.released} for t in templates]
+            chains.append({"sequence": chain, "pairing": chain in evidence.pairing, "templates": listed})
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "job": job.name,
+            "prepaired": evidence.prepaired,
+            "complete": evidence.complete,
+            "chains": chains,
+        }
+        archive.writestr(_MANIFEST, json.dumps(manifest, indent=1))
+    return path
+
+
+def read_stored(job: Job, path: Path) -> Evidence:
+    unpaired, pairing, templates = {}, {}, {}
+    with _opened(path) as (archive, manifest):
+
+        def alignment(chain: str, member: str) -> Alignment:
+            source = Embedded(f"{path}, {member}", archive.read(member))
+            return alignment_for(chain, source, read_a3m(source).evidence.unpaired.values())
+
+        def template(prefix: str, entry: dict) -> Template:
+            arrays = (np.load(io.BytesIO(archive.read(f"{prefix}_{key}.npy"))) for key in _TEMPLATE_ARRAYS)
+            aatype, positions, mask = arrays
+            return Template(entry["name"], aatype, positions, mask, entry["released"])
+
+        for number, entry in enumerate(manifest["chains"], 1):
+            chain = entry["sequence"]
+            unpaired[chain] = alignment(chain, f"{number}/unpaired.a3m")
+            if entry["pairing"]:
+                pairing[chain] = alignment(chain, f"{number}/pairing.a3m")
+            if entry["templates"] is not None:
+                listed = enumerate(entry["templates"], 1)
+                templates[chain] = [template(f"{number}/template_{slot}", item) for slot, item in listed]
+        if set(unpaired) != set(job.chains):
+            raise ValueError("it was made for other sequences")
+        return Evidence(unpaired, pairing, manifest["prepaired"], templates, manifest["complete"])
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[zipfile.ZipFile, dict]]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_DATA_BYTES:
+                raise ValueError(f"it expands past the limit of {MAX_DATA_BYTES >> 30} GiB")
+            manifest = json.loads(archive.read(_MANIFEST))
+            if manifest["format_version"] != FORMAT_VERSION:
+                raise ValueError(f"it has format {manifest['format_version']}, not {FORMAT_VERSION}")
+            yield archive, manifest
+    except _DAMAGED as error:
+        raise InputError(f"Cannot use {path}: {error}. Delete it and run `foldchunk msa` again.") from error
