@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import os
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -102,6 +103,7 @@ def load_model(files: Sequence[ModelFile]) -> StoredModel | None:
             )
         if any(Kind[name.upper()] not in paths for name in record["files"]):
             return None
+        PaeMatrix.in_npz(paths[Kind.ARRAYS])  # fails if an interrupted copy cut the file short
         scores = record["scores"]
         result = ModelResult(
             model=ModelId(**record["model"]),
@@ -118,7 +120,7 @@ def load_model(files: Sequence[ModelFile]) -> StoredModel | None:
         )
         return StoredModel(result, record["key"], tuple(record["chains"]), scores, record["max_pae"])
     except OSError as error:
-        raise InputError(f"Cannot read {paths[Kind.RECORD]}: {error.strerror}.") from error
-    except (ValueError, KeyError, TypeError) as error:
-        log.warning("%s is damaged (%r), so that model is not finished", paths[Kind.RECORD], error)
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    except (ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
+        log.warning("%s, %s, has a damaged file and is not finished: %r", files[0].job, files[0].tag, error)
         return None

@@ -63,9 +63,10 @@ def _residue_columns(structure: Structure) -> Table:
 
 
 def _provenance(structure: Structure, entry: str) -> dict[str, Table]:
-    notice = UNTRAINED_NOTICE if structure.untrained else ""
+    # Never the bare description: Biopython takes a value such as "loop_" for syntax, even in quotes.
+    opening = UNTRAINED_NOTICE if structure.untrained else "Prediction of"
     # One line of printable ASCII, whatever the user's header held.
-    title = " ".join(f"{notice} {structure.description}".split()) or entry
+    title = " ".join(f"{opening} {structure.description or structure.job}".split())
     title = re.sub(r"[^ -~]", lambda match: ascii(match[0])[1:-1], title)[:_MAX_TITLE]
     return {
         "entry": _table(id=entry),
@@ -159,7 +160,8 @@ def _sequences(structure: Structure, residues: Table) -> dict[str, Table]:
             name=["Model", *(f"Sequence {entity}" for entity in entities)],
             content_type=["model coordinates", *["target"] * len(entities)],
         ),
-        "ma_target_entity": _table(entity_id=entities, data_id=data_ids, origin=None),
+        # The origin is mandatory, and its only other value needs a database reference.
+        "ma_target_entity": _table(entity_id=entities, data_id=data_ids, origin="designed"),
         "ma_target_entity_instance": _table(asym_id=names, entity_id=entity_of_chain),
     }
 
