@@ -1,0 +1,38 @@
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import gemmi
+import pytest
+
+from foldchunk.outputs import read_results
+from tests.paths import ROOT
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+def test_15000_residues_are_written_in_less_memory_than_their_pae():
+    # Not tmp_path, which pytest keeps: this folder holds 470 MB.
+    with tempfile.TemporaryDirectory() as folder:
+        command = [
+            sys.executable,
+            "-m",
+            "benchmarks.output_memory",
+            folder,
+            "--residues=15000",
+            "--chains=70",
+        ]
+        measured = json.loads(subprocess.check_output([*command, "--msa-depth=200"], cwd=ROOT))
+        pae_bytes = 2 * 15_000**2
+        assert measured["peak_rss_bytes"] < pae_bytes
+        assert measured["disk_bytes"] < 1.1 * pae_bytes
+
+        [job] = read_results(folder)
+        [model] = job.models
+        assert model.pdb_path is None and model.pae().shape == (15_000, 15_000)
+        assert model.pae()[-1, 0] == 31.75 > model.pae()[-1, -1] > 0
+        assert max(path.stat().st_size for path in Path(folder).glob("*.json")) < 1e6
+        structure = gemmi.read_structure(str(model.cif_path))[0]
+        assert len(structure) == 70
+        assert structure[-1][-1][-1].serial == structure.count_atom_sites() > 99_999

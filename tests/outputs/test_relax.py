@@ -1,0 +1,108 @@
+"""Relaxation with the real OpenMM."""
+
+import importlib.util
+import time
+from dataclasses import replace
+
+import gemmi
+import numpy as np
+import pytest
+
+from foldchunk.outputs import relaxation_available
+from foldchunk.residues import ATOM_INDEX, ATOM_MASK, GEOMETRY
+from tests.paths import external
+
+pytestmark = [
+    pytest.mark.usefixtures("blank_plots"),
+    pytest.mark.skipif(not relaxation_available(), reason="OpenMM is not installed"),
+]
+
+
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch):
+    monkeypatch.setenv("OPENMM_CPU_THREADS", "1")
+
+
+def finish_with(job, positions):
+    prediction = job.predict()
+    positions = positions * ATOM_MASK[prediction.residues.aatype][..., None]
+    job.write(prediction=replace(prediction, positions=positions.astype(np.float32)))
+    return job.finish(1).models[0]
+
+
+def glycines(count):
+    """A flat strand of ideal backbones whose peptide bonds are stretched to 1.7 Å."""
+    backbone = {name: position for name, (_, position) in GEOMETRY["GLY"]["atoms"].items()}
+    backbone["O"] = 2.15, -1.06, 0
+    positions = np.zeros((count, 37, 3))
+    for name, position in backbone.items():
+        positions[:, ATOM_INDEX[name]] = position + np.arange(count)[:, None] * [2.9, 0.11, 0] + 10
+    return positions
+
+
+def atoms_of(path):
+    model = gemmi.read_structure(str(path))[0]
+    return np.array([site.atom.pos.tolist() for site in model.all()])
+
+
+def peptide_bonds(path):
+    chain = gemmi.read_structure(str(path))[0][0]
+    pairs = [(chain[i].find_atom("C", "*"), chain[i + 1].find_atom("N", "*")) for i in range(len(chain) - 1)]
+    return np.array([carbon.pos.dist(nitrogen.pos) for carbon, nitrogen in pairs if carbon and nitrogen])
+
+
+def test_a_real_prediction_is_relaxed_once(make_job):
+    job = make_job(["IKKILSKIKKLLK"])
+    real = np.load(external("real/6a5j_prediction.npz"))["structure_module.final_atom_positions"]
+    before = finish_with(job, real)
+    job.writer.relax(1, timeout=120)
+    relaxed = job.finished().relaxed_cif_path
+    assert relaxed.name == before.cif_path.name.replace("unrelaxed", "relaxed")
+    np.testing.assert_allclose(atoms_of(relaxed.with_suffix(".pdb")), atoms_of(relaxed))
+    assert 0.01 < np.sqrt(np.square(atoms_of(relaxed) - atoms_of(before.cif_path)).sum(1).mean()) < 0.5
+    assert abs(peptide_bonds(relaxed) - 1.335).max() < 0.02
+    written = relaxed.stat().st_mtime_ns
+    job.writer.relax(1, timeout=120)
+    assert relaxed.stat().st_mtime_ns == written
+
+
+def test_a_chain_with_unknown_residues_is_relaxed_around_them_and_follows_its_rank(make_job):
+    job = make_job(["GGGXGGXG"])
+    before = finish_with(job, glycines(8))
+    job.writer.relax(1, timeout=120)
+    relaxed = job.finished().relaxed_cif_path
+    assert peptide_bonds(before.cif_path).min() > 1.65 > 1.45 > peptide_bonds(relaxed).max()
+    np.testing.assert_array_equal(atoms_of(relaxed)[-4:], atoms_of(before.cif_path)[-4:])
+    job.write(2, prediction=replace(job.predict(2), ptm=0.9))
+    assert "_relaxed_rank_002_" in job.finish(1, 2, rank_by="ptm").models[1].relaxed_cif_path.name
+
+
+def test_overlapping_chains_do_not_fail_the_job(make_job, caplog):
+    job = make_job(["GGG", "GGG"])
+    before = finish_with(job, np.concatenate([glycines(3)] * 2))
+    job.writer.relax(1, timeout=5)
+    after = job.finished()
+    assert after.cif_path == before.cif_path and job.names("*.done.txt")
+    if after.relaxed_cif_path:
+        assert np.isfinite(atoms_of(after.relaxed_cif_path)).all()
+    else:
+        assert "rank 1 was not relaxed" in caplog.text
+
+
+def test_relaxation_stops_at_its_time_limit(make_job, caplog):
+    job = make_job(["G" * 300])
+    finish_with(job, glycines(300))
+    start = time.monotonic()
+    job.writer.relax(5, timeout=0.2)
+    assert time.monotonic() - start < 3
+    assert "did not converge in 0.2 s" in caplog.text and not job.names("*_relaxed_*")
+
+
+def test_a_failure_in_the_minimiser_or_a_missing_openmm_is_a_warning(make_job, monkeypatch, caplog):
+    job = make_job(["GXG"])
+    finish_with(job, glycines(3))
+    job.writer.relax(1, timeout=60)
+    assert "no two standard residues are adjacent" in caplog.text
+    monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
+    job.writer.relax(1, timeout=60)
+    assert "foldchunk[relax]" in caplog.text
