@@ -77,10 +77,8 @@ def _read_folder(folder: Path, each_record: bool) -> list[Job]:
 
 
 def _format_of(path: Path) -> str:
-    """By suffix, looking past a `.txt` that an editor added; failing that, by the first line."""
-    stem, suffix = split_name(path)
-    if suffix == ".txt":
-        suffix = Path(stem).suffix.lower()
+    """By suffix; failing that, by the first line."""
+    suffix = split_name(path)[1]
     if suffix in _FORMAT_OF_SUFFIX:
         return _FORMAT_OF_SUFFIX[suffix]
     if path.exists() and not path.is_file():

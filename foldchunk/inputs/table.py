@@ -69,6 +69,8 @@ def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
 
 def _columns(path: Path, line: int, titles: list[str]) -> dict[str, int]:
     plain = [_plain(title) for title in titles]
+    if sum(bool(re.fullmatch(r"seq(uences?)?[0-9]*", title)) for title in plain) > 1:
+        raise error_at(path, line, "two columns hold sequences. Put all chains in one, separated by ':'.")
     columns: dict[str, int] = {}
     for title, column in _COLUMN_OF_TITLE.items():
         if plain.count(title) > 1:
@@ -79,12 +81,13 @@ def _columns(path: Path, line: int, titles: list[str]) -> dict[str, int]:
 
 
 def _rows(path: Path, lines: list[str], header_line: int, separator: str) -> Iterator[tuple[int, list[str]]]:
-    body = (line + "\n" for line in lines[header_line:])
+    # Only an open quote can reach the added empty line.
+    body = (line + "\n" for line in [*lines[header_line:], ""])
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True)
     number = header_line + 1
     try:
         for cells in reader:
-            if header_line + reader.line_num == len(lines) and cells and cells[-1].endswith("\n"):
+            if header_line + reader.line_num > len(lines) and cells:
                 raise error_at(path, number, "a quote opens here and never closes.")
             yield number, [cell.strip() for cell in cells]
             number = header_line + reader.line_num + 1

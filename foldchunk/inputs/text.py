@@ -114,6 +114,8 @@ def split_name(path: Path) -> tuple[str, str]:
     """Stem and lower-case suffix, compression aside: `a.FASTA.gz` gives `a` and `.fasta`."""
     if path.suffix.lower() in COMPRESSION_SUFFIXES:
         path = path.with_suffix("")
+    if path.suffix.lower() == ".txt" and path.with_suffix("").suffix:
+        path = path.with_suffix("")  # added by an editor
     return path.stem, path.suffix.lower()
 
 

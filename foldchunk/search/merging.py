@@ -101,6 +101,10 @@ def _depth(paired: Rows, chain: str) -> int:
 
 
 def _report(paired: Rows, unpaired: Rows, used_paired: Rows, used_unpaired: Rows) -> None:
+    if paired and max(map(len, paired.values())) == 1 < max(map(len, unpaired.values())):
+        log.warning(
+            "Across the chains only the query is paired, so the alignments say little about interfaces."
+        )
     for chain, rows in unpaired.items():
         log.info(
             "Chain %s: %d paired rows (of %d found), %d unpaired (of %d found).",

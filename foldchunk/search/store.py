@@ -84,7 +84,10 @@ def write_stored(job: Job, evidence: Evidence, folder: Path) -> Path:
                     content = io.BytesIO()
                     np.save(content, getattr(template, key))
                     archive.writestr(f"{number}/template_{slot}_{key}.npy", content.getvalue())
-            listed = templates and [{"name": t.name, "released": t.released} for t in templates]
+            # No list means that no template was looked for; an empty one, that none was found.
+            listed = (
+                None if templates is None else [{"name": t.name, "released": t.released} for t in templates]
+            )
             chains.append({"sequence": chain, "pairing": chain in evidence.pairing, "templates": listed})
         manifest = {
             "format_version": FORMAT_VERSION,

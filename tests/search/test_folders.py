@@ -1,0 +1,142 @@
+"""Alignments made earlier, by other programs or by `foldchunk msa`."""
+
+import gzip
+import json
+import logging
+import shutil
+import zipfile
+
+import numpy as np
+import pytest
+
+from foldchunk.errors import InputError
+from foldchunk.inputs import features_from_arrays, job_from_sequences, read_jobs
+from foldchunk.search import AlignmentOptions, prepare_features, save_alignments
+from tests.paths import REFERENCE
+from tests.search.support import assert_same_features, rows_of
+
+CASE = REFERENCE / "heteromer"
+(JOB,) = read_jobs(CASE / "input.fasta")
+PAIR = job_from_sequences("pair", ["AAAA", "CCC"])
+
+
+def from_folder(folder, job=JOB, **changes):
+    return prepare_features(job, AlignmentOptions(alignments=folder, **changes), monomer=False)
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
+
+
+@pytest.mark.parametrize(
+    "places",
+    [("heteromer_A", "heteromer_C"), ("input/msas/A", "input/msas/C"), ("other/msas", "x/msas"), ("C", "A")],
+    ids=["openfold", "alphafold output", "monomer runs", "misleading names"],
+)
+def test_chain_folders_are_found_by_their_queries(tmp_path, places):
+    for chain, place in zip("AC", places, strict=True):
+        shutil.copytree(CASE / "msas" / chain, tmp_path / place)
+        (tmp_path / place / "hmm_output.sto").write_text("# STOCKHOLM 1.0\n1abc_A/1-3 AAA\n//\n")
+    assert_same_features(from_folder(tmp_path), features_from_arrays(np.load(CASE / "features.npz")))
+
+
+def test_compressed_files_give_the_same_features(tmp_path):
+    shutil.copytree(CASE / "msas", tmp_path, dirs_exist_ok=True)
+    for path in list(tmp_path.glob("*/*")):
+        path.with_name(path.name + ".gz").write_bytes(gzip.compress(path.read_bytes()))
+        path.unlink()
+    assert from_folder(tmp_path).digest() == from_folder(CASE / "msas").digest()
+
+
+def test_fastfold_a3m_files_merge_in_alphafolds_order(tmp_path):
+    rows = {"mgnify_hits.a3m": "AAAM", "bfd_uniclust_hits.a3m": "AAAF", "uniref90_hits.a3m": "AAAR"}
+    write(tmp_path / "one", {name: f">q\nAAAA\n>hit\n{row}\n" for name, row in rows.items()})
+    assert rows_of(from_folder(tmp_path, job_from_sequences("one", ["AAAA"]))) == [
+        "AAAA",
+        "AAAR",
+        "AAAF",
+        "AAAM",
+    ]
+
+
+def test_one_a3m_for_each_chain_needs_no_uniprot_file(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    write(tmp_path, {"x.a3m": ">q\nAAAA\n>UniRef100_1\nAAKK\n", "y.a3m": "#3\t1\n>101\nCCC\n>2\nCCD\n"})
+    assert rows_of(from_folder(tmp_path, PAIR)) == ["AAAACCC", "AAKK---", "----CCD"]
+    assert caplog.text.count("1 paired rows (of 1 found), 1 unpaired") == 2
+    assert "only the query is paired" in caplog.text
+
+
+def test_species_in_plain_a3m_files_are_paired(tmp_path):
+    write(
+        tmp_path,
+        {"x.a3m": ">q\nAAAA\n>sp|P12345|A_HUMAN x\nAAKK\n", "y.a3m": ">q\nCCC\n>tr|Q12345|B_HUMAN\nCCD\n"},
+    )
+    assert rows_of(from_folder(tmp_path, PAIR)) == ["AAAACCC", "AAKKCCD"]
+
+
+def test_files_named_paired_pair_row_by_row(tmp_path):
+    files = {"a/pair.a3m": ">q\nAAAA\n>1\nAAKK\n", "a/unpaired.a3m": ">q\nAAAA\n>1\nAARR\n"}
+    write(tmp_path, {**files, "c.paired.a3m": ">q\nCCC\n>2\nCCD\n", "c.a3m": ">q\nCCC\n"})
+    assert rows_of(from_folder(tmp_path, PAIR)) == ["AAAACCC", "AAKKCCD", "AAAA---", "AARR---", "----CCC"]
+    write(tmp_path, {"c.paired.a3m": ">q\nCCC\n>2\nCCD\n>3\nCDD\n"})
+    with pytest.raises(InputError, match="equally many rows"):
+        from_folder(tmp_path, PAIR)
+
+
+def test_colabfold_search_output_serves_any_chain_order(tmp_path):
+    write(tmp_path, {"0.a3m": "#2\t1\n>101\nWW\n", "1.a3m": "#3,4\t1,1\n>101\t102\nCCCAAAA\n>p\nCCDAAKK\n"})
+    assert rows_of(from_folder(tmp_path, PAIR))[:2] == ["AAAACCC", "AAKKCCD"]
+
+
+def test_changed_sequence_under_saved_alignments_is_refused():
+    changed = job_from_sequences(JOB.name, ["W" + JOB.chains[0][1:], JOB.chains[2]])
+    with pytest.raises(InputError, match="residue 1 is N there and W in the chain"):
+        from_folder(CASE / "msas", changed)
+    with pytest.raises(InputError, match="no alignment for chain GGGG"):
+        from_folder(CASE / "msas", job_from_sequences(JOB.name, [*JOB.chains, "GGGG"]))
+
+
+def test_one_stale_file_in_a_chains_folder_is_refused(tmp_path):
+    shutil.copytree(CASE / "msas", tmp_path, dirs_exist_ok=True)
+    shutil.copy(tmp_path / "C" / "mgnify_hits.sto", tmp_path / "A")
+    with pytest.raises(InputError, match=r"mgnify_hits.sto has no alignment for chain"):
+        from_folder(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"pair_mode": "unpaired"}, {"pair_mode": "paired"}, {"pair_strategy": "complete"}]
+)
+@pytest.mark.parametrize("monomer", [False, True])
+def test_saved_alignments_give_identical_features(tmp_path, changes, monomer):
+    options = AlignmentOptions(alignments=CASE / "msas", **changes)
+    save_alignments(JOB, options, tmp_path)
+    offline = AlignmentOptions(alignments=tmp_path)
+    assert not offline.may_add_templates
+    direct = prepare_features(JOB, options, monomer=monomer)
+    assert prepare_features(JOB, offline, monomer=monomer).digest() == direct.digest()
+
+
+def test_saved_alignments_are_keyed_by_sequences(tmp_path):
+    save_alignments(JOB, AlignmentOptions(alignments=CASE / "msas"), tmp_path)
+    reordered = job_from_sequences("other", [JOB.chains[2], JOB.chains[0]])
+    assert from_folder(tmp_path, reordered).digest() == from_folder(CASE / "msas", reordered).digest()
+    with pytest.raises(InputError, match="run `foldchunk msa` again"):
+        from_folder(tmp_path, job_from_sequences(JOB.name, [*JOB.chains, "GGGG"]))
+    with pytest.raises(InputError, match="saved without templates"):
+        from_folder(tmp_path, templates=True)
+
+
+def test_damaged_or_newer_saved_file_is_refused(tmp_path):
+    save_alignments(JOB, AlignmentOptions(msa_mode="single_sequence"), tmp_path)
+    (path,) = tmp_path.iterdir()
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(InputError, match="Delete it and run"):
+        from_folder(tmp_path)
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("manifest.json", json.dumps({"format_version": 2}))
+    with pytest.raises(InputError, match="format 2, not 1"):
+        from_folder(tmp_path)
