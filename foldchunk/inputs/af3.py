@@ -108,8 +108,9 @@ def _entries(path: Path) -> list[_Object]:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         fields: dict[str, Any] = {}
         for key, value in pairs:
-            if fields.setdefault(key, value) != value:
+            if key in fields and fields[key] != value:
                 raise InputError(f"{path}: the key {quoted(key)} occurs twice in one object. Keep one.")
+            fields[key] = value
         return fields
 
     try:
@@ -155,7 +156,7 @@ def _proteins(entry: _Object) -> Iterator[tuple[str, _Object]]:
 
 def _copies(protein: _Object) -> int:
     ids, count = protein.get("id", str, int, list), protein.fields.get("count")
-    if count is None:
+    if count is None and (ids or "count" not in protein.fields):
         count = len(ids) if isinstance(ids, list) else 1
     digits = str(count).strip().removesuffix(".0")
     if not (digits.isdecimal() and len(digits) < 10 and int(digits) > 0):
@@ -200,6 +201,10 @@ def _choose_pairing(
     place = proteins[0].path
     depths = {len(alignment) for alignment in pairing.values()} - {1}
     if len(proteins) < 2:
+        if depths:
+            log.info(
+                "%s: with one distinct chain there is nothing to pair, so 'pairedMsa' is not used.", place
+            )
         return Evidence(unpaired, prepaired=False)
     if any(species_of(name) for alignment in pairing.values() for name in alignment.names[1:]):
         log.info("%s: 'pairedMsa' is paired by species.", place)

@@ -9,7 +9,7 @@ import numpy as np
 
 from foldchunk.errors import InputError
 from foldchunk.inputs.alignment import Template, tokens_of
-from foldchunk.inputs.text import MAX_DOCUMENT_BYTES, Source, read_text
+from foldchunk.inputs.text import MAX_DOCUMENT_BYTES, Source, error_at, read_text
 from foldchunk.residues import ATOM_INDEX, ATOM_NAMES, GAP
 
 STRUCTURE_SUFFIXES = (".pdb", ".ent", ".cif", ".mmcif")
@@ -52,7 +52,12 @@ class Structure:
 
 
 def read_structure(source: Source) -> Structure:
-    text = read_text(source, MAX_DOCUMENT_BYTES)
+    text = read_text(source, MAX_DOCUMENT_BYTES).replace("\xa0", " ").rstrip("\0")
+    # The PDB parser would pass over such a line, and its atom, without a word.
+    if found := re.search(r"[\x00-\x08\x0e-\x1f]", text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise error_at(source, line, f"the control character {found[0]!r} does not belong in a structure.")
+    text = text.encode("ascii", "replace").decode()  # PDB columns count bytes
     released = None
     try:
         if re.search(r"^\s*_atom_site\.", text, re.MULTILINE):

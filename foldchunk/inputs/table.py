@@ -32,7 +32,7 @@ def read_table_jobs(path: Path) -> list[Job]:
         if not any(cells) or _trimmed(cells) == _trimmed(titles):
             continue
         row = {column: cells[index] if index < len(cells) else "" for column, index in columns.items()}
-        if cells[0].startswith("#") and not (row["sequence"] and columns["sequence"]):
+        if cells[0].startswith(("#", "```")) and not (row["sequence"] and columns["sequence"]):
             continue
         if surplus := _trimmed(cells)[len(_trimmed(titles)) :]:
             raise error_at(

@@ -27,6 +27,8 @@ _TEMPLATE_STOCKHOLM = ("pdb_hits", "hmm_output")
 _PREPAIRED = re.compile(r"(.*[._-])?pair(ed)?", re.IGNORECASE)
 _LEVELS_SEARCHED = 3  # as deep as target/msas/A
 
+HitFile = tuple[Path, int | None]  # with the chain's place among the file's queries, if it has several
+
 
 @dataclass
 class Located:
@@ -35,20 +37,27 @@ class Located:
     complex_a3m: Path | None = None
     files: dict[str, list[Path]] = field(default_factory=dict)
 
-    def hit_files(self, chain: str) -> list[Path]:
+    def hit_files(self, chain: str) -> list[HitFile]:
         """The template searches saved beside a chain's alignments."""
         if self.complex_a3m:
-            return hit_tables_beside(self.complex_a3m)
+            return _hit_tables_beside(self.complex_a3m, chain)
+        if chain not in self.files:
+            return []
         first = self.files[chain][0]
         beside = [path for path in visible_files(first.parent) if _is_hit_file(path)]
         named = [path for path in beside if split_name(path)[0] == split_name(first)[0]]
-        return named or hit_tables_beside(first) or (beside if _is_for_one_chain(first.parent) else [])
+        if named or (beside and _is_for_one_chain(first.parent)):
+            return [(path, None) for path in named or beside]
+        return _hit_tables_beside(first, chain)
 
 
-def hit_tables_beside(a3m: Path) -> list[Path]:
-    """`colabfold_search` writes JOB_DATABASE.m8 beside JOB.a3m."""
+def _hit_tables_beside(a3m: Path, chain: str) -> list[HitFile]:
+    """`colabfold_search` writes JOB_DATABASE.m8 beside JOB.a3m, numbering the chains in that file's order."""
     pattern = re.compile(re.escape(split_name(a3m)[0]) + r"(_pdb[^.]*)?\.m8")
-    return [path for path in visible_files(a3m.parent) if pattern.fullmatch(path.name)]
+    tables = [path for path in visible_files(a3m.parent) if pattern.fullmatch(path.name)]
+    queries = _queries(a3m)[0] if tables else ()
+    index = next((index for index, query in enumerate(queries) if same_sequence(chain, query)), None)
+    return [(path, index) for path in tables]
 
 
 def locate(job: Job, chains: Sequence[str], root: Path) -> Located:
@@ -141,7 +150,7 @@ def _has_alphafold_names(files: list[Path]) -> bool:
 
 def _is_for_one_chain(folder: Path) -> bool:
     files = _alignment_files(folder)
-    return _has_alphafold_names(files) or len({_queries(path)[0] for path in files}) == 1
+    return _has_alphafold_names(files) or len({q for path in files for q in _queries(path)[0]}) == 1
 
 
 def _queries(path: Path) -> tuple[tuple[str, ...], bool]:

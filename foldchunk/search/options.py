@@ -1,6 +1,6 @@
 """Where alignments and templates come from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from foldchunk.search.store import holds_templates
@@ -32,6 +32,13 @@ class AlignmentOptions:
     template_mmcif_dir: Path | None = None
     pdb_hit_file: Path | None = None
     max_template_date: str | None = None
+
+    def __post_init__(self) -> None:
+        """Paths may be given as text."""
+        for field in fields(self):
+            if field.type == Path | None and (value := getattr(self, field.name)) is not None:
+                object.__setattr__(self, field.name, Path(value))
+        object.__setattr__(self, "databases", tuple(map(Path, self.databases)))
 
     @property
     def uses_server(self) -> bool:

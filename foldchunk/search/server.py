@@ -32,6 +32,7 @@ class Server:
 
     def __init__(self, options: AlignmentOptions) -> None:
         self._options, self._client, self._cache = options, Client(options), Cache(options.cache_dir)
+        self._found_hits = True
 
     def unpaired(self, chains: Sequence[str]) -> tuple[dict[str, Alignment], dict[str, list[Hit]]]:
         """Alignments, and template hits if they are wanted."""
@@ -46,11 +47,12 @@ class Server:
             table = _member(members, _HITS)
             return alignments, {chain: read_hits(table, chain, index) for index, chain in enumerate(chains)}
 
-        def found_something(result: tuple[dict[str, Alignment], dict[str, list[Hit]]]) -> bool:
-            # An overloaded server can return only the queries. That must not outlive this run.
-            return any(len(alignment) > len(names) for alignment in result[0].values())
+        def trustworthy(result: tuple[dict[str, Alignment], dict[str, list[Hit]]]) -> bool:
+            # A server in trouble can return only the queries. That must not outlive this run.
+            self._found_hits = any(len(alignment) > len(names) for alignment in result[0].values())
+            return self._found_hits
 
-        return self._search("msa", "env" if environmental else "all", chains, parse, found_something)
+        return self._search("msa", "env" if environmental else "all", chains, parse, trustworthy)
 
     def paired(self, chains: Sequence[str]) -> dict[str, Alignment]:
         def parse(members: Members) -> dict[str, Alignment]:
@@ -63,7 +65,7 @@ class Server:
         mode = f"pair{self._options.pair_strategy}"
         if self._options.msa_mode == "mmseqs2_uniref_env_envpair":
             mode += "-env"
-        return self._search("pair", mode, chains, parse, lambda _: True)
+        return self._search("pair", mode, chains, parse, lambda _: self._found_hits)
 
     def structure(self, hit: Hit) -> Embedded:
         """One entry at a time: the server abandons a whole archive at the first entry that it lacks."""

@@ -12,7 +12,7 @@ from foldchunk.inputs.alignment import Alignment, Evidence
 from foldchunk.inputs.job import Job
 from foldchunk.inputs.reading import read_own_evidence
 from foldchunk.inputs.sequences import describe
-from foldchunk.search.folders import hit_tables_beside, locate, read_located
+from foldchunk.search.folders import Located, locate, read_located
 from foldchunk.search.hits import Hit, read_hits
 from foldchunk.search.hmmer import search_databases, search_templates
 from foldchunk.search.options import AlignmentOptions
@@ -78,8 +78,7 @@ class _Search:
     def __init__(self, job: Job, options: AlignmentOptions) -> None:
         self.job, self.options = job, options
         self.server_hits: Hits = {}
-        self.hit_files = dict.fromkeys(job.chains, hit_tables_beside(job.a3m)) if job.a3m else {}
-        self.one_table_for_all = job.a3m is not None
+        self.located = Located(complex_a3m=job.a3m)
 
     def run(self) -> Evidence:
         job, options = self.job, self.options
@@ -116,7 +115,8 @@ class _Search:
         pair = len(job.chains) > 1 and options.pair_mode != "unpaired"
         heteromer = len(job.distinct_chains) > 1
         if options.alignments:
-            return self._from_folder(chains, options.alignments)
+            self.located = locate(job, chains, options.alignments)
+            return read_located(job, chains, self.located)
         if server is None:
             return search_databases(chains, options, pair=pair and heteromer)
         unpaired = _queries_only(chains)
@@ -125,13 +125,6 @@ class _Search:
         if not pair:
             return Evidence(unpaired)
         return Evidence(unpaired, server.paired(chains) if len(chains) > 1 else _queries_only(chains))
-
-    def _from_folder(self, chains: list[str], folder: Path) -> Evidence:
-        located = locate(self.job, chains, folder)
-        if self.options.wants_template_hits:
-            self.hit_files = {chain: located.hit_files(chain) for chain in chains}
-            self.one_table_for_all = located.complex_a3m is not None
-        return read_located(self.job, chains, located)
 
     def _combined(self, own: Evidence, found: Evidence) -> Evidence:
         unpaired = {**own.unpaired, **found.unpaired}
@@ -153,15 +146,16 @@ class _Search:
             if unasked := [chain for chain in chains if chain not in self.server_hits]:
                 self.server_hits.update(server.unpaired(unasked)[1])
             return {chain: self.server_hits[chain] for chain in chains}
-        if not any(self.hit_files.values()):
+        files = {chain: self.located.hit_files(chain) for chain in chains}
+        if not any(files.values()):
             raise InputError(
                 f"Job {self.job.name} has no hits (.hhr, pdb_hits.sto or .m8) beside its alignments. "
                 "Give --pdb-hit-file, or search with --template-database."
             )
-        hits: Hits = {}
         for chain in chains:
-            if not (files := self.hit_files.get(chain, [])):
+            if not files[chain]:
                 log.warning("Chain %s has no template hits beside its alignments.", describe(chain))
-            index = index_of(chain) if self.one_table_for_all else None
-            hits[chain] = [hit for file in files for hit in read_hits(file, chain, index)]
-        return hits
+        return {
+            chain: [hit for path, index in files[chain] for hit in read_hits(path, chain, index)]
+            for chain in chains
+        }

@@ -65,6 +65,8 @@ def test_real_server_job_is_refused_by_name():
         (document({"sequence": "AA", "Count": 2}), "unknown key 'Count'"),
         (document({"sequence": "AA", "count": 1.5}), "whole number"),
         (document({"sequence": "AA", "count": 10**8}), "the limits"),
+        (document({"sequence": "AA", "count": float("nan")}), "whole number"),
+        ('{"sequences": [{"proteinChain": {"sequence": "AA", "count": null}}]}', "whole number"),
         (document({"sequence": 5}), "'sequence' must be text"),
         (document({"sequence": "AA", "unpairedMsa": a3m("AC")}), "residue 2 is C there"),
         (document({"sequence": "AA", "unpairedMsa": ""}, {"sequence": "AA"}), "same alignments"),

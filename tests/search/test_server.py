@@ -182,11 +182,12 @@ def test_incomplete_results_are_refused_and_not_cached(server, search, name, cha
 
 
 def test_result_with_only_the_queries_warns_and_is_asked_for_again(server, search, caplog):
-    server.members = lambda _, chains: dict.fromkeys((UNIREF, ENVIRONMENTAL), "".join(blocks(chains, 0)))
-    search(pair_mode="unpaired")
+    names = UNIREF, ENVIRONMENTAL, PAIRED
+    server.members = lambda _, chains: dict.fromkeys(names, "".join(blocks(chains, 0)))
+    search()
     assert caplog.text.count("holds only the query") == 2
     server.members = made_up
-    assert search(pair_mode="unpaired").msa.depth == 21
+    assert search().msa.depth == FULL_DEPTH
 
 
 def test_placeholder_rows_keep_the_pairing_in_step(server, search, caplog):

@@ -33,7 +33,7 @@ def hhr(*hits):
     text = "Query         query\nMatch_columns 60\n\n"
     for number, (name, score, query_start, query, start, row) in enumerate(hits, 1):
         text += (
-            f"No {number}\n>{name} a protein\nProbab=99.0  E-value=1e-9  Sum_probs={score}  Template_Neff=4\n\n"
+            f"No {number}\n>{name} a protein\nProbab=99.0  Sum_probs={score}  Template_Neff=4\n\n"
             f"Q query   {query_start:4d} {query} {query_start + len(query.replace('-', '')) - 1:4d} (60)\n"
             f"T {name}  {start:4d} {row} {start + len(row.replace('-', '')) - 1:4d} (60)\n\n"
         )
@@ -140,6 +140,9 @@ def test_colabfold_search_hits_are_found_beside_the_a3m(tmp_path):
     (job,) = read_jobs(tmp_path / "job.a3m")
     features = prepare_features(job, AlignmentOptions(template_mmcif_dir=tmp_path), monomer=False)
     assert placed(features.templates) == [None] * 60 + list(range(1, 31))
+    options = AlignmentOptions(alignments=str(tmp_path), template_mmcif_dir=str(tmp_path))
+    swapped = prepare_features(job_from_sequences("job", [B, A]), options, monomer=False)
+    assert placed(swapped.templates) == list(range(1, 31)) + [None] * 60
 
 
 def test_ordinary_pdb_file_is_used_as_it_is(tmp_path, caplog):
@@ -182,8 +185,9 @@ def test_modified_residues_and_alternate_locations(tmp_path):
         (pdb_text({"A": B}), "would go unused"),
         ("not a structure\n", "no protein chain"),
         (pdb_text({"A": A}).replace("   3.800", "     nan"), "not a finite number"),
+        (pdb_text({"A": A}).replace("\n", "\n\0", 1), "line 2: the control character"),
     ],
-    ids=["unrelated", "no atoms", "nan"],
+    ids=["unrelated", "no atoms", "nan", "nul"],
 )
 def test_named_template_that_cannot_be_used_is_an_error(tmp_path, text, cause):
     (tmp_path / "mine.pdb").write_text(text)
