@@ -20,9 +20,7 @@ def peak_rss_bytes() -> int:
     return 1024 * int(match[1])
 
 
-def measure(
-    outdir: Path, residues: int, chain_count: int, model_count: int, msa_depth: int
-) -> dict[str, float]:
+def measure(outdir: Path, residues: int, chain_count: int, model_count: int, msa_depth: int) -> dict[str, float]:
     lengths = [residues // chain_count + (index < residues % chain_count) for index in range(chain_count)]
     chains = [random_sequence(length, seed) for seed, length in enumerate(lengths)]
     models = [model_id(number + 1) for number in range(model_count)]
@@ -52,8 +50,4 @@ if __name__ == "__main__":
     parser.add_argument("--models", type=int, default=1)
     parser.add_argument("--msa-depth", type=int, default=2048, help="rows per chain")
     options = parser.parse_args()
-    print(
-        json.dumps(
-            measure(options.outdir, options.residues, options.chains, options.models, options.msa_depth)
-        )
-    )
+    print(json.dumps(measure(options.outdir, options.residues, options.chains, options.models, options.msa_depth)))

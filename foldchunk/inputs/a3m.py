@@ -60,9 +60,7 @@ def alignment_for(chain: str, source: Source, blocks: Iterable[Alignment]) -> Al
     if matching:
         return next((block for block in matching if block.query == chain), matching[0])
     detail = f"its query differs: {describe_difference(chain, blocks[0].query)}" if len(blocks) == 1 else ""
-    raise InputError(
-        f"{source} has no alignment for chain {describe(chain)}: {detail or 'no query matches'}."
-    )
+    raise InputError(f"{source} has no alignment for chain {describe(chain)}: {detail or 'no query matches'}.")
 
 
 def evidence_for(chains: Sequence[str], source: Source, evidence: Evidence) -> Evidence:
@@ -105,9 +103,7 @@ def _complex_header(
         if found := _COMPLEX_HEADER.fullmatch(text):
             lengths, copies = ([int(value) for value in group.split(",")] for group in found.groups())
             if len(lengths) != len(copies) or 0 in lengths + copies:
-                raise error_at(
-                    source, number, "give one length and one copy number, above 0, for each chain."
-                )
+                raise error_at(source, number, "give one length and one copy number, above 0, for each chain.")
             residues = sum(length * count for length, count in zip(lengths, copies, strict=True))
             check_size(f"{source}, line {number}", sum(copies), residues)
             layout = lengths, copies
@@ -200,9 +196,7 @@ def _read_complex(
             continue
         seen.add(key)
         # Most pieces are blank; sharing them keeps memory proportional to the residues.
-        pieces = [
-            blank if piece == blank else piece for piece, blank in zip(_cut(row, ends), blanks, strict=True)
-        ]
+        pieces = [blank if piece == blank else piece for piece, blank in zip(_cut(row, ends), blanks, strict=True)]
         rows.append((_name_of(record), pieces))
         letters += len(row)
         if not all(queries):

@@ -32,9 +32,10 @@ log = logging.getLogger(__name__)
 _PROTEIN_KINDS = ("protein", "proteinChain")
 _CHEMISTRY = ("modifications", "glycans", "bondedAtomPairs", "userCCD", "userCCDPath")
 _BROUGHT_KEYS = ("unpairedMsa", "unpairedMsaPath", "pairedMsa", "pairedMsaPath", "templates")
-_PROTEIN_KEYS = frozenset(
-    {"id", "count", "sequence", "description", "useStructureTemplate", "maxTemplateDate"}
-) | {*_BROUGHT_KEYS, *_CHEMISTRY}
+_PROTEIN_KEYS = frozenset({"id", "count", "sequence", "description", "useStructureTemplate", "maxTemplateDate"}) | {
+    *_BROUGHT_KEYS,
+    *_CHEMISTRY,
+}
 _TYPE_NAMES = {str: "text", list: "a list", dict: "an object", int: "a whole number", bool: "true or false"}
 
 
@@ -87,9 +88,7 @@ def read_json_jobs(path: Path) -> list[Job]:
         jobs.append(
             Job(
                 safe_name(title, split_name(path)[0]),
-                tuple(
-                    chain for (chain, _), count in zip(proteins, copies, strict=True) for _ in range(count)
-                ),
+                tuple(chain for (chain, _), count in zip(proteins, copies, strict=True) for _ in range(count)),
                 title,
                 path,
                 template_slots=max(map(len, evidence.templates.values()), default=0),
@@ -129,9 +128,7 @@ def _entries(path: Path) -> list[_Object]:
 def _proteins(entry: _Object) -> Iterator[tuple[str, _Object]]:
     items = entry.get("sequences", list)
     if not items:
-        raise entry.error(
-            "there is no 'sequences' list, so this is not an AlphaFold 3 or AlphaFold Server job."
-        )
+        raise entry.error("there is no 'sequences' list, so this is not an AlphaFold 3 or AlphaFold Server job.")
     molecules = []
     for number, value in enumerate(items, 1):
         item = entry.child(value, f"sequence {number}")
@@ -194,17 +191,13 @@ def _alignment(chain: str, file: Source | None) -> Alignment:
     return alignment_for(chain, file, read_a3m(file).evidence.unpaired.values())
 
 
-def _choose_pairing(
-    unpaired: dict[str, Alignment], pairing: dict[str, Alignment], proteins: list[_Object]
-) -> Evidence:
+def _choose_pairing(unpaired: dict[str, Alignment], pairing: dict[str, Alignment], proteins: list[_Object]) -> Evidence:
     """The format does not say how rows pair, and the programs that write it disagree."""
     place = proteins[0].path
     depths = {len(alignment) for alignment in pairing.values()} - {1}
     if len(proteins) < 2:
         if depths:
-            log.info(
-                "%s: with one distinct chain there is nothing to pair, so 'pairedMsa' is not used.", place
-            )
+            log.info("%s: with one distinct chain there is nothing to pair, so 'pairedMsa' is not used.", place)
         return Evidence(unpaired, prepaired=False)
     if any(species_of(name) for alignment in pairing.values() for name in alignment.names[1:]):
         log.info("%s: 'pairedMsa' is paired by species.", place)

@@ -12,9 +12,7 @@ from foldchunk.inputs.job import check_size
 from foldchunk.residues import ALPHABET, ATOM_NAMES, GAP, UNKNOWN
 
 # The monomer pipeline numbers residue types alphabetically by letter.
-_FROM_HHBLITS = np.array(
-    [ALPHABET.index(letter) for letter in [*sorted(ALPHABET[:UNKNOWN]), *"X-"]], np.uint8
-)
+_FROM_HHBLITS = np.array([ALPHABET.index(letter) for letter in [*sorted(ALPHABET[:UNKNOWN]), *"X-"]], np.uint8)
 _MAX_INDEX = np.iinfo(np.int32).max
 
 Arrays = Mapping[str, np.ndarray]
@@ -49,8 +47,7 @@ def _array(
     if array.dtype.kind not in "biuf":
         raise InputError(f"{key!r} holds {array.dtype}, not numbers.")
     if shape is not None and (
-        array.ndim != len(shape)
-        or any(want not in (None, got) for want, got in zip(shape, array.shape, strict=True))
+        array.ndim != len(shape) or any(want not in (None, got) for want, got in zip(shape, array.shape, strict=True))
     ):
         wanted = ", ".join("any" if size is None else str(size) for size in shape)
         raise InputError(f"{key!r} has shape {list(array.shape)}, not [{wanted}].")

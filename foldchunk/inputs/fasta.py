@@ -58,8 +58,7 @@ def _chains_of(path: Path, record: Record) -> tuple[str, ...]:
 def read_fasta_jobs(path: Path, *, each_record: bool) -> list[Job]:
     stem = split_name(path)[0]
     records = [
-        (record.header, _chains_of(path, record))
-        for record in read_records(path, read_lines(path, MAX_LIST_BYTES))
+        (record.header, _chains_of(path, record)) for record in read_records(path, read_lines(path, MAX_LIST_BYTES))
     ]
     has_colon = any(len(chains) > 1 for _, chains in records)
     if len(records) == 1 or each_record or has_colon:

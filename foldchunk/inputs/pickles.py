@@ -62,9 +62,7 @@ class _ArrayUnpickler(pickle.Unpickler):
                 return lambda text, _: text.encode("latin-1")
             case "__builtin__", "bytes":
                 return lambda: b""
-        raise pickle.UnpicklingError(
-            f"it names {quoted(f'{module}.{name}')}, and only NumPy arrays are loaded"
-        )
+        raise pickle.UnpicklingError(f"it names {quoted(f'{module}.{name}')}, and only NumPy arrays are loaded")
 
 
 def _numeric_array(value: Any) -> np.ndarray | None:

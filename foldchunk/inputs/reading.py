@@ -34,10 +34,7 @@ _JOBS_LOGGED = 20
 def read_jobs(path: Path, *, each_record: bool = False) -> list[Job]:
     """The jobs in a file, or in the files of a folder, in order and with unique names."""
     path = Path(path)
-    if path.is_dir():
-        jobs = _read_folder(path, each_record)
-    else:
-        jobs = _read_file(path, each_record, _LETTERS_CHECKED)
+    jobs = _read_folder(path, each_record) if path.is_dir() else _read_file(path, each_record, _LETTERS_CHECKED)
     jobs = with_unique_names(jobs)
     for job in jobs[:_JOBS_LOGGED]:
         counts = len(job.chains), len(job.distinct_chains), sum(map(len, job.chains))

@@ -66,8 +66,7 @@ def _warn_if_odd(place: str, chain: str) -> None:
 def same_sequence(chain: str, query: str) -> bool:
     """Whether an alignment's query is this chain. Search programs rewrite non-standard letters."""
     return chain == query or (
-        len(chain) == len(query)
-        and all(a == b or a not in STANDARD_LETTERS for a, b in zip(chain, query, strict=True))
+        len(chain) == len(query) and all(a == b or a not in STANDARD_LETTERS for a, b in zip(chain, query, strict=True))
     )
 
 

@@ -107,9 +107,7 @@ def supersede(files: Sequence[ModelFile]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     log.warning("Moving older results of %s, %s, to %s", files[0].job, files[0].tag, folder)
     # The record goes first: without it the model no longer counts as finished.
-    for file, name in sorted(
-        zip(files, names, strict=True), key=lambda move: move[0].kind is not Kind.RECORD
-    ):
+    for file, name in sorted(zip(files, names, strict=True), key=lambda move: move[0].kind is not Kind.RECORD):
         file.path.rename(folder / (file.path.name if (folder / name).exists() else name))
 
 

@@ -110,9 +110,7 @@ def _bin_width(length: int) -> int:
 def _bin_means(values: np.ndarray, width: int) -> np.ndarray:
     """Along the last axis. The last bin may be narrower."""
     starts = np.arange(0, values.shape[-1], width)
-    return np.add.reduceat(values.astype(np.float32), starts, axis=-1) / np.diff(
-        starts, append=values.shape[-1]
-    )
+    return np.add.reduceat(values.astype(np.float32), starts, axis=-1) / np.diff(starts, append=values.shape[-1])
 
 
 def _label(result: ModelResult) -> str:

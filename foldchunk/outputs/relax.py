@@ -36,9 +36,7 @@ def relaxed_positions(structure: Structure, timeout: float) -> np.ndarray:
         raise RelaxationError(f"its process did not start: {error}") from error
     if child.returncode != 0:
         complaint = child.stderr.decode(errors="replace").strip().splitlines()
-        raise RelaxationError(
-            complaint[-1] if complaint else f"its process ended with status {child.returncode}"
-        )
+        raise RelaxationError(complaint[-1] if complaint else f"its process ended with status {child.returncode}")
     try:
         return np.load(io.BytesIO(child.stdout))
     except (ValueError, EOFError) as error:

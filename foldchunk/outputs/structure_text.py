@@ -70,9 +70,7 @@ def _provenance(structure: Structure, entry: str) -> dict[str, Table]:
     title = re.sub(r"[^ -~]", lambda match: ascii(match[0])[1:-1], title)[:_MAX_TITLE]
     return {
         "entry": _table(id=entry),
-        "struct": _table(
-            entry_id=entry, title=title, pdbx_structure_determination_methodology="computational"
-        ),
+        "struct": _table(entry_id=entry, title=title, pdbx_structure_determination_methodology="computational"),
         "audit_conform": _table(dict_name="mmcif_ma.dic", dict_version="1.4.5"),
         # ColabFold wants a revision date in a template.
         "pdbx_audit_revision_history": _table(
@@ -90,9 +88,7 @@ def _provenance(structure: Structure, entry: str) -> dict[str, Table]:
             classification="model building",
         ),
         "ma_software_group": _table(ordinal_id=1, group_id=1, software_id=1),
-        "ma_protocol_step": _table(
-            ordinal_id=1, protocol_id=1, step_id=1, method_type="modeling", software_group_id=1
-        ),
+        "ma_protocol_step": _table(ordinal_id=1, protocol_id=1, step_id=1, method_type="modeling", software_group_id=1),
         "ma_model_list": _table(
             ordinal_id=1,
             model_id=1,
@@ -168,9 +164,7 @@ def _sequences(structure: Structure, residues: Table) -> dict[str, Table]:
 
 def _confidence(structure: Structure, residues: Table) -> dict[str, Table]:
     return {
-        "ma_qa_metric": _table(
-            id=[1, 2], name="pLDDT", type="pLDDT", mode=["global", "local"], software_group_id=1
-        ),
+        "ma_qa_metric": _table(id=[1, 2], name="pLDDT", type="pLDDT", mode=["global", "local"], software_group_id=1),
         "ma_qa_metric_global": _table(
             ordinal_id=1, model_id=1, metric_id=1, metric_value=f"{structure.plddt.mean():.2f}"
         ),

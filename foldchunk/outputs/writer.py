@@ -53,9 +53,7 @@ class JobWriter:
 
     def write(self, model: ModelId, key: str, prediction: Prediction, record: dict[str, Any]) -> ModelResult:
         """Write one model, without a rank, and delete `prediction.pae_file`. A failure leaves that file."""
-        structure = self._structure(
-            model.tag, prediction.residues.chains, prediction.positions, prediction.plddt
-        )
+        structure = self._structure(model.tag, prediction.residues.chains, prediction.positions, prediction.plddt)
         unranked = ModelFile(self.outdir, self.name, model.tag, Kind.ARRAYS)
         with self._folder_errors():
             writers = model_writers(structure, model, key, prediction, record, unranked.path.name)
@@ -97,15 +95,11 @@ class JobWriter:
             except StoppedError:
                 raise
             except (RelaxationError, FoldchunkError, OSError) as error:
-                log.warning(
-                    "%s: rank %d was not relaxed (%s); use %s", self.name, rank, error, result.cif_path.name
-                )
+                log.warning("%s: rank %d was not relaxed (%s); use %s", self.name, rank, error, result.cif_path.name)
 
     def _relax(self, stored: StoredModel, timeout: float) -> None:
         result = stored.result
-        structure = self._structure(
-            f"{result.model.tag}, relaxed", stored.chains, result.positions(), result.plddt()
-        )
+        structure = self._structure(f"{result.model.tag}, relaxed", stored.chains, result.positions(), result.plddt())
         structure = replace(structure, positions=relaxed_positions(structure, timeout))
         file = ModelFile(self.outdir, self.name, result.model.tag, Kind.RELAXED_CIF, result.rank)
         for kind, write in structure_writers(structure, Kind.RELAXED_CIF, Kind.RELAXED_PDB).items():
@@ -217,9 +211,7 @@ class JobWriter:
     def _path(self, file: JobFile) -> Path:
         return file.path(self.outdir, self.name)
 
-    def _structure(
-        self, name: str, chains: tuple[str, ...], positions: np.ndarray, plddt: np.ndarray
-    ) -> Structure:
+    def _structure(self, name: str, chains: tuple[str, ...], positions: np.ndarray, plddt: np.ndarray) -> Structure:
         return Structure(self.name, self._description, name, self._untrained, chains, positions, plddt)
 
     @contextmanager

@@ -46,9 +46,7 @@ def _check_values(options: AlignmentOptions) -> None:
     if not (0 < options.timeout < math.inf and 0 < options.poll_interval < math.inf):
         raise InputError("--msa-timeout and the polling interval must be numbers of seconds above 0.")
     if options.max_template_date is not None and not _is_date(options.max_template_date):
-        raise InputError(
-            f"--max-template-date must be like 2021-09-30, not {quoted(options.max_template_date)}."
-        )
+        raise InputError(f"--max-template-date must be like 2021-09-30, not {quoted(options.max_template_date)}.")
     if options.uses_server and not _is_address(options.host_url):
         raise InputError("--host-url must be an address that starts with https:// or http://.")
 
@@ -111,9 +109,7 @@ def _check_database(path: Path) -> None:
 
 def _check_program(name: str) -> None:
     if shutil.which(name) is None:
-        raise InputError(
-            f"{name} is not on PATH. Install HMMER 3: `apt install hmmer` or `conda install hmmer`."
-        )
+        raise InputError(f"{name} is not on PATH. Install HMMER 3: `apt install hmmer` or `conda install hmmer`.")
 
 
 def _check_job(job: Job, options: AlignmentOptions) -> None:

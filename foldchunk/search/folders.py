@@ -136,9 +136,7 @@ def _alignment_files(folder: Path) -> list[Path]:
     """In AlphaFold's order of databases, then by name."""
 
     def rank(path: Path) -> int:
-        return next(
-            (i for i, start in enumerate(_MERGE_ORDER) if path.name.startswith(start)), len(_MERGE_ORDER)
-        )
+        return next((i for i, start in enumerate(_MERGE_ORDER) if path.name.startswith(start)), len(_MERGE_ORDER))
 
     files = (path for path in visible_files(folder) if split_name(path)[1] in (".a3m", ".sto"))
     return sorted((path for path in files if path.is_file() and not _is_hit_file(path)), key=rank)

@@ -144,12 +144,8 @@ def _read_m8(source: Source, chain: str, index: int | None) -> list[Hit]:
     return hits
 
 
-def _cigar_pairs(
-    steps: list[tuple[str, str]], query_start: int, query_span: int, hit_span: int
-) -> np.ndarray:
+def _cigar_pairs(steps: list[tuple[str, str]], query_start: int, query_span: int, hit_span: int) -> np.ndarray:
     """No pairs if the CIGAR is absent or disagrees with the spans; the hit is then aligned afresh."""
     spans = tuple(sum(int(count) for count, kind in steps if kind != other) for other in "DI")
-    columns = _codes(
-        "".join(kind * int(count) for count, kind in steps) if spans == (query_span, hit_span) else ""
-    )
+    columns = _codes("".join(kind * int(count) for count, kind in steps) if spans == (query_span, hit_span) else "")
     return _pairs(columns != ord("D"), columns != ord("I"), query_start)

@@ -36,9 +36,7 @@ def search_databases(chains: Sequence[str], options: AlignmentOptions, *, pair: 
         parts = (_jackhmmer(chain, database, MAX_UNIREF_ROWS, cache) for database in options.databases)
         unpaired[chain] = Alignment.joined(parts).without_repeats()
         if pair and options.pairing_database:
-            pairing[chain] = _jackhmmer(
-                chain, options.pairing_database, MAX_UNIPROT_ROWS, cache
-            ).without_repeats()
+            pairing[chain] = _jackhmmer(chain, options.pairing_database, MAX_UNIPROT_ROWS, cache).without_repeats()
         elif pair:
             pairing[chain] = unpaired[chain]
     return Evidence(unpaired, pairing, prepaired=False)
@@ -64,9 +62,7 @@ def _jackhmmer(chain: str, database: Path, max_rows: int, cache: Cache) -> Align
 
     # Databases are too large to hash; their size and time of change stand for their content.
     state = database.stat()
-    path = cache.path(
-        _JACKHMMER_SETTINGS, chain, max_rows, database.resolve(), state.st_size, state.st_mtime_ns
-    )
+    path = cache.path(_JACKHMMER_SETTINGS, chain, max_rows, database.resolve(), state.st_size, state.st_mtime_ns)
     if cached := cache.load(path, parse):
         log.info("Chain %s: using the cached search of %s.", describe(chain), database)
         return cached
@@ -92,9 +88,7 @@ def _search(program: str, settings: dict[str, float], query: Path, database: Pat
 def _run(*command: object) -> None:
     words = [str(part) for part in command]
     try:
-        result = subprocess.run(
-            words, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
-        )
+        result = subprocess.run(words, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     except OSError as error:
         raise FoldchunkError(f"Cannot run {words[0]}: {error.strerror}.") from error
     if result.returncode:

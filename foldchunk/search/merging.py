@@ -53,9 +53,7 @@ def merge_templates(chains: Sequence[str], templates: Mapping[str, Sequence[Temp
         if found:
             covered = np.array([template.mask.any(1) for template in found])
             each = ", ".join(f"{t.name} {row.mean():.0%}" for t, row in zip(found, covered, strict=True))
-            log.info(
-                "Chain %s: templates cover %.0f%% (%s).", describe(chain), 100 * covered.any(0).mean(), each
-            )
+            log.info("Chain %s: templates cover %.0f%% (%s).", describe(chain), 100 * covered.any(0).mean(), each)
         elif chain in templates:
             log.info("Chain %s: no templates.", describe(chain))
     return merged
@@ -102,9 +100,7 @@ def _depth(paired: Rows, chain: str) -> int:
 
 def _report(paired: Rows, unpaired: Rows, used_paired: Rows, used_unpaired: Rows) -> None:
     if paired and max(map(len, paired.values())) == 1 < max(map(len, unpaired.values())):
-        log.warning(
-            "Across the chains only the query is paired, so the alignments say little about interfaces."
-        )
+        log.warning("Across the chains only the query is paired, so the alignments say little about interfaces.")
     for chain, rows in unpaired.items():
         log.info(
             "Chain %s: %d paired rows (of %d found), %d unpaired (of %d found).",

@@ -27,17 +27,13 @@ def prepare_features(job: Job, options: AlignmentOptions, *, monomer: bool) -> F
     if job.features_file:
         features = _from_file(job.features_file, options, monomer)
     elif joined and (job.template_slots or options.custom_template_path):
-        raise InputError(
-            f"{_NO_COMPLEX_TEMPLATES}, so yours would go unused. Choose a multimer --model-type."
-        )
+        raise InputError(f"{_NO_COMPLEX_TEMPLATES}, so yours would go unused. Choose a multimer --model-type.")
     else:
         features = _merged(job, gather(job, options), monomer)
     if joined and len(features.templates):
         log.warning("%s. Choose a multimer --model-type to use them.", _NO_COMPLEX_TEMPLATES)
         features = replace(features, templates=Templates.empty(0, len(features.residues)))
-    log.info(
-        "Job %s: %d MSA rows, %d template slot(s).", job.name, features.msa.depth, len(features.templates)
-    )
+    log.info("Job %s: %d MSA rows, %d template slot(s).", job.name, features.msa.depth, len(features.templates))
     return features
 
 
@@ -71,6 +67,4 @@ def _from_file(path: Path, options: AlignmentOptions, monomer: bool) -> Features
         log.info("Multimer models take the first %d of the %d rows in %s.", MAX_ROWS_PER_CHAIN, depth, path)
         depth = MAX_ROWS_PER_CHAIN
     (block,) = features.msa.blocks
-    return replace(
-        features, msa=Msa((MsaBlock(block.tokens[:depth], block.deletions[:depth], block.columns),))
-    )
+    return replace(features, msa=Msa((MsaBlock(block.tokens[:depth], block.deletions[:depth], block.columns),)))

@@ -30,9 +30,7 @@ Hits = dict[str, list[Hit]]
 def gather(job: Job, options: AlignmentOptions) -> Evidence:
     chains = job.distinct_chains
     # First, so that a template that fits nothing is refused before an hour's search.
-    named = [
-        own_templates(chains, path) for path in (job.template_path, options.custom_template_path) if path
-    ]
+    named = [own_templates(chains, path) for path in (job.template_path, options.custom_template_path) if path]
     if options.alignments and (stored := find_stored(job, options.alignments)):
         evidence = _from_store(job, options, stored)
     else:
@@ -41,9 +39,7 @@ def gather(job: Job, options: AlignmentOptions) -> Evidence:
     templates = dict(evidence.templates)
     for group in reversed(named):
         for chain, own in group.items():
-            others = [
-                t for t in templates.get(chain, ()) if t.name not in {template.name for template in own}
-            ]
+            others = [t for t in templates.get(chain, ()) if t.name not in {template.name for template in own}]
             templates[chain] = [*own, *others][:MAX_TEMPLATES]
     complete = evidence.complete or options.pair_strategy == "complete"
     evidence = replace(evidence, templates=templates, complete=complete)
@@ -103,9 +99,7 @@ class _Search:
             if structure_of:
                 for chain, hits in self._hits(wanting, evidence, server).items():
                     tried = hits if folder else hits[:MAX_SERVER_HITS]
-                    templates[chain] = templates_from_hits(
-                        chain, tried, structure_of, options.max_template_date
-                    )
+                    templates[chain] = templates_from_hits(chain, tried, structure_of, options.max_template_date)
             elif not job.template_slots:
                 raise InputError("Template hits need their structures. Add --template-mmcif-dir.")
         return replace(evidence, templates=templates)
@@ -156,6 +150,5 @@ class _Search:
             if not files[chain]:
                 log.warning("Chain %s has no template hits beside its alignments.", describe(chain))
         return {
-            chain: [hit for path, index in files[chain] for hit in read_hits(path, chain, index)]
-            for chain in chains
+            chain: [hit for path, index in files[chain] for hit in read_hits(path, chain, index)] for chain in chains
         }

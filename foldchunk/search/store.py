@@ -85,9 +85,7 @@ def write_stored(job: Job, evidence: Evidence, folder: Path) -> Path:
                     np.save(content, getattr(template, key))
                     archive.writestr(f"{number}/template_{slot}_{key}.npy", content.getvalue())
             # No list means that no template was looked for; an empty one, that none was found.
-            listed = (
-                None if templates is None else [{"name": t.name, "released": t.released} for t in templates]
-            )
+            listed = None if templates is None else [{"name": t.name, "released": t.released} for t in templates]
             chains.append({"sequence": chain, "pairing": chain in evidence.pairing, "templates": listed})
         manifest = {
             "format_version": FORMAT_VERSION,

@@ -50,9 +50,7 @@ def templates_from_hits(
         try:
             structure = read_structure(structure_of(hit))
             if max_date and (structure.released is None or structure.released > max_date):
-                log.info(
-                    "Passing over template %s: release date %s.", hit.name, structure.released or "unknown"
-                )
+                log.info("Passing over template %s: release date %s.", hit.name, structure.released or "unknown")
                 continue
             template = _from_hit(chain, hit, structure)
         except InputError as error:
@@ -97,12 +95,8 @@ def own_templates(chains: Sequence[str], path: Path) -> dict[str, list[Template]
             ranked = enumerate(_matches(chain, file, structure))
             candidates[chain] += [(rank, -score, file, template) for rank, (score, template) in ranked]
     # Every file's best chain comes before any file's second, so that one oligomer cannot fill all slots.
-    chosen = {
-        chain: sorted(found, key=lambda item: item[:2])[:MAX_TEMPLATES] for chain, found in candidates.items()
-    }
-    matched, used = (
-        {item[2] for found in group.values() for item in found} for group in (candidates, chosen)
-    )
+    chosen = {chain: sorted(found, key=lambda item: item[:2])[:MAX_TEMPLATES] for chain, found in candidates.items()}
+    matched, used = ({item[2] for found in group.values() for item in found} for group in (candidates, chosen))
     if not used:
         raise InputError(
             f"The template {path} would go unused: no resolved part of it aligns to a chain of the job. "
@@ -117,9 +111,7 @@ def own_templates(chains: Sequence[str], path: Path) -> dict[str, list[Template]
 
 def _matches(chain: str, file: Path, structure: Structure) -> list[tuple[float, Template]]:
     """Best first; among copies of one sequence, the more complete first."""
-    alignments = {
-        sequence: align(chain, sequence) for sequence in {part.sequence for part in structure.chains}
-    }
+    alignments = {sequence: align(chain, sequence) for sequence in {part.sequence for part in structure.chains}}
     found = []
     for part in structure.chains:
         if match := alignments[part.sequence]:

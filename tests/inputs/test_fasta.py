@@ -27,11 +27,7 @@ def test_several_records_are_one_complex_and_the_log_offers_the_switch(read, tmp
     assert summary(read("x.fasta", TWO)) == summary(read_jobs(tmp_path)) == [("x", ("GGGG", "AAAA"))]
     assert "one complex. To fold them apart, add --each-record" in caplog.text
     apart = [("a", ("GGGG",)), ("b", ("AAAA",))]
-    assert (
-        summary(read("x.fasta", TWO, each_record=True))
-        == summary(read_jobs(tmp_path, each_record=True))
-        == apart
-    )
+    assert summary(read("x.fasta", TWO, each_record=True)) == summary(read_jobs(tmp_path, each_record=True)) == apart
 
 
 def test_a_colon_makes_every_record_a_job(read):

@@ -12,9 +12,7 @@ from foldchunk.inputs import features_from_arrays
 from foldchunk.inputs.pickles import read_features
 from tests.paths import REFERENCE
 
-MONOMER, MULTIMER = (
-    dict(np.load(REFERENCE / case / "features.npz")) for case in ("monomer_templates", "templates")
-)
+MONOMER, MULTIMER = (dict(np.load(REFERENCE / case / "features.npz")) for case in ("monomer_templates", "templates"))
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])

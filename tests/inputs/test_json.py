@@ -16,9 +16,7 @@ from tests.search.support import rows_of
 
 def document(*proteins, **fields):
     entries = [{"protein": {"id": "A", **protein}} for protein in proteins]
-    return json.dumps(
-        {"name": "my job", "dialect": "alphafold3", "version": 2, "sequences": entries, **fields}
-    )
+    return json.dumps({"name": "my job", "dialect": "alphafold3", "version": 2, "sequences": entries, **fields})
 
 
 def a3m(query, *rows):
@@ -28,9 +26,7 @@ def a3m(query, *rows):
 @pytest.fixture
 def rows(read):
     def of(*proteins):
-        return rows_of(
-            prepare_features(*read("x.json", document(*proteins)), AlignmentOptions(), monomer=False)
-        )
+        return rows_of(prepare_features(*read("x.json", document(*proteins)), AlignmentOptions(), monomer=False))
 
     return of
 

@@ -91,9 +91,7 @@ def test_a3m_and_stockholm_give_the_rows_that_were_written(rows, width):
     a3m = "".join(">x\n" + wrapped("".join(map("".join, row)), width) for row in rows)
     padded = ["".join(insertion.ljust(2, "-") + letter for insertion, letter in row) for row in rows]
     starts = range(0, len(padded[0]), width)
-    stockholm = (
-        "".join(f"r{i} {row[at : at + width]}\n" for at in starts for i, row in enumerate(padded)) + "//"
-    )
+    stockholm = "".join(f"r{i} {row[at : at + width]}\n" for at in starts for i, row in enumerate(padded)) + "//"
     (from_a3m,) = read_a3m(Embedded("x", a3m.encode())).evidence.unpaired.values()
     assert read_stockholm(Embedded("x", stockholm.encode())).rows == from_a3m.rows
     tokens, deletions = encode_rows(from_a3m.rows, len(rows[0]))
@@ -128,9 +126,7 @@ def test_damage_never_escapes_as_another_error(folder, name, where, removed, ins
 
 
 @given(
-    st.sampled_from(
-        ["id", "count", "sequence", "unpairedMsa", "pairedMsa", "templates", "useStructureTemplate"]
-    ),
+    st.sampled_from(["id", "count", "sequence", "unpairedMsa", "pairedMsa", "templates", "useStructureTemplate"]),
     st.recursive(
         st.none() | st.booleans() | st.integers(-1, 3) | st.floats() | st.text("A>\n", max_size=3),
         lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.just("mmcif"), inner),

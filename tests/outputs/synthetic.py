@@ -57,9 +57,7 @@ def make_msa(chains, depth=20):
     for entity, sequence in enumerate(dict.fromkeys(chains)):
         shape, column = (depth, len(sequence)), np.arange(len(sequence))
         mutated = rng.random(shape) < 0.8 * rng.random((depth, 1))
-        tokens = np.where(mutated, rng.integers(0, UNKNOWN, shape), encode_sequence(sequence)).astype(
-            np.uint8
-        )
+        tokens = np.where(mutated, rng.integers(0, UNKNOWN, shape), encode_sequence(sequence)).astype(np.uint8)
         ends = rng.random((2, depth, 1)) ** 3 * len(sequence) / 2
         tokens[(column < ends[0].round()) | (column[::-1] < ends[1].round())] = GAP
         columns = np.where(residues.entity_id == entity, residues.residue_index, -1)

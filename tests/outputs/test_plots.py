@@ -24,9 +24,7 @@ def test_every_untrained_file_says_so_in_name_and_content(make_job):
         elif path.suffix == ".npz":
             content = str(np.load(path)["untrained"])
         else:
-            content = (
-                json.loads(path.read_text())["untrained"] if path.suffix == ".json" else path.read_text()
-            )
+            content = json.loads(path.read_text())["untrained"] if path.suffix == ".json" else path.read_text()
         assert "random weights" in content, path.name
 
 

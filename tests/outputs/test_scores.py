@@ -42,9 +42,7 @@ def test_the_scores_file_has_the_documented_keys_and_decimals(make_job, monkeypa
     assert written["max_pae"] == np.max(written["pae"])
     model = gemmi.read_structure(str(result.cif_path))[0]
     atoms = [site.atom for site in model.all()]
-    assert [written["atom_plddts"][atom.serial - 1] for atom in atoms] == [
-        round(atom.b_iso, 2) for atom in atoms
-    ]
+    assert [written["atom_plddts"][atom.serial - 1] for atom in atoms] == [round(atom.b_iso, 2) for atom in atoms]
 
 
 def test_a_single_chain_has_no_iptm(make_job):
@@ -77,9 +75,7 @@ def test_the_summary_scores_each_chain_and_pair(make_job, monkeypatch, rows_per_
     [model] = summary["models"]
     assert summary["chains"] == dict(zip("ABCD", CHAINS, strict=True))
     spans = [slice(*ends) for ends in itertools.pairwise((0, 90, 102, 163, 203))]
-    assert model["chain_plddt"] == pytest.approx(
-        [prediction.plddt[span].mean() for span in spans], abs=0.0051
-    )
+    assert model["chain_plddt"] == pytest.approx([prediction.plddt[span].mean() for span in spans], abs=0.0051)
     assert model["chain_ptm"] == pytest.approx(prediction.chain_pair_tm.diagonal(), abs=0.000051)
     for (i, one), (j, other) in itertools.permutations(enumerate(spans), 2):
         expected = max(ipsae_by_definition(pae, one, other), ipsae_by_definition(pae, other, one))
@@ -87,9 +83,7 @@ def test_the_summary_scores_each_chain_and_pair(make_job, monkeypatch, rows_per_
         assert model["chain_pair_iptm"][i][j] == pytest.approx(prediction.chain_pair_tm[i, j], abs=0.000051)
 
 
-@pytest.mark.skipif(
-    "IPSAE_SCRIPT" not in os.environ, reason="IPSAE_SCRIPT is not the path of DunbrackLab's ipsae.py"
-)
+@pytest.mark.skipif("IPSAE_SCRIPT" not in os.environ, reason="IPSAE_SCRIPT is not the path of DunbrackLab's ipsae.py")
 @pytest.mark.parametrize("pae_file", ["scores_path", "pae_path"], ids=["json", "npz"])
 @pytest.mark.parametrize("structure_file", ["pdb_path", "cif_path"])
 def test_the_dunbrack_script_reads_the_files_and_agrees(make_job, monkeypatch, pae_file, structure_file):
@@ -101,13 +95,9 @@ def test_the_dunbrack_script_reads_the_files_and_agrees(make_job, monkeypatch, p
     job.write(prediction=prediction)
     [ours] = summary_of(job)["models"]
     names = [getattr(job.finished(), file).name for file in (pae_file, structure_file)]
-    subprocess.run(
-        [sys.executable, os.environ["IPSAE_SCRIPT"], *names, "10", "10"], cwd=job.outdir, check=True
-    )
+    subprocess.run([sys.executable, os.environ["IPSAE_SCRIPT"], *names, "10", "10"], cwd=job.outdir, check=True)
 
-    header, *rows = map(
-        str.split, filter(None, next(job.outdir.glob("*_10_10.txt")).read_text().splitlines())
-    )
+    header, *rows = map(str.split, filter(None, next(job.outdir.glob("*_10_10.txt")).read_text().splitlines()))
     pairs = [dict(zip(header, row, strict=True)) for row in rows if "max" in row]
     assert len(pairs) == 6
     for pair in pairs:

@@ -62,9 +62,7 @@ def test_modelcif_finds_entities_atoms_and_plddt(make_job):
     prediction = job.predict()
     system = read_with_modelcif(job.write(prediction=prediction).cif_path)
     assert len(system.entities) == 2
-    assert [
-        "".join(part.code_canonical for part in unit.entity.sequence) for unit in system.asym_units
-    ] == job.chains
+    assert ["".join(part.code_canonical for part in unit.entity.sequence) for unit in system.asym_units] == job.chains
     [[model]] = system.model_groups
     assert len(list(model.get_atoms())) == ATOM_MASK[prediction.residues.aatype].sum() + 1
     [overall] = [metric for metric in model.qa_metrics if metric.mode == "global"]
@@ -160,6 +158,4 @@ def test_coordinates_too_wide_for_pdb_are_in_the_mmcif(make_job):
     prediction = job.predict()
     result = job.write(prediction=replace(prediction, positions=prediction.positions - 2000))
     assert result.pdb_path is None
-    np.testing.assert_allclose(
-        read_with_gemmi(result.cif_path)[0][3], prediction.positions[0, CA] - 2000, atol=0.00051
-    )
+    np.testing.assert_allclose(read_with_gemmi(result.cif_path)[0][3], prediction.positions[0, CA] - 2000, atol=0.00051)

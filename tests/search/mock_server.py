@@ -51,8 +51,7 @@ def made_up(endpoint, chains):
 def replaying(folder):
     """Members from a recorded search."""
     return lambda endpoint, _: {
-        name: (folder / name).read_text()
-        for name in ([PAIRED] if endpoint == "pair" else [UNIREF, ENVIRONMENTAL])
+        name: (folder / name).read_text() for name in ([PAIRED] if endpoint == "pair" else [UNIREF, ENVIRONMENTAL])
     }
 
 

@@ -38,6 +38,4 @@ def cif_text(sequence, released="2001-01-01", absent=(), chain="A"):
 def placed(templates, slot=0):
     """For each residue of the job, the index of the structure's residue that it got, or None."""
     has_ca, x = templates.mask[slot, :, ATOM_INDEX["CA"]], templates.positions[slot, :, ATOM_INDEX["CA"], 0]
-    return [
-        round(float(value) / SPACING) if present else None for present, value in zip(has_ca, x, strict=True)
-    ]
+    return [round(float(value) / SPACING) if present else None for present, value in zip(has_ca, x, strict=True)]

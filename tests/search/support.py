@@ -16,9 +16,7 @@ def rows_of(features):
 def assert_same_features(actual, expected):
     for part in ("residues", "templates"):
         for key, array in vars(getattr(expected, part)).items():
-            np.testing.assert_array_equal(
-                getattr(getattr(actual, part), key), array, err_msg=key, strict=True
-            )
+            np.testing.assert_array_equal(getattr(getattr(actual, part), key), array, err_msg=key, strict=True)
     for ours, theirs in zip(dense(actual), dense(expected), strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
 

@@ -31,9 +31,7 @@ def server():
 
 @pytest.fixture
 def search(server, tmp_path):
-    return lambda job=JOB, **changes: prepare_features(
-        job, server.options(tmp_path, **changes), monomer=False
-    )
+    return lambda job=JOB, **changes: prepare_features(job, server.options(tmp_path, **changes), monomer=False)
 
 
 def cached(folder):

@@ -58,10 +58,7 @@ def test_real_hits_give_alphafolds_templates(caplog):
     assert [template.name for template in ours] == ["3u8v_A", "4zey_A", "3zee_A", "4i6p_A", "2q2k_A"]
     for template in ours:
         slot = list(arrays["template_domain_names"]).index(template.name.encode())
-        one = {
-            key: value[slot : slot + 1] if key.startswith("template") else value
-            for key, value in arrays.items()
-        }
+        one = {key: value[slot : slot + 1] if key.startswith("template") else value for key, value in arrays.items()}
         theirs = features_from_arrays(one).templates
         np.testing.assert_array_equal(template.aatype, theirs.aatype[0])
         np.testing.assert_array_equal(template.mask, theirs.mask[0])
@@ -108,17 +105,13 @@ def test_hits_obey_alphafolds_filters_and_order(tmp_path):
 
 def test_entry_revised_since_the_search_is_realigned(tmp_path):
     revised = "GS" + RELATIVE[:30] + "W" + RELATIVE[30:]
-    templates = from_hits(
-        tmp_path, hhr(("1abc_A", 9, 1, A, 1, RELATIVE)), {"1abc": cif_text(revised, chain="Z")}
-    )
+    templates = from_hits(tmp_path, hhr(("1abc_A", 9, 1, A, 1, RELATIVE)), {"1abc": cif_text(revised, chain="Z")})
     assert placed(templates) == [*range(2, 32), *range(33, 63)]
 
 
 def test_hmmsearch_hits_skip_insertions_and_nucleic_acids(tmp_path):
     row = "-" * 10 + RELATIVE[10:20] + "gg" + RELATIVE[20:40] + "-" * 20
-    hits = (
-        f"# STOCKHOLM 1.0\n#=GS 9dna_A/1-32 DE mol:na length:32\n9dna_A/1-32 {row}\n1abc_A/3-34 {row}\n//\n"
-    )
+    hits = f"# STOCKHOLM 1.0\n#=GS 9dna_A/1-32 DE mol:na length:32\n9dna_A/1-32 {row}\n1abc_A/3-34 {row}\n//\n"
     structure = cif_text("MM" + RELATIVE[10:20] + "GG" + RELATIVE[20:40])
     templates = from_hits(tmp_path, hits, {"1abc": structure, "9dna": structure}, name="pdb_hits.sto")
     assert len(templates) == 1
@@ -132,9 +125,7 @@ def test_hits_made_for_another_sequence_are_refused(tmp_path):
 
 def test_colabfold_search_hits_are_found_beside_the_a3m(tmp_path):
     (tmp_path / "job.a3m").write_text(f"#60,30\t1,1\n>101\t102\n{A}{B}\n")
-    (tmp_path / "job_pdb100_230517.m8").write_text(
-        "102\t1abc_A\t1.0\t30\t0\t0\t1\t30\t2\t31\t1e-9\t70\t30M\n"
-    )
+    (tmp_path / "job_pdb100_230517.m8").write_text("102\t1abc_A\t1.0\t30\t0\t0\t1\t30\t2\t31\t1e-9\t70\t30M\n")
     (tmp_path / "ab").mkdir()
     (tmp_path / "ab" / "1abc.cif.gz").write_bytes(gzip.compress(cif_text("M" + B).encode()))
     (job,) = read_jobs(tmp_path / "job.a3m")
@@ -218,7 +209,5 @@ def test_jobs_that_differ_only_in_their_templates_are_saved_apart(tmp_path):
     for job in jobs:
         save_alignments(job, options, tmp_path / "saved")
     offline = [prepare_features(job, AlignmentOptions(tmp_path / "saved"), monomer=True) for job in jobs]
-    assert [f.digest() for f in offline] == [
-        prepare_features(j, options, monomer=True).digest() for j in jobs
-    ]
+    assert [f.digest() for f in offline] == [prepare_features(j, options, monomer=True).digest() for j in jobs]
     assert len({features.digest() for features in offline}) == 3

@@ -56,9 +56,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.send_error(412)
         body = archive
         if not server.ignore_range:
-            first, last = (
-                int(number) + server.range_shift for number in re.findall(r"\d+", self.headers["Range"])
-            )
+            first, last = (int(number) + server.range_shift for number in re.findall(r"\d+", self.headers["Range"]))
             if first >= len(archive):
                 return self.send_error(416)
             body = archive[first : last + 1]

@@ -1,0 +1,3 @@
+measured: false
+extends: sm_80
+tiles: {}

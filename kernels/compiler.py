@@ -1,0 +1,64 @@
+"""Compile a launch for a GPU that need not be present, and read what the compiler made of it."""
+
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .language import triton
+from .launch import Launch
+
+# The most that one thread block may ask for, from NVIDIA's CUDA programming guide.
+SHARED_MEMORY_LIMITS = {80: 166_912, 86: 101_376, 89: 101_376, 90: 232_448}
+
+
+@dataclass(frozen=True)
+class Compiled:
+    kernel: str
+    registers: int
+    spill_bytes: int
+    shared_bytes: int
+    tensor_cores: bool
+    assembly: str
+
+
+def specialize(launch: Launch, capability: int) -> tuple[Any, Any]:
+    """Triton's source and options for a launch, with the hints that its JIT would infer from the arguments."""
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource, make_backend
+    from triton.runtime.jit import create_function_from_signature
+
+    kernel, backend = launch.kernel, make_backend(GPUTarget("cuda", capability, 32))
+    bind = create_function_from_signature(kernel.signature, kernel.params, backend)
+    bound, specialization, options = bind(*launch.args, **launch.constants)
+    options, signature, constants, hints = kernel._pack_args(backend, launch.constants, bound, specialization, options)
+    return ASTSource(kernel, signature, constants, hints), options
+
+
+def variant_key(launch: Launch, capability: int) -> str:
+    """Launches with the same key share one compiled kernel."""
+    source, options = specialize(launch, capability)
+    return f"{source.hash()}-{options.hash()}"
+
+
+def compile_launch(launch: Launch, capability: int) -> Compiled:
+    from triton.backends.compiler import GPUTarget
+
+    source, options = specialize(launch, capability)
+    compiled = triton.compile(source, target=GPUTarget("cuda", capability, 32), options=vars(options))
+    with tempfile.TemporaryDirectory() as folder:
+        cubin = Path(folder, "kernel.cubin")
+        cubin.write_bytes(compiled.asm["cubin"])
+        dump = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", "-sass", str(cubin)]
+        assembly = subprocess.run(dump, capture_output=True, text=True, check=True).stdout
+    usage = dict(re.findall(r"\b(REG|STACK):(\d+)", assembly))
+    return Compiled(
+        kernel=launch.kernel.__name__,
+        registers=int(usage["REG"]),
+        spill_bytes=int(usage["STACK"]),  # These kernels use the stack for nothing else.
+        shared_bytes=compiled.metadata.shared,
+        tensor_cores=re.search(r"\bHG?MMA\b", assembly) is not None,
+        assembly=assembly,
+    )

@@ -1,0 +1,41 @@
+"""Repairs to Triton's CPU interpreter, applied only under TRITON_INTERPRET=1.
+
+It stores bf16 as integers and computes on the bits, and truncates where a GPU rounds. In Triton 3.6 it also
+fails on a loop with a run-time bound under NumPy 2.4.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+
+@cache
+def repair_interpreter() -> None:
+    import triton.language as tl
+    from triton.runtime import interpreter
+
+    builder: Any = interpreter.InterpreterBuilder
+    cast, dot, patch_tensor = builder.cast_impl, builder.create_dot, interpreter._patch_lang_tensor
+
+    def widened(handle: Any) -> Any:
+        if handle.dtype.scalar != tl.bfloat16:
+            return handle
+        return interpreter.TensorHandle((handle.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
+
+    def rounded(values: Any) -> Any:
+        bits = torch.from_numpy(np.array(values, dtype=np.float32)).bfloat16().view(torch.uint16)
+        return interpreter.TensorHandle(bits.numpy(), tl.bfloat16)
+
+    def repaired_cast(self: Any, source: Any, target: Any) -> Any:
+        return rounded(widened(source).data) if target.scalar == tl.bfloat16 else cast(self, widened(source), target)
+
+    def repaired_patch(tensor: Any, scope: Any) -> None:
+        patch_tensor(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    builder.cast_impl = repaired_cast
+    builder.create_dot = lambda self, a, b, *rest: dot(self, widened(a), widened(b), *rest)
+    builder.get_bf16 = lambda self, value: rounded([value])
+    interpreter._patch_lang_tensor = repaired_patch

@@ -1,0 +1,71 @@
+"""Triton where it is installed, and the device functions that the kernels share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+try:
+    import triton
+    import triton.language as tl
+except ImportError:  # Triton has wheels for Linux only. The PyTorch twins still work.
+    triton = tl = None  # type: ignore[assignment]
+
+
+def jit(*unspecialized: str) -> Any:
+    """`triton.jit`. The named arguments may take any value without causing a recompilation."""
+    return triton.jit(do_not_specialize=list(unspecialized)) if triton else lambda function: function
+
+
+def interpreting() -> bool:
+    return triton is not None and bool(triton.knobs.runtime.interpret)
+
+
+@jit()
+def wide(index):
+    """Every index passes through here before it meets a stride: offsets pass 2**31 at 4,097 residues."""
+    return index.to(tl.int64)
+
+
+@jit()
+def position_tile(length, BLOCK: tl.constexpr):
+    """This program's row, and its BLOCK positions along that row."""
+    tiles = tl.cdiv(length, BLOCK)
+    return tl.program_id(0) // tiles, tl.program_id(0) % tiles * BLOCK + tl.arange(0, BLOCK)
+
+
+@jit()
+def tile_pointers(base, row, row_stride, positions, position_stride, channels, channel_stride):
+    offsets = wide(positions)[:, None] * position_stride + wide(channels)[None, :] * channel_stride
+    return base + wide(row) * row_stride + offsets
+
+
+@jit()
+def standardize(x, eps, CHANNELS: tl.constexpr):
+    """Layer norm without scale or offset, in fp32. Columns past CHANNELS must hold zeros."""
+    x = x.to(tl.float32)
+    centred = x - (tl.sum(x, 1) / CHANNELS)[:, None]
+    if x.shape[1] != CHANNELS:
+        centred = tl.where(tl.arange(0, x.shape[1])[None, :] < CHANNELS, centred, 0.0)
+    return centred * tl.rsqrt(tl.sum(centred * centred, 1) / CHANNELS + eps)[:, None]
+
+
+@jit()
+def dot(a, b, accumulator):
+    """A product on tensor cores. fp32 takes three TF32 products: one alone keeps only 10 bits."""
+    if a.dtype == tl.float32:
+        accumulator = tl.dot(a, b, accumulator, input_precision="tf32x3")
+    else:
+        accumulator = tl.dot(a, b, accumulator)
+    return accumulator
+
+
+@jit()
+def linear_columns(x, weight, bias, columns, WIDTH: tl.constexpr):
+    """x @ weight[:, columns] + bias[columns], in fp32. Columns past WIDTH give zeros."""
+    pointers = weight + tl.arange(0, x.shape[1])[:, None] * WIDTH + columns[None, :]
+    if tl.constexpr(WIDTH) % columns.shape[0] == 0:
+        weights, biases = tl.load(pointers), tl.load(bias + columns)
+    else:
+        weights = tl.load(pointers, columns[None, :] < WIDTH, 0.0)
+        biases = tl.load(bias + columns, columns < WIDTH, 0.0)
+    return dot(x, weights, tl.zeros((x.shape[0], columns.shape[0]), tl.float32)) + biases.to(tl.float32)[None, :]

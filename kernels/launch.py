@@ -1,0 +1,89 @@
+"""The one place where Triton kernels start. On meta tensors a launch is only reported."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .linear import Linear
+from .tiles import Tile, TileTable, shipped_table, table_for
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Any
+    programs: int
+    args: tuple[Any, ...]
+    constants: dict[str, Any]
+    updates: Tensor | None  # the operand that is both read and written
+
+
+_TABLE: ContextVar[TileTable | None] = ContextVar("tile_table", default=None)
+_OBSERVER: ContextVar[Callable[[Launch], None] | None] = ContextVar("launch_observer", default=None)
+
+
+@contextmanager
+def _setting(variable: ContextVar, value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def using_tiles(table: TileTable) -> Any:
+    """Context manager: take tiles from `table`, whatever the device."""
+    return _setting(_TABLE, table)
+
+
+def observing(observer: Callable[[Launch], None]) -> Any:
+    """Context manager: report each launch to `observer`."""
+    return _setting(_OBSERVER, observer)
+
+
+def tile_for(kernel: str, operand: Tensor, width: int) -> Tile:
+    """The tile for `kernel` when its products are in the operand's dtype."""
+    table = _TABLE.get()
+    if table is None and operand.is_cuda:
+        major, minor = torch.cuda.get_device_capability(operand.device)
+        table = table_for(10 * major + minor)
+    elif table is None:
+        table = shipped_table("interpreter" if operand.is_cpu else "sm_80")
+    return table.entries[table.name_for(kernel, 8 * operand.itemsize, width)]
+
+
+def require_dense_channels(*operands: Tensor | Linear | None) -> None:
+    for operand in operands:
+        if isinstance(operand, Linear) and not all(part.is_contiguous() for part in operand):
+            raise ValueError("kernel weights must be contiguous")
+        if isinstance(operand, Tensor) and operand.shape[-1] > 1 and operand.stride(-1) != 1:
+            raise ValueError(f"the last dimension needs stride 1, but strides are {operand.stride()}")
+
+
+def launch(kernel: Any, programs: int, *args: Any, updates: Tensor | None = None, **constants: Any) -> None:
+    """Grids have one axis, since the other two stop at 65,535."""
+    devices = {arg.device for arg in args if isinstance(arg, Tensor)}
+    if len(devices) != 1:
+        raise ValueError(f"{kernel.__name__} got tensors on {sorted(map(str, devices))}")
+    if programs >= 2**31:
+        raise ValueError(f"{kernel.__name__} would need {programs} programs; pass fewer rows at a time")
+    if programs == 0:
+        return
+    constants["enable_fp_fusion"] = True  # Triton 3.10 changes the default.
+    if observer := _OBSERVER.get():
+        observer(Launch(kernel, programs, args, constants, updates))
+    if devices.pop().type != "meta":
+        kernel[(programs,)](*args, **constants)
+
+
+def tiles_in(length: int, block: int) -> int:
+    return -(-length // block)
+
+
+def padded_width(width: int) -> int:
+    """The next power of two, and at least the 16 that a tensor-core product needs."""
+    return max(16, 1 << (width - 1).bit_length())

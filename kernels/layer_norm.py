@@ -1,0 +1,44 @@
+"""Layer norm of [rows, length, channels] in any of the three dtypes, returned in the dtype of its weights."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from .language import jit, position_tile, standardize, tile_pointers, tl
+from .launch import launch, padded_width, require_dense_channels, tile_for, tiles_in
+from .linear import EPSILON, Norm, standardized
+
+
+def layer_norm_torch(x: Tensor, norm: Norm) -> Tensor:
+    return standardized(x, norm.scale.dtype).mul_(norm.scale).add_(norm.offset)
+
+
+def layer_norm_triton(x: Tensor, norm: Norm) -> Tensor:
+    require_dense_channels(x, *norm)
+    rows, length, channels = x.shape
+    out = torch.empty(x.shape, dtype=norm.scale.dtype, device=x.device)
+    tile = dict(tile_for("layer_norm", x, channels))
+    block = max(1, tile.pop("ELEMENTS") // padded_width(channels))
+    launch(
+        layer_norm, rows * tiles_in(length, block),
+        x, *norm, out, EPSILON, length, *x.stride()[:2], *out.stride()[:2],
+        CHANNELS=channels, PADDED=padded_width(channels), BLOCK=block, **tile,
+    )  # fmt: skip
+    return out
+
+
+@jit("length")
+def layer_norm(
+    x, scale, offset, out, eps, length, x_row, x_position, out_row, out_position,
+    CHANNELS: tl.constexpr, PADDED: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    row, positions = position_tile(length, BLOCK)
+    channels = tl.arange(0, PADDED)
+    inside = (positions < length)[:, None] & (channels < CHANNELS)[None, :]
+    values = tl.load(tile_pointers(x, row, x_row, positions, x_position, channels, 1), inside, 0.0)
+    scales = tl.load(scale + channels, channels < CHANNELS, 0.0).to(tl.float32)
+    offsets = tl.load(offset + channels, channels < CHANNELS, 0.0).to(tl.float32)
+    result = standardize(values, eps, CHANNELS) * scales[None, :] + offsets[None, :]
+    target = tile_pointers(out, row, out_row, positions, out_position, channels, 1)
+    tl.store(target, result.to(out.dtype.element_ty), inside)

@@ -1,0 +1,56 @@
+"""Tile sizes by architecture, kernel and variant."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import yaml
+
+Tile = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class TileTable:
+    """Entries are named `kernel/BITS/WIDTH`; `kernel/BITS` serves the widths that have none."""
+
+    measured: bool
+    entries: Mapping[str, Tile]
+
+    def name_for(self, kernel: str, bits: int, width: int) -> str:
+        specific = f"{kernel}/{bits}/{width}"
+        return specific if specific in self.entries else f"{kernel}/{bits}"
+
+    def updated(self, entries: Mapping[str, Tile], measured: bool = False) -> "TileTable":
+        return TileTable(measured, {**self.entries, **entries})
+
+
+def tuned_path(capability: int) -> Path:
+    """Where `foldchunk bench --tune` keeps what it measured."""
+    return platformdirs.user_config_path("foldchunk") / "tiles" / f"sm_{capability}.yaml"
+
+
+@cache
+def shipped_table(name: str) -> TileTable:
+    document = yaml.safe_load(files("foldchunk.configs").joinpath("tiles", f"{name}.yaml").read_text())
+    base = shipped_table(document["extends"]) if "extends" in document else TileTable(False, {})
+    return base.updated(document["tiles"], document["measured"])
+
+
+@cache
+def table_for(capability: int) -> TileTable:
+    # Cards without a table of their own get the one that needs the least shared memory.
+    table = shipped_table({80: "sm_80", 90: "sm_90"}.get(capability, "sm_86"))
+    path = tuned_path(capability)
+    if not path.exists():
+        return table
+    try:
+        tuned: Any = yaml.safe_load(path.read_text())
+        if tuned["version"] != 1:
+            raise ValueError(f"format version {tuned['version']} is not known to this release")
+        return table.updated(dict(tuned["tiles"]), measured=True)
+    except (yaml.YAMLError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is not a tile table ({error}); delete it or tune again") from error

@@ -1,0 +1,70 @@
+"""The last two steps of triangle multiplication: the contraction, and the gated update of z in place.
+
+Operands are [rows, positions, channels] views of channel-first memory, so positions have stride 1.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from .language import jit, linear_columns, position_tile, standardize, tile_pointers, tl
+from .launch import launch, require_dense_channels, tile_for, tiles_in
+from .linear import EPSILON, Linear, lacks_half_arithmetic, product, standardized
+
+
+def contract(left: Tensor, right: Tensor, out: Tensor) -> None:
+    """out[i, j, c] = sum over k of left[i, k, c] * right[j, k, c]. Both kernel paths leave this to BLAS."""
+    a, b, target = left.permute(2, 0, 1), right.permute(2, 1, 0), out.permute(2, 0, 1)
+    if lacks_half_arithmetic(left):
+        for channel in range(len(a)):
+            product(a[channel], b[channel], out=target[channel])
+    else:
+        torch.bmm(a, b, out=target)
+
+
+def triangle_output_torch(z: Tensor, contracted: Tensor, gate: Linear, output: Linear, eps: float) -> None:
+    """z += sigmoid(gate(standardize(z))) * output(standardize(contracted, eps)).
+
+    `contracted` may have more rows or positions than z; they are ignored.
+    """
+    update = output(standardized(contracted[: z.shape[0], : z.shape[1]], z.dtype, eps))
+    z.addcmul_(update, gate(standardized(z, z.dtype)).sigmoid_())
+
+
+def triangle_output_triton(z: Tensor, contracted: Tensor, gate: Linear, output: Linear, eps: float) -> None:
+    require_dense_channels(z, gate, output)
+    rows, length, channels = z.shape
+    tile = dict(tile_for("triangle_output", z, channels))
+    tile["BLOCK_OUT"] = min(tile["BLOCK_OUT"], channels)
+    launch(
+        triangle_output, rows * tiles_in(length, tile["BLOCK"]),
+        z, contracted[:rows], *gate, *output, EPSILON, eps, length, contracted.shape[1],
+        *z.stride()[:2], *contracted.stride(), updates=z, CHANNELS=channels, **tile,
+    )  # fmt: skip
+
+
+@jit("length")
+def triangle_output(
+    z, contracted, gate_weight, gate_bias, output_weight, output_bias, z_eps, contracted_eps, length, stored,
+    z_row, z_position, contracted_row, contracted_position, contracted_channel,
+    CHANNELS: tl.constexpr, BLOCK: tl.constexpr, BLOCK_OUT: tl.constexpr,
+):  # fmt: skip
+    dtype = z.dtype.element_ty
+    row, positions = position_tile(length, BLOCK)
+    real = (positions < length)[:, None]
+    channels = tl.arange(0, CHANNELS)
+    source = tile_pointers(
+        contracted, row, contracted_row, positions, contracted_position, channels, contracted_channel
+    )
+    # Masking by the padded length keeps these loads 16 bytes wide. Padding only reaches unstored results.
+    sums = standardize(tl.load(source, (positions < stored)[:, None], 0.0), contracted_eps, CHANNELS).to(dtype)
+    pair = tl.load(tile_pointers(z, row, z_row, positions, z_position, channels, 1), real, 0.0)
+    normed = standardize(pair, z_eps, CHANNELS).to(dtype)
+    tl.debug_barrier()  # No warp overwrites z while another still reads it.
+    for start in range(0, CHANNELS, BLOCK_OUT):
+        columns = start + tl.arange(0, BLOCK_OUT)
+        update = linear_columns(sums, output_weight, output_bias, columns, CHANNELS)
+        update *= tl.sigmoid(linear_columns(normed, gate_weight, gate_bias, columns, CHANNELS))
+        target = tile_pointers(z, row, z_row, positions, z_position, columns, 1)
+        tl.store(target, (tl.load(target, real, 0.0).to(tl.float32) + update).to(dtype), real)
