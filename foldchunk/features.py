@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -119,3 +120,16 @@ class Features:
                 digest.update(f"{array.dtype}{array.shape}".encode())
                 digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         return digest.hexdigest()
+
+    def save(self, path: Path) -> None:
+        """For other ranks of the same run; not a format to keep."""
+        parts = self.residues, self.templates, *self.msa.blocks
+        with path.open("wb") as file:
+            np.savez(file, *(array for part in parts for array in vars(part).values()))
+
+    @classmethod
+    def load(cls, path: Path) -> "Features":
+        with np.load(path) as file:
+            arrays = [file[f"arr_{index}"] for index in range(len(file))]
+        blocks = tuple(MsaBlock(*arrays[first : first + 3]) for first in range(8, len(arrays), 3))
+        return cls(Residues(*arrays[:5]), Msa(blocks), Templates(*arrays[5:8]))

@@ -1,0 +1,1 @@
+"""What layers run on: memory budgets, blocks, shards and precision. Nothing here knows the network."""

@@ -1,0 +1,1 @@
+"""DeepMind's parameter files: fetching them, recognising them, and turning them into the network's weights."""

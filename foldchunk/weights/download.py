@@ -97,9 +97,7 @@ def _refuse_impossible(data_dir: Path, missing: list[str]) -> None:
                 "those are models 1 to 5 of ptm, multimer_v2 and multimer_v3."
             )
     if os.environ.get("FOLDCHUNK_OFFLINE", "").lower() not in ("", "0", "false", "no"):
-        raise FoldchunkError(
-            f"Downloads are off because FOLDCHUNK_OFFLINE is set.\n{_remedy(data_dir, missing)}"
-        )
+        raise FoldchunkError(f"Downloads are off because FOLDCHUNK_OFFLINE is set.\n{_remedy(data_dir, missing)}")
 
 
 def _remedy(data_dir: Path, missing: list[str]) -> str:
@@ -130,16 +128,12 @@ def _download(data_dir: Path, names: list[str], progress: Progress | None) -> No
                     _fetch(tar, member, name, wanted[name], params_path(data_dir, name), progress)
         except (TransferError, httpx.HTTPError, httpx.InvalidURL) as error:
             remedy = _remedy(data_dir, _missing(data_dir, names))
-            raise FoldchunkError(
-                f"Cannot download {shown_url}: {str(error).rstrip('.')}.\n{remedy}"
-            ) from error
+            raise FoldchunkError(f"Cannot download {shown_url}: {str(error).rstrip('.')}.\n{remedy}") from error
 
 
 def _client() -> httpx.Client:
     try:
-        return httpx.Client(
-            headers={"User-Agent": f"foldchunk/{__version__}"}, timeout=TIMEOUT, follow_redirects=True
-        )
+        return httpx.Client(headers={"User-Agent": f"foldchunk/{__version__}"}, timeout=TIMEOUT, follow_redirects=True)
     except (ImportError, OSError, ValueError) as error:
         raise TransferError(f"the proxy or certificate settings in the environment fail: {error}") from error
 
@@ -161,9 +155,7 @@ def _locate(tar: RemoteTar, wanted: dict[str, Entry]) -> Iterator[tuple[str, Mem
             yield remaining.pop(member.name), member
 
 
-def _fetch(
-    tar: RemoteTar, member: Member, name: str, entry: Entry, path: Path, progress: Progress | None
-) -> None:
+def _fetch(tar: RemoteTar, member: Member, name: str, entry: Entry, path: Path, progress: Progress | None) -> None:
     # The name has no process id, so that the next run finds the file.
     partial = path.with_name(f"{path.name}.partial")
     resumed = partial.exists()

@@ -117,9 +117,7 @@ class RemoteTar:
         if self._etag:
             # Cloud Storage documents If-Match, but not If-Range.
             headers["If-Match"] = self._etag
-        response = self._client.send(
-            self._client.build_request("GET", self._url, headers=headers), stream=True
-        )
+        response = self._client.send(self._client.build_request("GET", self._url, headers=headers), stream=True)
         self._response, self._has_replied = response, True
         try:
             self._position = _first_byte_of(response, start)

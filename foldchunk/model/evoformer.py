@@ -1,0 +1,38 @@
+"""The order of layers in each kind of block."""
+
+from torch import Tensor
+
+from foldchunk.model.layers import transition_
+from foldchunk.model.msa import (
+    MsaState,
+    column_attention_,
+    global_column_attention_,
+    outer_product_mean_,
+    row_attention_,
+)
+from foldchunk.model.parameters import EvoformerBlock, PairBlock
+from foldchunk.model.triangle import attention_updates_, multiplicative_updates_
+from foldchunk.runtime.context import Context
+
+
+def pair_block_(ctx: Context, z: Tensor, block: PairBlock, attention_first: bool = False) -> None:
+    """Algorithm 6, lines 6 to 10. The monomer template stack (Algorithm 16) attends first."""
+    updates = multiplicative_updates_, attention_updates_
+    for update_ in reversed(updates) if attention_first else updates:
+        update_(ctx, z, block)
+    transition_(ctx, z, block.transition)
+
+
+def evoformer_block_(
+    ctx: Context, msa: MsaState, z: Tensor, block: EvoformerBlock, *, multimer: bool, extra: bool
+) -> None:
+    """Algorithm 6, or Algorithm 18 for the extra MSA. Multimer models take the outer product first."""
+    if multimer:
+        outer_product_mean_(ctx, z, msa, block.outer_product)
+    if len(msa.values):
+        row_attention_(ctx, msa, z, block.row_attention)
+        (global_column_attention_ if extra else column_attention_)(ctx, msa, block.column_attention)
+        transition_(ctx, msa.values, block.transition)
+    if not multimer:
+        outer_product_mean_(ctx, z, msa, block.outer_product)
+    pair_block_(ctx, z, block.pair)

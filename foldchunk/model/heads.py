@@ -1,0 +1,107 @@
+"""Confidence: pLDDT, PAE, pTM and ipTM, in fp32. No array of logits exists beyond one block of rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from foldchunk.model.layers import perceptron, residue_norm
+from foldchunk.model.parameters import Heads
+from foldchunk.runtime.context import Context, download
+from foldchunk.runtime.workspace import attempt
+
+_MAX_ALIGNED_ERROR = 32.0
+
+# Receives the number of a row and the PAE of the rows from there on.
+PaeSink = Callable[[int, np.ndarray], None]
+
+
+@dataclass(frozen=True)
+class TmScores:
+    ptm: float
+    iptm: float | None
+    chain_pairs: np.ndarray
+
+
+def _bin_centres(like: Tensor, top: float) -> Tensor:
+    bins = like.shape[-1]
+    return (torch.arange(bins, device=like.device) + 0.5) * (top / bins)
+
+
+def expected_lddt(logits: Tensor) -> Tensor:
+    return logits.softmax(-1) @ _bin_centres(logits, 100.0)
+
+
+def expected_error(probabilities: Tensor) -> Tensor:
+    return probabilities @ _bin_centres(probabilities, _MAX_ALIGNED_ERROR)
+
+
+def alignment_scores(probabilities: Tensor, chain_of_row: Tensor, membership: Tensor) -> Tensor:
+    """[rows, 2 + K]: the expected TM-score when aligned on each row's residue.
+
+    Column 0 scores all residues and column 1 those of other chains, both on the scale of the whole complex.
+    Column 2 + k scores chain k on the scale of the two chains alone. `membership` is [K, N], one-hot.
+    """
+    centres, lengths = _bin_centres(probabilities, _MAX_ALIGNED_ERROR), membership.sum(1)
+    by_chain = torch.bmm(membership.expand(len(probabilities), -1, -1), probabilities)
+
+    def summed(residues: Tensor) -> Tensor:
+        d0 = 1.24 * (residues.clamp(min=19) - 15) ** (1 / 3) - 1.8
+        return (by_chain / (centres / d0[..., None]).square_().add_(1)).sum(-1)
+
+    other = chain_of_row[:, None] != torch.arange(len(lengths), device=lengths.device)
+    whole = summed(lengths.sum())
+    overall = whole.sum(1) / lengths.sum()
+    interface = (whole * other).sum(1) / (lengths * other).sum(1).clamp(min=1)
+    pairs = summed(lengths + other * lengths[chain_of_row, None]) / lengths
+    return torch.cat([overall[:, None], interface[:, None], pairs], 1)
+
+
+def best_alignments(scores: np.ndarray, asym_id: np.ndarray) -> TmScores:
+    by_chain = np.maximum.reduceat(scores[:, 2:], np.flatnonzero(np.diff(asym_id, prepend=-1)))
+    iptm = float(scores[:, 1].max()) if len(by_chain) > 1 else None
+    return TmScores(float(scores[:, 0].max()), iptm, np.maximum(by_chain, by_chain.T))
+
+
+def predict_lddt(ctx: Context, activations: Tensor, weights: Heads) -> np.ndarray:
+    """Algorithm 29."""
+    plddt = attempt(lambda: activations.new_empty(len(activations)))
+
+    def score(rows: slice) -> None:
+        plddt[rows] = expected_lddt(perceptron(residue_norm(ctx, activations[rows], weights.lddt_norm), weights.lddt))
+
+    ctx.sweep(ctx.costs.residue_update(), activations, score)
+    ctx.require_finite("the pLDDT head", plddt)
+    return download(plddt)
+
+
+def predict_aligned_error(ctx: Context, z: Tensor, asym_id: np.ndarray, weights: Heads, sink: PaeSink) -> TmScores:
+    """Section 1.9.7. Blocks of PAE rows go from every rank to `sink` on rank 0."""
+    shards, chains, cost = ctx.shards, int(asym_id[-1]) + 1, ctx.costs.aligned_error()
+    chain_of = ctx.upload(asym_id.astype(np.int64))
+    membership = attempt(lambda: (torch.arange(chains, device=ctx.device)[:, None] == chain_of).float())
+    scores = attempt(lambda: membership.new_zeros(shards.gathered_length, 2 + chains))
+
+    def fill(block: slice, pae: Tensor) -> None:
+        def score(rows: slice) -> None:
+            probabilities = weights.aligned_error(z[block][rows].float()).softmax(-1)
+            pae[rows] = expected_error(probabilities)
+            scores[shards.own][block][rows] = alignment_scores(
+                probabilities, chain_of[shards.own][block][rows], membership
+            )
+
+        ctx.sweep(cost.within, z[block], score)
+
+    def allocate(rows: int) -> list[Tensor]:
+        return [scores.new_empty(shards.group.size * rows, shards.residues) for _ in range(shards.buffer_count)]
+
+    with ctx.workspace.reserve(cost, allocate) as (size, buffers):
+        for block, pae in shards.gathered(ctx.workspace.blocks(0, shards.span, size), buffers, fill):
+            for rank in range(shards.group.size if shards.group.rank == 0 else 0):
+                if rows := range(shards.residues)[shards.residues_of(rank)][block]:
+                    sink(rows.start, download(shards.part(pae, rank)[: len(rows)]))
+    shards.group.gather_(scores)
+    ctx.require_finite("the PAE head", scores)
+    return best_alignments(download(scores[: shards.residues]), asym_id)

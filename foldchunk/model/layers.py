@@ -1,0 +1,45 @@
+"""Layers that the pair tensor, the MSAs and the structure module share."""
+
+from collections.abc import Sequence
+
+from einops import rearrange
+from torch import Tensor
+
+from foldchunk.kernels import Linear, Norm
+from foldchunk.model.parameters import Attention, Transition
+from foldchunk.runtime.context import Context
+
+
+def projected(ctx: Context, x: Tensor, linear: Linear) -> Tensor:
+    """Layer norm and a projection of one block."""
+    out = linear.bias.new_empty(*x.shape[:2], len(linear.bias))
+    ctx.kernels.project(x, linear, out)
+    return out
+
+
+def split_heads(packed: Tensor, parts: int, heads: int) -> tuple[Tensor, ...]:
+    return rearrange(packed, "r l (part h d) -> part r l h d", part=parts, h=heads).unbind()
+
+
+def self_attention_(ctx: Context, x: Tensor, weights: Attention, bias: Tensor | None, mask: Tensor | None) -> None:
+    """Gated self-attention within each row of one block: lines 2 to 7 of Algorithms 8 and 13."""
+    (projection,) = weights.projections
+    values = ctx.kernels.attention(*split_heads(projected(ctx, x, projection), 3, weights.heads), bias, mask)
+    ctx.kernels.feed_forward_(x, weights.gate, weights.output, values.flatten(2))
+
+
+def transition_(ctx: Context, x: Tensor, weights: Transition) -> None:
+    """Algorithms 9 and 15."""
+    cost = ctx.costs.transition(*weights.hidden.weight.shape, *x.shape[:2])  # type: ignore[call-arg]
+    ctx.sweep(cost, x, lambda rows: ctx.kernels.feed_forward_(x[rows], weights.hidden, weights.output))
+
+
+def residue_norm(ctx: Context, x: Tensor, norm: Norm) -> Tensor:
+    """Layer norm of [residues, channels]."""
+    return ctx.kernels.layer_norm(x[None], norm)[0]
+
+
+def perceptron(x: Tensor, layers: Sequence[Linear]) -> Tensor:
+    for layer in layers[:-1]:
+        x = layer(x).relu_()
+    return layers[-1](x)

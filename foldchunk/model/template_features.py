@@ -1,0 +1,106 @@
+"""What the network needs from templates, reduced on the host to a few values for each residue."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from foldchunk.features import MAX_TEMPLATES, Templates
+from foldchunk.geometry import Frames, pseudo_beta, torsions
+from foldchunk.residues import ATOM_INDEX, GAP, GEOMETRY, RESIDUE_NAMES, UNKNOWN
+
+_N, _CA, _C, _O = (ATOM_INDEX[name] for name in ("N", "CA", "C", "O"))
+# The chi angle after which a side chain looks the same when turned by 180 degrees.
+_SYMMETRIC_CHI = {"ASP": 1, "GLU": 2, "PHE": 1, "TYR": 1}
+
+
+@dataclass(frozen=True)
+class Template:
+    """One distinct template, standing for `copies` slots."""
+
+    copies: int
+    aatype: Tensor
+    beta: Tensor
+    has_beta: Tensor
+    rotation: Tensor
+    origin: Tensor
+    has_backbone: Tensor
+
+
+@dataclass(frozen=True)
+class TemplateFeatures:
+    distinct: tuple[Template, ...]
+    row_features: Tensor  # [T, N, F], for the templates that add a row to the MSA
+    row_mask: Tensor  # [T, N]
+
+
+def template_features(templates: Templates, multimer: bool) -> TemplateFeatures:
+    """Multimer always runs four slots and counts the empty ones. The monomer models ignore them."""
+    slots = list(zip(templates.aatype, templates.positions, templates.mask, strict=True))
+    if multimer:
+        empty = Templates.empty(1, templates.aatype.shape[1])
+        slots += [(empty.aatype[0], empty.positions[0], empty.mask[0])] * (MAX_TEMPLATES - len(slots))
+
+    groups: dict[bytes, list[tuple[Tensor, Tensor, Tensor]]] = {}
+    rows = []
+    for aatype, positions, mask in slots:
+        slot = torch.tensor(aatype.astype(np.int64)), torch.tensor(positions), torch.tensor(mask)
+        groups.setdefault(aatype.tobytes() + positions.tobytes() + mask.tobytes(), []).append(slot)
+        features, row_mask = (_multimer_row if multimer else _monomer_row)(*slot)
+        if row_mask.any():  # A fully masked row reaches nothing else.
+            rows.append((features, row_mask))
+
+    distinct = tuple(_template(len(group), *group[0]) for group in groups.values())
+    if not rows:
+        return no_template_rows(distinct, templates.aatype.shape[1])
+    return TemplateFeatures(distinct, *(torch.stack(part) for part in zip(*rows, strict=True)))
+
+
+def no_template_rows(distinct: tuple[Template, ...], residues: int) -> TemplateFeatures:
+    return TemplateFeatures(distinct, torch.zeros(0, residues, 0), torch.zeros(0, residues, dtype=torch.bool))
+
+
+def _template(copies: int, aatype: Tensor, positions: Tensor, mask: Tensor) -> Template:
+    nitrogen, alpha, carbon = (positions[:, atom] for atom in (_N, _CA, _C))
+    frames = Frames.from_axes(carbon - alpha, nitrogen - alpha, alpha.clone())
+    beta, has_beta = pseudo_beta(aatype, positions), pseudo_beta(aatype, mask)
+    return Template(copies, aatype, beta, has_beta, *frames, mask[:, [_N, _CA, _C]].all(1))
+
+
+def _chi_atoms(aatype: Tensor, positions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """[N, 4, 4, 3] atoms of each chi angle, and [N, 4] whether the angle exists and has them all."""
+    index, exists = (
+        torch.zeros(UNKNOWN + 1, 4, 4, dtype=torch.long),
+        torch.zeros(UNKNOWN + 1, 4, dtype=torch.bool),
+    )
+    for kind, residue in enumerate(GEOMETRY.values()):
+        for chi, names in enumerate(residue["chi_atoms"]):
+            index[kind, chi], exists[kind, chi] = torch.tensor([ATOM_INDEX[name] for name in names]), True
+    known = aatype.clamp(max=UNKNOWN)
+    atoms = torch.arange(len(aatype))[:, None, None], index[known]
+    return positions[atoms], exists[known] & mask[atoms].all(-1)
+
+
+def _multimer_row(aatype: Tensor, positions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    atoms, has_chi = _chi_atoms(aatype, positions, mask)
+    sin, cos = (torsions(atoms) * has_chi[..., None]).unbind(-1)
+    return torch.cat([F.one_hot(aatype, GAP + 1), sin, cos, has_chi], -1), has_chi[:, 0]
+
+
+def _monomer_row(aatype: Tensor, positions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    def backbone(per_atom: Tensor) -> Tensor:
+        """The atoms of omega, phi and psi."""
+        previous = torch.cat([torch.zeros_like(per_atom[:1]), per_atom[:-1]])
+        chain = torch.cat([previous[:, [_CA, _C]], per_atom[:, [_N, _CA, _C, _O]]], 1)
+        return torch.stack([chain[:, first : first + 4] for first in range(3)], 1)
+
+    chi_atoms, has_chi = _chi_atoms(aatype, positions, mask)
+    angles = torsions(torch.cat([backbone(positions), chi_atoms], 1))
+    angles[:, 2] *= -1  # Psi is measured to the oxygen, which faces away from the next nitrogen.
+    present = torch.cat([backbone(mask).all(-1), has_chi], 1)
+    turned = angles.clone()
+    for name, chi in _SYMMETRIC_CHI.items():
+        turned[aatype == RESIDUE_NAMES.index(name), 3 + chi] *= -1
+    return torch.cat([F.one_hot(aatype, GAP + 1), angles.flatten(1), turned.flatten(1), present], -1), present[:, 2]

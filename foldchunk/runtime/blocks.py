@@ -1,0 +1,59 @@
+"""How many rows a block holds within a budget. The planner and the running model both ask here."""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+def padded(value: int, multiple: int = 16) -> int:
+    """Tensor cores and 16-byte loads want multiples of 16."""
+    return ceil_div(value, multiple) * multiple
+
+
+def slices(start: int, stop: int, size: int) -> list[slice]:
+    return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The workspace of one loop over blocks of rows."""
+
+    size: Callable[[int], int]  # bytes held by a block of that many rows
+    length: int  # rows in the loop
+    preferred: int  # larger blocks are no faster
+    multiple: int = 1  # blocks are multiples of this
+    inner: "Cost | None" = None  # a loop inside each block, which gets the memory that the block leaves
+
+    @property
+    def within(self) -> "Cost":
+        assert self.inner is not None
+        return self.inner
+
+    def rows(self, budget: int) -> int:
+        """The largest useful block within `budget`, or the least one if none is."""
+        choices = range(
+            self.multiple, padded(max(1, min(self.preferred, self.length)), self.multiple) + 1, self.multiple
+        )
+        fitting = bisect_right(choices, budget, key=lambda rows: self._needed(self._balanced(rows)))
+        return self._balanced(choices[max(fitting - 1, 0)])
+
+    def peak(self, budget: int) -> int:
+        held = self.size(self.rows(budget))
+        if self.inner is None:
+            return held
+        return held + self.inner.size(min(self.inner.rows(budget - held), self.rows(budget)))
+
+    def _balanced(self, rows: int) -> int:
+        """As many blocks as `rows` would make, but of even size."""
+        length = max(self.length, 1)
+        return padded(ceil_div(length, ceil_div(length, rows)), self.multiple)
+
+    def _needed(self, rows: int) -> int:
+        if self.inner is None:
+            return self.size(rows)
+        # Leave the inner loop enough for about eight steps, so that it never crawls row by row.
+        return self.size(rows) + self.inner.size(min(self.inner.preferred, ceil_div(rows, 8)))

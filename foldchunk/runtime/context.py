@@ -1,0 +1,83 @@
+"""The one object that layers receive beside their tensors and weights."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from foldchunk.errors import NonFiniteError
+from foldchunk.kernels import Kernels, Linear
+from foldchunk.runtime.blocks import Cost, padded
+from foldchunk.runtime.costs import SCRATCH_ALIGNMENT, Costs
+from foldchunk.runtime.precision import Precision
+from foldchunk.runtime.shards import Shards
+from foldchunk.runtime.workspace import Workspace, attempt
+
+
+@dataclass(frozen=True)
+class Context:
+    kernels: Kernels
+    precision: Precision
+    shards: Shards
+    costs: Costs
+    workspace: Workspace
+    scratch: Tensor  # bytes that no caller is using
+    parking_folder: Path | None = None  # where a parked pair tensor waits; None for host memory
+
+    @property
+    def device(self) -> torch.device:
+        return self.shards.group.device
+
+    def carve(self, *shape: int, dtype: torch.dtype | None = None) -> tuple[Tensor, "Context"]:
+        """A tensor at the front of scratch, and a context whose scratch is what remains."""
+        dtype = dtype or self.precision.dtype
+        size = math.prod(shape) * dtype.itemsize
+        rest = self.scratch[padded(size, SCRATCH_ALIGNMENT) :]
+        return self.scratch[:size].view(dtype).view(shape), replace(self, scratch=rest)
+
+    def upload(self, array: np.ndarray | Tensor) -> Tensor:
+        return attempt(lambda: torch.as_tensor(array).to(self.device))
+
+    def sweep(self, cost: Cost, rows: Tensor, step: Callable[[slice], object]) -> None:
+        self.workspace.sweep(cost, rows, step)
+
+    def project(self, x: Tensor, linear: Linear, out: Tensor, scale: float = 1.0) -> None:
+        """Layer norm and a projection of all of x, in blocks."""
+        cost = self.costs.projection(x.shape[2], out.shape[2], *x.shape[:2])
+        self.sweep(cost, x, lambda rows: self.kernels.project(x[rows], linear, out[rows], None, scale))
+
+    def transposed(self, z: Tensor) -> AbstractContextManager[Tensor]:
+        return self.shards.transposed(z, self.workspace, self.costs.transposition(z.shape[2]))
+
+    def require_finite(self, stage: str, *tensors: Tensor) -> None:
+        """Stop every rank if any holds a NaN or an infinity."""
+        if not self.shards.group.minimum(all(self._finite(tensor) for tensor in tensors)):
+            hint = (
+                "Run with --precision bf16 or fp32"
+                if self.precision.narrow_range
+                else "Check the parameter file and any templates"
+            )
+            raise NonFiniteError(f"A NaN or infinity appeared in {stage}, so this model was not written. {hint}.")
+
+    def _finite(self, tensor: Tensor) -> bool:
+        sums: list[float] = []
+        cost = self.costs.finiteness(len(tensor), math.prod(tensor.shape[1:]))
+        self.sweep(cost, tensor, lambda rows: sums.append(value_of(tensor[rows].sum(dtype=torch.float32))))
+        return math.isfinite(sum(sums))
+
+
+def value_of(scalar: Tensor) -> float:
+    """A tensor's value on the host. Meta tensors have none, and read as 0."""
+    return 0.0 if scalar.is_meta else scalar.item()
+
+
+def download(tensor: Tensor) -> np.ndarray:
+    """A copy on the host. Meta tensors read as zeros."""
+    if tensor.is_meta:
+        return np.zeros(tensor.shape, np.float32)
+    return attempt(lambda: tensor.to("cpu", copy=True)).numpy()

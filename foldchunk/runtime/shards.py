@@ -1,0 +1,110 @@
+"""Which residues each rank owns, and the three ways rows move between ranks.
+
+Rank p owns residues [p * span, (p + 1) * span): those rows of the pair tensor and those columns of the MSA.
+The last ranks may own fewer, or none. So `span` rows gathered from every rank are the whole, then padding.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from foldchunk.runtime.blocks import Cost, ceil_div
+from foldchunk.runtime.group import Group, Wait
+from foldchunk.runtime.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Shards:
+    group: Group
+    residues: int
+
+    @property
+    def span(self) -> int:
+        return ceil_div(self.residues, self.group.size)
+
+    def residues_of(self, rank: int) -> slice:
+        return slice(min(rank * self.span, self.residues), min((rank + 1) * self.span, self.residues))
+
+    @property
+    def own(self) -> slice:
+        return self.residues_of(self.group.rank)
+
+    @property
+    def count(self) -> int:
+        return self.own.stop - self.own.start
+
+    @property
+    def gathered_length(self) -> int:
+        return self.span * self.group.size
+
+    @property
+    def buffer_count(self) -> int:
+        """Two buffers let one be gathered while the other is used."""
+        return min(2, self.group.size)
+
+    def part(self, buffer: Tensor, rank: int | None = None) -> Tensor:
+        """One rank's share of a buffer's first dimension; by default this rank's."""
+        return buffer.chunk(self.group.size)[self.group.rank if rank is None else rank]
+
+    def buffer(self, shape: Sequence[int], order: Sequence[int], dtype: torch.dtype) -> Tensor:
+        """Memory in `order`, outermost first, except that dimension 0 leads when it must be split among ranks."""
+        if self.group.size > 1:
+            order = [0, *(dim for dim in order if dim)]
+        return torch.empty_permuted(shape, list(order), dtype=dtype, device=self.group.device)
+
+    def start_gather(self, buffer: Tensor, fill: Callable[[Tensor], object]) -> Wait:
+        fill(self.part(buffer))
+        return self.group.start_gather_(buffer)
+
+    def gathered(
+        self, blocks: Sequence[slice], buffers: Sequence[Tensor], fill: Callable[[slice, Tensor], object]
+    ) -> Iterator[tuple[slice, Tensor]]:
+        """For each block, a buffer in which every rank has filled its part. The next travels meanwhile."""
+        waits: list[Wait] = []
+        for index, block in enumerate(blocks):
+            for ahead in range(index + len(waits), min(index + len(buffers), len(blocks))):
+                buffer = buffers[ahead % len(buffers)]
+                fill(blocks[ahead], self.part(buffer))
+                waits.append(self.group.start_gather_(buffer))
+            waits.pop(0)()
+            yield block, buffers[index % len(buffers)]
+
+    @contextmanager
+    def transposed(self, z: Tensor, workspace: Workspace, cost: Cost) -> Iterator[Tensor]:
+        """This rank's rows of the transposed pair tensor. Alone that is a view; else z itself, rearranged."""
+        if self.group.size == 1:
+            yield z.transpose(0, 1)
+        else:
+            self._transpose_(z, workspace, cost)
+            yield z
+            self._transpose_(z, workspace, cost)
+
+    def _transpose_(self, z: Tensor, workspace: Workspace, cost: Cost) -> None:
+        """Two ranks swap mirror-image strips: rows on the lower rank for columns on the higher one."""
+        rank, ranks = self.group.rank, self.group.size
+
+        def allocate(rows: int) -> list[Tensor]:
+            return [z.new_empty(ranks, rows, self.span, z.shape[2]) for _ in range(2)]
+
+        def corner(box: Tensor, like: Tensor) -> Tensor:
+            return box[: like.shape[0], : like.shape[1]]
+
+        squares = [z[:, self.residues_of(other)] for other in range(ranks)]
+        with workspace.reserve(cost, allocate) as (rows, (outbox, inbox)):
+            for strip in workspace.blocks(0, self.span, rows):
+                parts = [
+                    square[strip] if other > rank else square.transpose(0, 1)[strip]
+                    for other, square in enumerate(squares)
+                ]
+                # A rank swaps within its own square too, where earlier strips are already done.
+                parts[rank], mirror = squares[rank][strip, strip.start :], parts[rank][:, strip.start :]
+                for box, part in zip(outbox, parts, strict=True):
+                    corner(box, part).copy_(part)
+                self.group.exchange(outbox, inbox)
+                parts[rank].copy_(corner(outbox[rank], mirror).copy_(mirror))
+                parts[rank] = mirror
+                for box, part in zip(inbox, parts, strict=True):
+                    part.copy_(corner(box, part))

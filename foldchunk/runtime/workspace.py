@@ -1,0 +1,122 @@
+"""Running work in blocks that fit the memory there is, and recovering when one does not.
+
+The rule that makes recovery exact: a step writes to lasting tensors only after its last allocation. A step
+that runs out of memory has then changed nothing, and is repeated with fewer rows.
+"""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from foldchunk.errors import DoesNotFitError
+from foldchunk.runtime.blocks import Cost, slices
+from foldchunk.runtime.group import Group
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_RETRIES = 3
+_FAILED: Any = object()
+# Libraries that allocate outside PyTorch's allocator report it as a plain RuntimeError.
+_OUT_OF_MEMORY_TEXTS = ("out of memory", "can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED")
+
+
+def _try(work: Callable[[], T]) -> T:
+    try:
+        return work()
+    except RuntimeError as error:
+        if not isinstance(error, torch.OutOfMemoryError) and not any(
+            text in str(error) for text in _OUT_OF_MEMORY_TEXTS
+        ):
+            raise
+    # Only here, outside the handler, has the traceback let go of the step's tensors.
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+    return _FAILED
+
+
+def _exhausted() -> DoesNotFitError:
+    return DoesNotFitError(
+        "Out of memory even at the smallest block size. If another process shares the device, stop it or "
+        "pass a lower --memory-limit; the same command then resumes from the last checkpoint."
+    )
+
+
+def attempt(work: Callable[[], T]) -> T:
+    """Run work that cannot be split, again if memory was briefly short."""
+    for _ in range(_RETRIES):
+        if (result := _try(work)) is not _FAILED:
+            return result
+    raise _exhausted()
+
+
+@dataclass
+class Workspace:
+    planned: int  # bytes
+    group: Group
+    free_bytes: Callable[[], int]
+    fixed_rows: int | None = None  # one block size throughout, for bitwise repeatable runs
+    abridged: bool = False  # for memory traces: later blocks of a loop allocate what the first two did
+    recoveries: int = 0
+
+    def __post_init__(self) -> None:
+        self.budget = self.planned
+
+    def refresh(self) -> None:
+        """Follow the least free memory of any rank. Every rank must call this at the same point."""
+        self.budget = self.group.minimum(min(self.planned, self.free_bytes()))
+
+    def rows(self, cost: Cost) -> int:
+        return max(1, min(self.fixed_rows, cost.length)) if self.fixed_rows else cost.rows(self.budget)
+
+    def blocks(self, start: int, stop: int, size: int) -> list[slice]:
+        return slices(start, min(stop, start + 2 * size) if self.abridged else stop, size)
+
+    def sweep(self, cost: Cost, rows: Tensor, step: Callable[[slice], object]) -> None:
+        """Call `step` once for each block of the first dimension of `rows`. It must not communicate."""
+        size, start, failures = self.rows(cost), 0, 0
+        stop = min(len(rows), 2 * size if self.abridged else len(rows)) if rows.numel() else 0
+        while start < stop:
+            block = slice(start, min(start + size, stop))
+            if _try(partial(step, block)) is not _FAILED:
+                start, failures = block.stop, 0
+                continue
+            failures += size == 1
+            if failures == _RETRIES:
+                raise _exhausted()
+            size = self._halved(block.stop - start)
+
+    @contextmanager
+    def reserve(self, cost: Cost, allocate: Callable[[int], list[Tensor]]) -> Iterator[tuple[int, list[Tensor]]]:
+        """Buffers for a loop that communicates, at a block size that every rank could allocate."""
+        size, failures = self.rows(cost), 0
+        while True:
+            buffers = _try(partial(allocate, size))
+            if self.group.minimum(buffers is not _FAILED):
+                break
+            buffers = []
+            failures += size == 1
+            if failures == _RETRIES:
+                raise _exhausted()
+            size = self._halved(size, cost.multiple)
+        self.budget -= cost.size(size)
+        try:
+            yield size, buffers
+        finally:
+            self.budget += cost.size(size)
+
+    def _halved(self, rows: int, multiple: int = 1) -> int:
+        smaller = rows // 2 // multiple * multiple or max(1, rows // 2)
+        log.log(
+            logging.DEBUG if self.recoveries else logging.WARNING,
+            "Out of memory; continuing in blocks of %d rows.",
+            smaller,
+        )
+        self.recoveries += 1
+        return smaller

@@ -1,0 +1,114 @@
+"""Recognising a parameter file by its keys and shapes, without reading its values."""
+
+import json
+import math
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+
+from foldchunk.errors import InputError
+
+LAYOUTS = ("multimer_v3", "multimer_v2", "monomer_ptm_templates", "monomer_ptm")
+ROOT = "alphafold/alphafold_iteration/"
+# Arrays under these scopes have one leading entry for each block.
+STACKS = {
+    "evoformer_iteration": "evoformer",
+    "extra_msa_stack": "extra",
+    "template_embedding_iteration": "template",
+    "__layer_stack_no_state": "template",
+}
+# Trained, but no prediction reads them.
+UNUSED_HEADS = ("distogram_head", "masked_msa_head", "experimentally_resolved_head")
+
+
+@cache
+def _table(name: str) -> dict[str, list]:
+    """Key: shape, and the mean and standard deviation of its untrained stand-in."""
+    return json.loads(files("foldchunk.configs").joinpath("layouts", f"{name}.json").read_text())
+
+
+def _stack_of(key: str) -> str | None:
+    return next((stack for scope, stack in STACKS.items() if f"/{scope}/" in key), None)
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    shapes: Mapping[str, tuple[int, ...]]
+
+    @classmethod
+    def official(cls, name: str, blocks: int | None = None) -> "Layout":
+        """The published layout, or with at most `blocks` in each stack."""
+        shapes = {key: tuple(shape) for key, (shape, _, _) in _table(name).items()}
+        if blocks:
+            shapes.update({key: (min(blocks, shape[0]), *shape[1:]) for key, shape in shapes.items() if _stack_of(key)})
+        return cls(name, shapes)
+
+    @property
+    def multimer(self) -> bool:
+        return self.name.startswith("multimer")
+
+    def blocks(self, stack: str) -> int:
+        return next((shape[0] for key, shape in self.shapes.items() if _stack_of(key) == stack), 0)
+
+    def device_bytes(self, itemsize: int) -> int:
+        """The stacks take the trunk's precision; everything else stays fp32."""
+        sizes = (
+            math.prod(shape) * (itemsize if _stack_of(key) else 4)
+            for key, shape in self.shapes.items()
+            if not any(head in key for head in UNUSED_HEADS)
+        )
+        return int(sum(sizes) * 1.005)  # Folding a norm into a projection gives it a bias.
+
+    def untrained(self, key: str, seed: int = 0) -> np.ndarray:
+        """A seeded random array for `key`. None is constant, so a misplaced array changes the result."""
+        _, mean, deviation = _table(self.name)[key]
+        noise = np.random.RandomState(zlib.crc32(f"{seed}:{key}".encode())).standard_normal(self.shapes[key])
+        return (mean + deviation * noise).astype(np.float32)
+
+
+def _read_shapes(path: Path) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    with zipfile.ZipFile(path) as archive:
+        for name in archive.namelist():
+            with archive.open(name) as member:
+                old = np.lib.format.read_magic(member) == (1, 0)
+                shape, _, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(
+                    member
+                )
+            if dtype.kind != "f":
+                raise ValueError(f"{name} holds {dtype}, not floating-point numbers")
+            shapes[name.removesuffix(".npy")] = shape
+    return shapes
+
+
+def read_layout(path: Path) -> Layout:
+    try:
+        shapes = _read_shapes(path)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{path} is not a readable parameter file ({error}). Delete it and run `foldchunk weights`."
+        ) from error
+
+    name = min(LAYOUTS, key=lambda candidate: len(_table(candidate).keys() ^ shapes.keys()))
+    found, expected = Layout(name, shapes), Layout.official(name).shapes
+    problems = [f"lacks {key}" for key in expected if key not in shapes]
+    problems += [f"has the unknown key {key}" for key in shapes if key not in expected]
+    for key in [] if problems else expected:
+        stack = _stack_of(key)
+        wanted = (found.blocks(stack), *expected[key][1:]) if stack and shapes[key] else expected[key]
+        if shapes[key] != wanted:
+            problems.append(f"has shape {shapes[key]} for {key}, not {wanted}")
+    if problems:
+        more = f", and {len(problems) - 1} more differences" if len(problems) > 1 else ""
+        raise InputError(
+            f"{path} is closest to the {name} layout, but {problems[0]}{more}. "
+            "foldchunk reads DeepMind's pTM, multimer v2 and multimer v3 files."
+        )
+    return found
