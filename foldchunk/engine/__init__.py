@@ -1,0 +1,1 @@
+"""Running jobs: recycling, checkpoints, batches and ranks. All control flow that depends on values is here."""

@@ -1,0 +1,50 @@
+"""`fold` and `msa`."""
+
+import logging
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from foldchunk.api import jobs_of
+from foldchunk.cli.display import display, display_for_ranks
+from foldchunk.cli.options import settings_from, with_flags
+from foldchunk.errors import each_in_turn
+from foldchunk.outputs import lock_folder
+from foldchunk.search import check_options, save_alignments
+
+log = logging.getLogger(__name__)
+
+INPUT_HELP = "FASTA, A3M, CSV, AlphaFold 3 JSON, features.pkl, or a folder of them."
+Input = Annotated[Path, typer.Argument(metavar="INPUT", help=INPUT_HELP, show_default=False)]
+Outdir = Annotated[Path, typer.Argument(metavar="OUTDIR", help="Created if need be.", show_default=False)]
+
+
+@with_flags()
+def fold(
+    source: Input,
+    outdir: Outdir,
+    msa_only: Annotated[bool, typer.Option("--msa-only", help="The same as `foldchunk msa`.")] = False,
+    **flags: Any,
+) -> None:
+    """Predict structures. Run the same command again to resume."""
+    if msa_only:
+        msa(source, outdir, **flags)
+        return
+    settings = settings_from(flags)
+    from foldchunk.engine.run import run  # PyTorch is imported only by the commands that need it.
+
+    run(partial(jobs_of, source, flags["each_record"]), outdir, settings, display_for_ranks())
+
+
+@with_flags("Alignments and templates")
+def msa(source: Input, outdir: Outdir, **flags: Any) -> None:
+    """Find alignments and templates, with no GPU. `fold --alignments OUTDIR` then runs offline."""
+    options = settings_from(flags).search
+    with display(bar=False):
+        jobs = jobs_of(source, flags["each_record"])
+        check_options(jobs, options)
+        with lock_folder(outdir):
+            each_in_turn(jobs, lambda job: save_alignments(job, options, outdir))
+        log.info("Saved. Fold offline with --alignments %s", outdir)

@@ -1,0 +1,180 @@
+"""Flags that several commands share, and turning them into Settings."""
+
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from foldchunk.config import model_types
+from foldchunk.errors import InputError
+from foldchunk.outputs import RANK_METRICS
+from foldchunk.runtime.costs import SCHEDULES
+from foldchunk.search import MSA_MODES, PAIR_MODES, PAIR_STRATEGIES, AlignmentOptions
+from foldchunk.settings import Settings
+from foldchunk.units import parse_size
+
+_DEFAULTS = {**vars(Settings()), **vars(AlignmentOptions()), "model_order": None, "databases": None}
+
+
+def _flag(name: str, kind: Any, text: str, *spellings: str, metavar: str | None = None) -> inspect.Parameter:
+    default = _DEFAULTS.get(name, False if kind is bool else None)
+    option = typer.Option(*(spellings or [f"--{name.replace('_', '-')}"]), help=text, metavar=metavar)
+    annotation: Any = Annotated[kind if default is not None else kind | None, option]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _one_of(*choices: str) -> str:
+    return f"One of: {', '.join(choices)}."
+
+
+FLAGS = {
+    "Model": [
+        _flag(
+            "model_type",
+            str,
+            _one_of("auto", *model_types()) + " auto: multimer v3 for a complex, pTM for one chain.",
+        ),
+        _flag("num_models", int, "How many of the five models to run."),
+        _flag("model_order", str, "Which models, in order.", metavar="1,3"),
+        _flag("num_recycle", int, "Passes after the first. Default: 20 for multimer, 3 for monomer models."),
+        _flag(
+            "recycle_early_stop_tolerance",
+            float,
+            "Stop recycling below this change in Å; 0 never does. Default: 0.5 for multimer.",
+        ),
+        _flag("num_seeds", int, "Seeds for each model, counting up from --random-seed."),
+        _flag("random_seed", int, "The first seed."),
+        _flag(
+            "max_msa",
+            str,
+            "MSA rows for each pass. Default: DeepMind's, such as 508:2048.",
+            metavar="CENTRES:EXTRA",
+        ),
+        _flag("max_seq", int, "The first half of --max-msa."),
+        _flag("max_extra_seq", int, "The second half of --max-msa."),
+        _flag("no_msa_noise", bool, "Take MSA rows in order and mask none, so that the seed does not matter."),
+        _flag(
+            "data",
+            Path,
+            "The folder that holds params/. Default: $FOLDCHUNK_DATA, or the user's cache.",
+            metavar="DIR",
+        ),
+        _flag("untrained", bool, "Seeded random weights, to try the machinery. The structures mean nothing."),
+    ],
+    "Alignments and templates": [
+        _flag("each_record", bool, "Make each FASTA record its own job, not a chain of one complex."),
+        _flag("alignments", Path, "Alignments made earlier, by `foldchunk msa` or another tool.", metavar="DIR"),
+        _flag("msa_mode", str, _one_of(*MSA_MODES) + " mmseqs2 modes send sequences to --host-url."),
+        _flag("pair_mode", str, _one_of(*PAIR_MODES)),
+        _flag("pair_strategy", str, _one_of(*PAIR_STRATEGIES)),
+        _flag("host_url", str, "The MMseqs2 server."),
+        _flag("timeout", float, "Seconds for all of one job's requests to the server.", "--msa-timeout"),
+        _flag(
+            "databases",
+            list[Path],
+            "A FASTA database for jackhmmer. Repeat for more.",
+            "--database",
+            metavar="FILE",
+        ),
+        _flag(
+            "pairing_database",
+            Path,
+            "A UniProt FASTA for jackhmmer, to pair chains by species.",
+            metavar="FILE",
+        ),
+        _flag("templates", bool, "Use template hits."),
+        _flag("custom_template_path", Path, "Your own PDB or mmCIF file, or a folder of them.", metavar="PATH"),
+        _flag(
+            "template_mmcif_dir",
+            Path,
+            "Structures for template hits.",
+            "--template-mmcif-dir",
+            "--local-pdb-path",
+            metavar="DIR",
+        ),
+        _flag("template_database", Path, "pdb_seqres.txt, to find templates with hmmsearch.", metavar="FILE"),
+        _flag("pdb_hit_file", Path, "Template hits as .m8, .hhr or .sto.", metavar="FILE"),
+        _flag("max_template_date", str, "Skip templates released later.", metavar="YYYY-MM-DD"),
+    ],
+    "Devices": [
+        _flag("device", str, "cuda or cpu. Default: cuda if there is one."),
+        _flag("gpus", int, "Ranks that share each prediction. With --device cpu, processes."),
+        _flag(
+            "precision",
+            str,
+            "bf16, fp16 or fp32. Default: bf16 where the GPU has it, else fp16; fp32 on a CPU.",
+        ),
+        _flag("memory_limit", str, "The most that each rank may use, such as 20GiB.", metavar="SIZE"),
+        _flag("kernels", str, _one_of("auto", "triton", "torch")),
+    ],
+    "Results": [
+        _flag("rank", str, _one_of(*RANK_METRICS)),
+        _flag("stop_at_score", float, "Skip a job's remaining models once one scores this, out of 100."),
+        _flag("num_relax", int, "Relax this many of the best models with OpenMM."),
+        _flag("amber", bool, "Relax every model, unless --num-relax says how many."),
+        _flag("relax_timeout", float, "Seconds for each relaxation."),
+        _flag("overwrite_existing_results", bool, "Compute finished models again."),
+    ],
+    "Rarely needed": [
+        _flag("checkpoint_interval", float, "Seconds between checkpoints within a pass."),
+        _flag("rank_timeout", float, "Seconds that ranks wait for one another."),
+        _flag("schedule", str, _one_of(*SCHEDULES) + " Default: the fastest that fits."),
+        _flag("block_rows", int, "One block size for every loop, whatever the memory."),
+    ],
+}
+
+
+def with_flags(*names: str) -> Callable:
+    """Give a command that takes **flags these groups or single flags; with no names, all of them."""
+
+    def decorate(command: Any) -> Any:
+        signature = inspect.signature(command)
+        parameters = [
+            parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD
+        ]
+        for panel, flags in FLAGS.items():
+            for flag in flags:
+                if not names or panel in names or flag.name in names:
+                    flag.annotation.__metadata__[0].rich_help_panel = panel
+                    parameters.append(flag)
+        command.__signature__ = signature.replace(parameters=parameters)
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return command
+
+    return decorate
+
+
+def _numbers(text: str, separator: str, flag: str, example: str, count: int | None = None) -> tuple[int, ...]:
+    parts = text.split(separator)
+    if not all(re.fullmatch(r"\s*[0-9]{1,9}\s*", part) for part in parts) or len(parts) != (count or len(parts)):
+        raise InputError(f"{flag} takes numbers like {example}; got {text!r}.")
+    return tuple(map(int, parts))
+
+
+def _max_msa(flags: dict[str, Any]) -> tuple[int | None, ...] | None:
+    halves = flags.get("max_seq"), flags.get("max_extra_seq")
+    if flags.get("max_msa") is not None:
+        if halves != (None, None):
+            raise InputError("Give either --max-msa, or --max-seq and --max-extra-seq.")
+        return _numbers(flags["max_msa"], ":", "--max-msa", "508:2048", count=2)
+    return None if halves == (None, None) else halves
+
+
+def settings_from(flags: dict[str, Any]) -> Settings:
+    values = {**flags, "max_msa": _max_msa(flags), "msa_noise": not flags.get("no_msa_noise")}
+    values["databases"] = tuple(flags.get("databases") or ())
+    if flags.get("model_order") is not None:
+        values["model_order"] = _numbers(flags["model_order"], ",", "--model-order", "1,3")
+    if flags.get("memory_limit") is not None:
+        values["memory_limit"] = parse_size(flags["memory_limit"])
+    if flags.get("amber") and not flags.get("num_relax"):
+        values["num_relax"] = flags["num_models"] * flags["num_seeds"]
+
+    def given(target: type) -> dict[str, Any]:
+        return {field.name: values[field.name] for field in fields(target) if values.get(field.name) is not None}
+
+    return Settings(search=AlignmentOptions(**given(AlignmentOptions)), **given(Settings))

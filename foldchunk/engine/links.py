@@ -1,0 +1,34 @@
+"""Checking that every pair of ranks exchanges data intact."""
+
+import zlib
+
+import numpy as np
+import torch
+
+from foldchunk.errors import FoldchunkError
+from foldchunk.runtime.group import Group
+
+SHORT_CHECK_BYTES, LONG_CHECK_BYTES = 2**20, 2**26
+
+
+def _message(sender: int, receiver: int, size: int) -> np.ndarray:
+    return np.frombuffer(np.random.default_rng([sender, receiver]).bytes(size), np.uint8)
+
+
+def check_links(group: Group, size: int = SHORT_CHECK_BYTES) -> None:
+    """Each rank sends every other `size` bytes that the receiver can predict, through both collectives in use.
+
+    A rank reports only what it received itself: a faulty link could not be trusted to carry a verdict.
+    """
+    ranks = range(group.size)
+    outbox = torch.from_numpy(np.stack([_message(group.rank, other, size) for other in ranks])).to(group.device)
+    exchanged = group.exchange(outbox, torch.zeros_like(outbox)).cpu().numpy()
+    group.gather_(outbox)
+    gathered = outbox.cpu().numpy()
+    for sender in ranks:
+        for received, addressee in (exchanged[sender], group.rank), (gathered[sender], sender):
+            if zlib.crc32(received.data) != zlib.crc32(_message(sender, addressee, size).data):
+                raise FoldchunkError(
+                    f"Data from rank {sender} reached rank {group.rank} corrupted, so results would be wrong. "
+                    "Try NCCL_P2P_DISABLE=1, and have the node's PCIe ACS and IOMMU settings checked."
+                )

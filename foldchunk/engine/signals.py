@@ -1,0 +1,52 @@
+"""SIGTERM and SIGUSR1: stop at once, or while a model runs, at the next point where it can be saved."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from foldchunk.errors import StoppedError
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
+
+
+def stopped(saved: str = "Finished models are kept.") -> StoppedError:
+    return StoppedError(f"Stopped by a signal. {saved} Run the same command to resume.")
+
+
+class StopRequest:
+    def __init__(self) -> None:
+        self.pending = False
+        self._deferring = False
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():  # Python allows handlers only there.
+            yield
+            return
+        previous = {number: signal.signal(number, self._receive) for number in STOP_SIGNALS}
+        try:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)  # The launcher starts ranks with them blocked.
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        """Within the block a signal only sets `pending`."""
+        previous, self._deferring = self._deferring, True
+        try:
+            yield
+        finally:
+            self._deferring = previous
+
+    def honour(self) -> None:
+        if self.pending:
+            raise stopped()
+
+    def _receive(self, number: int, frame: FrameType | None) -> None:
+        repeated, self.pending = self.pending, True
+        if not self._deferring and not repeated:
+            raise stopped()

@@ -1,0 +1,149 @@
+"""The devices that a plan is for: a card profile, the live GPU, or the CPU."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import platformdirs
+import yaml
+
+from foldchunk.config import load_yaml
+from foldchunk.errors import InputError
+from foldchunk.runtime.memory import free_bytes, host_free_bytes
+from foldchunk.runtime.precision import PRECISIONS, Precision
+from foldchunk.settings import Settings
+from foldchunk.units import GIB
+
+# Allowances, not measurements: the CUDA context with loaded kernels and cuBLAS's workspace, and NCCL's buffers.
+CUDA_CONTEXT_BYTES, NCCL_BYTES = 3 * GIB // 2, GIB // 2
+_AMPERE = 80
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    memory_gib: float
+    capability: int  # 80 for compute capability 8.0; 0 for a CPU
+    half_tflops: float = 312.0  # Unless a profile says otherwise, time estimates assume an A100.
+    fp32_tflops: float = 19.5
+    bandwidth_gbs: float = 1555.0
+    link_gbs: float = 25.0
+
+    @property
+    def gpu(self) -> bool:
+        return self.capability > 0
+
+    @property
+    def modern(self) -> bool:
+        """Whether it has bf16, and tensor cores that Triton 3 can use."""
+        return self.capability >= _AMPERE
+
+
+def user_cards_path() -> Path:
+    return Path(os.environ.get("FOLDCHUNK_CARDS") or platformdirs.user_config_path("foldchunk") / "cards.yaml")
+
+
+def cards() -> dict[str, Card]:
+    known = {name: Card(name, **facts) for name, facts in load_yaml("cards.yaml").items()}
+    path = user_cards_path()
+    if not path.exists() and "FOLDCHUNK_CARDS" not in os.environ:
+        return known
+    try:
+        for name, facts in (yaml.safe_load(path.read_bytes()) or {}).items():
+            if not all(type(value) in (int, float) and value > 0 for value in facts.values()):
+                raise ValueError(f"every value of {name} must be a positive number")
+            if facts.get("capability", _AMPERE) < 50:
+                raise ValueError(f"write the capability of {name} without its point: 80 for 8.0")
+            known[str(name).lower()] = Card(str(name).lower(), **facts)
+    except (OSError, yaml.YAMLError, AttributeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Cannot read card profiles from {path}: {error}. "
+            f"An entry looks like `my-card: {{memory_gib: 23.5, capability: 86}}`."
+        ) from error
+    return known
+
+
+def card_named(name: str) -> Card:
+    known = cards()
+    matches = [card for key, card in known.items() if key == name.lower()]
+    matches = matches or [card for key, card in known.items() if key.split("-")[0] == name.lower()]
+    if len(matches) != 1:
+        choices = ", ".join(card.name for card in matches or known.values())
+        raise InputError(f"--gpu {name} names no single card. Choose from {choices}, or add it to {user_cards_path()}.")
+    return matches[0]
+
+
+def cpu_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cpu_card(sharing: int = 1) -> Card:
+    """One of `sharing` ranks on this host. 40 GFLOP/s a core was measured on an AMD EPYC."""
+    tflops = 0.04 * cpu_cores() / sharing
+    return Card("cpu", host_free_bytes() / sharing / GIB, 0, tflops, tflops, bandwidth_gbs=20, link_gbs=1)
+
+
+def gpu_card(index: int) -> Card:
+    """A live GPU, with the memory that other processes leave."""
+    import torch
+
+    properties = torch.cuda.get_device_properties(index)
+    capability = 10 * properties.major + properties.minor
+    # Asking has already created part of the context, for which plans make their own allowance.
+    memory = min(properties.total_memory, free_bytes(torch.device("cuda", index)) + GIB // 2) / GIB
+    alike = [card for card in cards().values() if card.capability == capability]
+    profile = min(alike, key=lambda card: abs(card.memory_gib * GIB - properties.total_memory), default=Card("", 0, 0))
+    return replace(profile, name=properties.name, memory_gib=memory, capability=capability)
+
+
+def visible_gpus() -> int:
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def uses_gpu(settings: Settings) -> bool:
+    if settings.device == "cuda" and not visible_gpus():
+        raise InputError(
+            "--device cuda, but PyTorch sees no GPU. `foldchunk doctor` says why; `plan --gpu NAME` needs none."
+        )
+    return settings.device != "cpu" and visible_gpus() > 0
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """`ranks` equal devices, and how they are used."""
+
+    card: Card
+    ranks: int
+    capacity: int  # bytes on each
+    precision: Precision
+    fused: bool  # Triton kernels
+
+    @classmethod
+    def of(cls, card: Card, settings: Settings, ranks: int | None = None) -> "Hardware":
+        precision = settings.precision or ("bf16" if card.modern else "fp16" if card.gpu else "fp32")
+        if card.gpu and not card.modern:
+            if precision == "bf16":
+                raise InputError(f"{card.name} has no bf16. Use --precision fp16 or fp32.")
+            if settings.kernels == "triton":
+                raise InputError(
+                    f"The Triton kernels need compute capability 8.0, which {card.name} lacks. Use --kernels torch."
+                )
+        capacity = int(card.memory_gib * GIB)
+        fused = settings.kernels == "triton" or (settings.kernels == "auto" and card.modern)
+        return cls(
+            card,
+            ranks or settings.gpus,
+            min(capacity, settings.memory_limit or capacity),
+            PRECISIONS[precision],
+            fused,
+        )
+
+    @property
+    def context_bytes(self) -> int:
+        return (CUDA_CONTEXT_BYTES + NCCL_BYTES * (self.ranks > 1)) * self.card.gpu
+
+    @property
+    def label(self) -> str:
+        return f"{self.ranks} x {self.card.name}"
