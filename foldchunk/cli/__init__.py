@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from foldchunk.cli import checks, folding, planning, weights
+from foldchunk.cli import bench, checks, folding, planning, weights
 from foldchunk.cli.foreign_flags import translate
 from foldchunk.errors import FoldchunkError, StoppedError
 from foldchunk.version import __version__
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in folding.fold, planning.plan, folding.msa, weights.weights, checks.doctor, checks.selfcheck:
+for command in folding.fold, planning.plan, folding.msa, weights.weights, bench.bench, checks.doctor, checks.selfcheck:
     app.command()(command)
 
 

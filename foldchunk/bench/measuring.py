@@ -1,0 +1,77 @@
+"""Time, memory and a device's ceilings."""
+
+import time
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any
+
+import torch
+
+from foldchunk.bench.results import Ceilings
+from foldchunk.engine.dry_run import tensors_in
+from foldchunk.kernels.linear import product
+from foldchunk.units import MIB
+
+_MOST_REPEATS = 100
+_CACHE_FLUSH_BYTES = 256 * MIB  # twice the largest L2 cache of any GPU
+
+
+def repeated_seconds(work: Callable[[], object], device: torch.device, budget: float) -> list[float]:
+    """The time of each run of `work`: one, and then more while `budget` seconds last. Warm it up first."""
+    flush = torch.empty(_CACHE_FLUSH_BYTES, dtype=torch.uint8, device=device) if device.type == "cuda" else None
+    times: list[float] = []
+    while not times or (sum(times) < budget and len(times) < _MOST_REPEATS):
+        times.append(_host_seconds(work) if flush is None else _device_seconds(work, flush))
+    return times
+
+
+def _host_seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def _device_seconds(work: Callable[[], object], flush: torch.Tensor) -> float:
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    flush.zero_()
+    start.record()
+    work()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3
+
+
+def allocated_peak(work: Callable[[], object], device: torch.device) -> int:
+    """The most that PyTorch's allocator hands out during `work`, above what it had before."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        work()
+        torch.cuda.synchronize(device)
+        return torch.cuda.max_memory_allocated(device) - before
+    # The CPU's allocator keeps no statistics, but reports each request to the profiler.
+    profile: Any = torch.autograd.profiler.profile(profile_memory=True)
+    with profile:
+        work()
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    return max(accumulate((event.nbytes() for event in sorted(events, key=lambda e: e.start_ns())), initial=0))
+
+
+def held_bytes(operands: Any) -> int:
+    """The size of the storages behind the tensors in `operands`, each counted once."""
+    storages = (tensor.untyped_storage() for tensor in tensors_in(operands))
+    return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
+
+
+def measure_ceilings(device: torch.device, dtype: torch.dtype, budget: float) -> Ceilings:
+    """The best rates of a large matrix product, and of a copy that no cache holds."""
+    side, size = (8192, 512 * MIB) if device.type == "cuda" else (768, 64 * MIB)
+    matrix = torch.randn(side, side, dtype=dtype, device=device)
+    source = torch.ones(size, dtype=torch.uint8, device=device)
+    target = torch.empty_like(source)
+
+    def best(work: Callable[[], object]) -> float:
+        work()
+        return min(repeated_seconds(work, device, min(budget, 0.2)))
+
+    return Ceilings(2 * side**3 / best(lambda: product(matrix, matrix)), 2 * size / best(lambda: target.copy_(source)))

@@ -1,0 +1,215 @@
+"""One layer, one Evoformer block or one pass of the real network, with untrained weights and a made-up MSA.
+
+fp64 is not affordable at full size, so the error comes from a second, shorter run of the same code.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from foldchunk.bench.plans import plan_for, with_blocks
+from foldchunk.bench.trial import GROSS_ERROR, Implementation, Trial, UnavailableError, Work
+from foldchunk.engine.assembly import Execution, make_context, make_network
+from foldchunk.errors import DoesNotFitError
+from foldchunk.features import Features, Msa, MsaBlock, Residues, Templates
+from foldchunk.kernels import TORCH
+from foldchunk.kernels.samples import relative_error
+from foldchunk.model.network import Stage
+from foldchunk.model.parameters import Parameters
+from foldchunk.model.triangle import triangle_attention_, triangle_multiplication_
+from foldchunk.planning import estimates
+from foldchunk.planning.hardware import Card
+from foldchunk.planning.memory_plan import MemoryPlan, choose
+from foldchunk.residues import ATOM_NAMES, UNKNOWN, decode_sequence
+from foldchunk.runtime.context import Context
+from foldchunk.runtime.costs import EXTRA, MSA, PAIR, Shape
+from foldchunk.runtime.group import Group
+from foldchunk.runtime.precision import Precision
+from foldchunk.sampling import sample_msa
+from foldchunk.settings import Settings, config_for, models_for
+from foldchunk.units import counted, format_size
+from foldchunk.weights.convert import convert
+from foldchunk.weights.layout import Layout
+
+MULTIPLICATION, ATTENTION, BLOCK, PASS = "triangle_multiplication_layer", "triangle_attention_layer", "block", "pass"
+NETWORK_SUBJECTS = (MULTIPLICATION, ATTENTION, BLOCK, PASS)
+
+_FP64 = Precision("fp64", "float64", 8)
+_CPU = torch.device("cpu")
+# Ragged, and a second or two of fp64 on one core. Below about 100 residues, cuEquivariance leaves its kernels.
+_CHECKED_LENGTHS = (136, 136, 72, 24)
+_CHECKED_MSA = (16, 32)
+_LARGEST_HOST_DRAW = 2**22
+
+
+def made_up_features(shape: Shape) -> Features:
+    """Random chains, MSA rows and templates that fill `shape`."""
+    random, length = np.random.default_rng(0), shape.residues
+    tokens = random.integers(UNKNOWN, size=(shape.centres + shape.extra_rows, length), dtype=np.uint8)
+    chains = np.array_split(tokens[0], min(length, shape.chains) if shape.multimer else 1)
+    msa = Msa((MsaBlock(tokens, np.zeros(tokens.shape, np.uint16), np.arange(length)),))
+    atoms = (shape.template_rows, length, len(ATOM_NAMES))
+    positions = random.normal(0, 2, (*atoms[:2], 1, 3)).cumsum(1) + random.normal(size=(*atoms, 3))
+    templates = Templates(np.tile(tokens[0], (atoms[0], 1)), positions.astype(np.float32), np.ones(atoms, bool))
+    return Features(Residues.of([decode_sequence(chain) for chain in chains]), msa, templates)
+
+
+def _randomize_(tensor: Tensor, rounding: torch.dtype) -> Tensor:
+    """A small tensor gets the same values on every device and in every wider type."""
+    if tensor.numel() > _LARGEST_HOST_DRAW:
+        return tensor.normal_()
+    return tensor.copy_(torch.randn(tensor.shape, generator=torch.Generator().manual_seed(0)).to(rounding))
+
+
+def _arithmetic_and_bytes(subject: str, plan: MemoryPlan) -> tuple[float, int]:
+    """The least of each: nothing is projected twice, and every layer reads and writes its tensor once."""
+    shape, costs, layout = plan.workload.shape, plan.costs, plan.workload.layout
+    length = shape.residues
+
+    def block_bytes(depth: int, channels: int) -> int:
+        # Six layers update z and three the MSA. Row attention also reads z, and the outer product the MSA.
+        return 13 * costs.pair_bytes() + 7 * costs.msa_bytes(depth, channels)
+
+    if subject == PASS:
+        extra, main = block_bytes(shape.extra_rows, EXTRA), block_bytes(costs.msa_depth, MSA)
+        moved = layout.blocks("extra") * extra + layout.blocks("evoformer") * main
+        return estimates.flops_per_pass(plan, reprojections=1), moved
+    if subject == BLOCK:
+        pair = estimates.pair_block_flops(length, PAIR, 4 * PAIR)
+        return pair + estimates.msa_block_flops(length, costs.msa_depth, MSA), block_bytes(costs.msa_depth, MSA)
+    per_element = 2 * length + 12 * PAIR if subject == MULTIPLICATION else 4 * length + 10 * PAIR
+    return length**2 * PAIR * per_element, 2 * costs.pair_bytes()
+
+
+def _size(subject: str, plan: MemoryPlan) -> str:
+    shape, parts = plan.workload.shape, [plan.schedule.name]
+    if subject == BLOCK:
+        parts.append(f"MSA {plan.costs.msa_depth}")
+    if subject == PASS:
+        blocks = counted(plan.workload.layout.blocks("evoformer"), "block")
+        parts += [f"MSA {shape.centres}:{shape.extra_rows}", blocks, counted(shape.template_rows, "template")]
+    return ", ".join(parts)
+
+
+@dataclass
+class NetworkTrials:
+    device: torch.device
+    card: Card
+    settings: Settings
+    blocks: int | None = None  # in each stack of a pass; None for all
+    _arrays: dict[tuple, Tensor] = field(default_factory=dict)
+    _exact: dict[tuple, Tensor] = field(default_factory=dict)
+
+    def trial(self, subject: str, length: int, precision: str, implementation: Implementation) -> Trial:
+        kernels = "triton" if implementation.fused else "torch"
+        settings = replace(self.settings, precision=precision, kernels=kernels)
+        plan = self._plan(subject, length, settings)
+        if not plan.fits:
+            raise DoesNotFitError(f"the plan needs {format_size(plan.min_bytes)}")
+        checked = min(length, _CHECKED_LENGTHS[NETWORK_SUBJECTS.index(subject)])
+        error = self._error(subject, checked, replace(settings, max_msa=_CHECKED_MSA), implementation)
+        basis = f"z after a run of {checked} residues"
+        flops, least_bytes = _arithmetic_and_bytes(subject, plan)
+        return Trial(
+            self._work(subject, plan, settings, implementation, plan.hardware.precision),
+            size=_size(subject, plan),
+            flops=flops,
+            least_bytes=least_bytes,
+            error=error,
+            error_basis=basis + (" with MSA {}:{}".format(*_CHECKED_MSA) if subject in (BLOCK, PASS) else ""),
+            # Untrained blocks amplify rounding, so a pass is only held to being finite.
+            error_limit=math.inf if subject == PASS else GROSS_ERROR,
+        )
+
+    def _plan(self, subject: str, length: int, settings: Settings) -> MemoryPlan:
+        plan = with_blocks(plan_for(length, settings, self.card), self.blocks if subject == PASS else 1)
+        if subject in (BLOCK, PASS):
+            return choose(plan.workload, plan.hardware, settings.schedule)
+        bare = replace(plan.workload.shape, centres=1, extra_rows=0, template_rows=0, template_runs=0)
+        return choose(replace(plan.workload, shape=bare), plan.hardware, settings.schedule)
+
+    def _error(self, subject: str, length: int, settings: Settings, implementation: Implementation) -> float:
+        plan = self._plan(subject, length, settings)
+        work = self._work(subject, plan, settings, implementation, plan.hardware.precision)
+        result = work.result(work.run())
+        if (key := (subject, length, settings.precision)) not in self._exact:
+            exact = self._work(subject, plan, settings, Implementation("fp64", TORCH), _FP64)
+            self._exact[key] = exact.result(exact.run())
+        return relative_error(result, self._exact[key])
+
+    def _work(
+        self, subject: str, plan: MemoryPlan, settings: Settings, implementation: Implementation, precision: Precision
+    ) -> Work:
+        device, shape = _CPU if precision is _FP64 else self.device, plan.workload.shape
+        weights = self._weights(plan.workload.layout, device, precision.dtype)
+        context_for = partial(_context, plan, settings.block_rows, implementation, precision, device)
+        randomize_ = partial(_randomize_, rounding=plan.hardware.precision.dtype)
+        if subject in (BLOCK, PASS):
+            return _network_work(subject, shape, settings, weights, context_for, randomize_)
+
+        z = randomize_(torch.empty(shape.residues, shape.residues, PAIR, dtype=precision.dtype, device=device))
+        pair = weights.blocks[0].pair
+        if subject == MULTIPLICATION and implementation.multiplication:
+            return implementation.multiplication(z, pair.outgoing)
+        ctx = context_for(shape)
+        if subject == MULTIPLICATION:
+            return Work(partial(triangle_multiplication_, ctx, z, pair.outgoing), (z, ctx.scratch), lambda _: z)
+        return Work(partial(triangle_attention_, ctx, z, pair.starting_node), (z, ctx.scratch), lambda _: z)
+
+    def _weights(self, layout: Layout, device: torch.device, dtype: torch.dtype) -> Parameters:
+        def read(name: str) -> Tensor:
+            if (key := (name, layout.shapes[name])) not in self._arrays:
+                self._arrays[key] = torch.from_numpy(layout.untrained(name))
+            return self._arrays[key]
+
+        return convert(read, layout, device, dtype)
+
+
+def _context(
+    plan: MemoryPlan,
+    block_rows: int | None,
+    implementation: Implementation,
+    precision: Precision,
+    device: torch.device,
+    shape: Shape,
+) -> Context:
+    if implementation.kernels is None:
+        raise UnavailableError("it cannot run this part of the network")
+    ctx = replace(make_context(shape, Execution.of(plan, block_rows), Group(device)), kernels=implementation.kernels)
+    if precision is not _FP64:
+        return ctx
+    costs = replace(ctx.costs, itemsize=precision.itemsize)
+    return replace(ctx, precision=precision, costs=costs, scratch=ctx.scratch.new_empty(costs.scratch_bytes))
+
+
+def _network_work(
+    subject: str,
+    shape: Shape,
+    settings: Settings,
+    weights: Parameters,
+    context_for: Callable[[Shape], Context],
+    randomize_: Callable[[Tensor], Tensor],
+) -> Work:
+    config, features = config_for(settings, models_for(settings, shape.chains)[0]), made_up_features(shape)
+    network = make_network(features, weights, config, context_for)
+    # A block reads no sample, so it is spared the clustering of all but one residue.
+    sample = sample_msa(features.msa, config, 0, 0, slice(None if subject == PASS else 1))
+    operands, stages = (vars(network), weights), network.stages()
+
+    def run(chosen: Sequence[Stage]) -> None:
+        for stage in chosen:
+            network.run(stage, sample)
+
+    if subject == PASS:
+        one_of_each = [stage for stage in stages if " block " not in stage.name or " block 1 " in stage.name]
+        return Work(partial(run, stages), operands, lambda _: network.pair, partial(run, one_of_each))
+    block = next(stage for stage in stages if stage.name.startswith("Evoformer"))
+    assert block.msa is not None
+    randomize_(network.pair)
+    randomize_(block.msa)
+    return Work(partial(run, [block]), operands, lambda _: network.pair)

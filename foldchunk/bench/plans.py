@@ -1,0 +1,32 @@
+"""The plans that benchmarks run or trace."""
+
+from dataclasses import replace
+
+from foldchunk.errors import InputError
+from foldchunk.inputs.job import MAX_RESIDUES
+from foldchunk.planning.hardware import Card, Hardware
+from foldchunk.planning.memory_plan import MemoryPlan, choose
+from foldchunk.planning.workload import workload_of_length
+from foldchunk.settings import Settings
+from foldchunk.weights.layout import Layout
+
+_AMPLE_BYTES = 2**48
+
+
+def plan_for(residues: int, settings: Settings, card: Card) -> MemoryPlan:
+    """For the published layout, whatever parameter files this machine holds."""
+    if not 1 <= residues <= MAX_RESIDUES:
+        raise InputError(f"The number of residues must be from 1 to {MAX_RESIDUES:,}; got {residues}.")
+    workload = workload_of_length(residues, replace(settings, untrained=True))
+    return choose(workload, Hardware.of(card, settings), settings.schedule)
+
+
+def with_blocks(plan: MemoryPlan, blocks: int | None) -> MemoryPlan:
+    """The same schedule with at most `blocks` in each stack. The memory of the others stays unused."""
+    shallow = replace(plan, workload=replace(plan.workload, layout=Layout.official(plan.workload.layout.name, blocks)))
+    capacity = plan.hardware.capacity - (plan.weight_bytes - shallow.weight_bytes)
+    return replace(shallow, hardware=replace(plan.hardware, capacity=capacity))
+
+
+def with_ample_memory(plan: MemoryPlan, schedule: str | None = None) -> MemoryPlan:
+    return choose(plan.workload, replace(plan.hardware, capacity=_AMPLE_BYTES), schedule)

@@ -1,0 +1,52 @@
+"""An author's own kernels, from one Python file whose functions are named like the fields of Kernels."""
+
+import importlib.util
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from foldchunk.errors import InputError
+from foldchunk.kernels import Kernels
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str
+    functions: Mapping[str, Callable[..., Any]]
+
+    def alone(self, ours: Kernels) -> Kernels:
+        """A function that declines a case raises NotImplementedError."""
+        return replace(ours, **self.functions)
+
+    def backed_by(self, ours: Kernels) -> Kernels:
+        """Our kernel takes the cases that the author's declines."""
+        return replace(ours, **{name: _or_else(first, getattr(ours, name)) for name, first in self.functions.items()})
+
+
+def _or_else(first: Callable[..., Any], second: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any) -> Any:
+        try:
+            return first(*args)
+        except NotImplementedError:
+            return second(*args)
+
+    return call
+
+
+def load_plugin(path: Path) -> Plugin:
+    spec = importlib.util.spec_from_file_location(f"foldchunk_plugin_{path.stem}", path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise InputError(f"--plugin needs a Python file, and {path} is not one.")
+    # Triton and dataclasses look a function's module up by name.
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:  # The author's file may raise anything.
+        raise InputError(f"Importing {path} failed ({type(error).__name__}: {error}). --debug shows where.") from error
+    names = [field.name for field in fields(Kernels)]
+    functions = {name: getattr(module, name) for name in names if callable(getattr(module, name, None))}
+    if not functions:
+        raise InputError(f"{path} defines no kernel. Name a function one of {', '.join(names)}.")
+    return Plugin(path.stem, functions)

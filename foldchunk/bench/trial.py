@@ -1,0 +1,49 @@
+"""What a sweep needs to know of one piece of work, and of one way to do it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from foldchunk.kernels import Kernels
+
+
+class UnavailableError(Exception):
+    """An implementation is not installed, or is not made for this case."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """A call with its operands ready. Only `run` is timed."""
+
+    run: Callable[[], Any]
+    operands: Any  # every tensor that it holds between runs
+    result: Callable[[Any], Tensor]  # from what `run` returned to the result, laid out as ours is
+    rehearse: Callable[[], Any] | None = None  # a shorter call with the same kernels and the same peak
+
+
+@dataclass(frozen=True)
+class Implementation:
+    """A whole set of kernels, or a peer that does attention or triangle multiplication in its own way."""
+
+    name: str
+    kernels: Kernels | None = None
+    fused: bool = False  # whether blocks are sized as for the Triton kernels
+    attention: Callable[..., Work] | None = None
+    multiplication: Callable[..., Work] | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    work: Work
+    size: str
+    flops: float
+    least_bytes: int  # each input read once and each output written once
+    error: float
+    error_basis: str
+    error_limit: float
+
+
+# A peer may round differently, as TF32 does, and a layer gathers many roundings. Past this it is simply wrong.
+GROSS_ERROR = 0.05

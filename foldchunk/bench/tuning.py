@@ -1,0 +1,183 @@
+"""Measuring tiles on the user's card: a climb from each entry of the table to its fastest neighbour."""
+
+import logging
+import math
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import torch
+import yaml
+
+from foldchunk.bench.kernel_trials import KernelTrials
+from foldchunk.bench.measuring import repeated_seconds
+from foldchunk.bench.trial import Implementation
+from foldchunk.engine.devices import kernel_fault
+from foldchunk.engine.dry_run import META
+from foldchunk.errors import FoldchunkError, InputError
+from foldchunk.files import write_text
+from foldchunk.kernels import TRITON, Kernels
+from foldchunk.kernels.launch import using_tiles
+from foldchunk.kernels.samples import make_sample
+from foldchunk.kernels.tiles import Tile, TileTable, table_for, tuned_path
+from foldchunk.planning.hardware import Card
+from foldchunk.runtime.precision import full_precision_products
+
+log = logging.getLogger(__name__)
+
+Case = tuple[str, torch.dtype]  # a sample's name, and its type
+Timer = Callable[[Callable[[], object]], float]
+
+# Long enough that the attention bias overflows L2, and ragged like most jobs.
+TUNING_LENGTH, TUNING_ROWS = 2056, 255
+_LEAST_GAIN = 0.02  # A smaller one is taken for noise.
+# A pass spends far less on these samples than on those of the pair tensor, so they are timed on fewer rows.
+_MINOR_SAMPLES, _MINOR_SHARE = ("msa_", "extra_", "template_", "single_", "shallow_"), 8
+
+
+def _choices(parameter: str) -> Sequence[int]:
+    if parameter.startswith("BLOCK"):
+        return 16, 32, 64, 128, 256
+    return {
+        "ROWS": (1, 2),
+        "GROUP": (1, 4, 8, 16, 32),
+        "PAIRS": (4, 8, 16),
+        "SLICE": (4, 8, 16, 32),
+        "ELEMENTS": (1024, 2048, 4096, 8192, 16384),
+        "num_warps": (2, 4, 8, 16),
+        "num_stages": (1, 2, 3, 4, 5),
+        "maxnreg": (96, 128, 168, 255),
+    }.get(parameter, ())
+
+
+def neighbours(tile: Tile) -> Iterator[Tile]:
+    """One parameter a step up or down. A block also steps with the warps, which keeps each thread's share."""
+
+    def stepped(direction: int, *parameters: str) -> Iterator[Tile]:
+        changes = {}
+        for name in parameters:
+            further = [value for value in _choices(name)[::direction] if (value - tile[name]) * direction > 0]
+            if not further:
+                return
+            changes[name] = further[0]
+        yield {**tile, **changes}
+
+    for name in tile:
+        for direction in 1, -1:
+            yield from stepped(direction, name)
+            if name in ("BLOCK", "BLOCK_Q") and "num_warps" in tile:
+                yield from stepped(direction, name, "num_warps")
+
+
+def climb(start: Tile, seconds_with: Callable[[Tile], float]) -> tuple[Tile, float, float]:
+    """The best tile found, its time, and the time of `start`. A tile that cannot be used takes infinite time."""
+    best, best_seconds, tried = start, seconds_with(start), [start]
+    start_seconds = best_seconds
+    while (candidate := next((tile for tile in neighbours(best) if tile not in tried), None)) is not None:
+        tried.append(candidate)
+        if (seconds := seconds_with(candidate)) < best_seconds * (1 - _LEAST_GAIN):
+            best, best_seconds = candidate, seconds
+    return best, best_seconds, start_seconds
+
+
+@dataclass(frozen=True)
+class _RecordingTable(TileTable):
+    asked: list[str] = field(default_factory=list)
+
+    def name_for(self, kernel: str, bits: int, width: int) -> str:
+        self.asked.append(super().name_for(kernel, bits, width))
+        return self.asked[-1]
+
+
+def cases_by_entry(table: TileTable, cases: Sequence[Case]) -> dict[str, list[Case]]:
+    """The entries that these cases read, found by running each on meta tensors."""
+    found: dict[str, list[Case]] = {}
+    for name, dtype in cases:
+        recording, sample = _RecordingTable(table.measured, table.entries), make_sample(name, 1, 16, dtype, META)
+        with using_tiles(recording):
+            sample.function(TRITON)(*sample.args)
+        for entry in dict.fromkeys(recording.asked):
+            found.setdefault(entry, []).append((name, dtype))
+    return found
+
+
+@dataclass(frozen=True)
+class Tuned:
+    entry: str
+    tile: Tile
+    seconds: float
+    seconds_before: float | None  # None if the tile in the table could not be used
+
+
+def tune(
+    card: Card,
+    device: torch.device,
+    cases: Sequence[Case],
+    *,
+    length: int = TUNING_LENGTH,
+    rows: int = TUNING_ROWS,
+    timer: Timer | None = None,
+    kernels: Kernels = TRITON,
+) -> list[Tuned]:
+    """Tune each entry that the cases read. The table is saved after each, so an interruption loses one."""
+    try:
+        table = table_for(card.capability)
+    except ValueError as error:
+        raise InputError(f"{str(error).removesuffix(' or tune again')}, then tune again.") from error
+    time_of, trials, results = timer or partial(_median_seconds, device=device), KernelTrials(device), []
+
+    def seconds_with(entry: str, users: list[Case], tile: Tile) -> float:
+        total = 0.0
+        for name, dtype in users:
+            count = math.ceil(rows / _MINOR_SHARE) if name.startswith(_MINOR_SAMPLES) else rows
+            try:
+                with using_tiles(table.updated({entry: tile})):
+                    trial = trials.trial(name, count, length, dtype, Implementation("candidate", kernels))
+                    total += time_of(trial.work.run) if trial.error <= trial.error_limit else math.inf
+            except Exception as error:  # noqa: BLE001  The compiler rejects a tile with an error of any type.
+                log.debug("%s: skipping %s (%s)", entry, tile, error)
+                total = math.inf
+            if total == math.inf:
+                break
+        return total
+
+    with torch.no_grad(), full_precision_products():
+        for entry, users in cases_by_entry(table, cases).items():
+            log.info("Tuning %s.", entry)
+            tile, seconds, before = climb(table.entries[entry], partial(seconds_with, entry, users))
+            # A fold checks its kernels on a short sample, and gives all of them up if one fails.
+            with using_tiles(table.updated({entry: tile})):
+                faults = (kernel_fault(device, dtype, kernels, [name]) for name, dtype in users)
+                fault = (
+                    "no candidate compiled and matched fp64" if seconds == math.inf else next(filter(None, faults), "")
+                )
+            if fault:
+                log.warning("%s stays as it was: %s.", entry, fault)
+                continue
+            table = table.updated({entry: tile})
+            save_tiles(card, {entry: tile})
+            results.append(Tuned(entry, dict(tile), seconds, before if before < math.inf else None))
+    if not results:
+        raise FoldchunkError("No tile could be measured. `foldchunk doctor` checks that Triton can compile here.")
+    return results
+
+
+def save_tiles(card: Card, tiles: Mapping[str, Tile]) -> Path:
+    """Add to the tiles that earlier runs measured on this architecture."""
+    path = tuned_path(card.capability)
+    earlier = yaml.safe_load(path.read_text())["tiles"] if path.exists() else {}
+    merged = {**earlier, **{entry: dict(tile) for entry, tile in tiles.items()}}
+    document = {"version": 1, "measured": True, "card": card.name, "tiles": merged}
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FoldchunkError(f"Cannot create {path.parent}: {error.strerror}. Set XDG_CONFIG_HOME.") from error
+    write_text(path, yaml.safe_dump(document, sort_keys=False, default_flow_style=None, width=120))
+    table_for.cache_clear()
+    return path
+
+
+def _median_seconds(work: Callable[[], object], device: torch.device) -> float:
+    return statistics.median(repeated_seconds(work, device, budget=0.1))
