@@ -69,7 +69,8 @@ def attention_triton(
     require_dense_channels(query, key, value, bias)
     rows, queries, heads, dim = query.shape
     out = query.new_empty(query.shape)
-    tile = dict(tile_for("attention" if bias is not None else "attention_unbiased", query, dim))
+    kind = "attention_masked" if mask is not None else "attention_unbiased" if bias is None else "attention"
+    tile = tile_for(kind, query, dim)
     # Strides go in multiples of UNIT: Triton itself infers alignment only from multiples of 16.
     strides = [stride for x in (query, key, value, out) for stride in x.stride()[:3]]
     unit = math.gcd(8, *strides)

@@ -11,6 +11,8 @@ tiles:
   attention/32: *attention
   attention_unbiased/16: *attention
   attention_unbiased/32: *attention
+  attention_masked/16: *attention
+  attention_masked/32: *attention
   transition/16: &hidden {BLOCK: 64, BLOCK_HIDDEN: 1024}
   transition/32: *hidden
   attention_output/16: *hidden

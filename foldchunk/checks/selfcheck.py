@@ -1,0 +1,60 @@
+"""An end-to-end check of trained weights: the GCN4 leucine zipper, from its sequence alone.
+
+Its structure is a regular coiled coil (O'Shea, Klemm, Kim and Alber, Science 254:539, 1991; PDB entry 2ZTA),
+so six numbers in Crick's equations describe it and no alignment or download is needed.
+"""
+
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from Bio.SVDSuperimposer import SVDSuperimposer
+
+from foldchunk.api import jobs_of
+from foldchunk.engine.run import Display, run
+from foldchunk.residues import ATOM_INDEX
+from foldchunk.search import AlignmentOptions
+from foldchunk.settings import Settings
+
+PROTEIN = "the GCN4 leucine zipper"
+SEQUENCE = "RMKQLEDKVEELLSKNYHLENEVARLKKLVGER"
+ORDERED = slice(1, 30)  # residues 2 to 30; the ends fray
+PASSING_RMSD = 2.5
+
+# Fitted to the alpha carbons of ORDERED in both chains of 2ZTA, which they give to 0.33 Å RMS. In Å and degrees.
+_COIL_RADIUS, _HELIX_RADIUS, _RISE = 4.87, 2.28, 1.51
+_COIL_TURN, _HELIX_TURN, _PHASE = np.radians([-3.62, 102.91, 201.59])
+
+
+def known_structure() -> np.ndarray:
+    """[2, residues, 3]: the alpha carbons of both chains."""
+    steps = np.arange(len(SEQUENCE))[ORDERED] - 15
+    coil = _COIL_TURN * steps + np.array([[0], [np.pi]])
+    helix = _HELIX_TURN * steps + _PHASE
+    tilt = np.arcsin(_COIL_RADIUS * _COIL_TURN / _RISE)
+    outward, sideways = _COIL_RADIUS + _HELIX_RADIUS * np.cos(helix), _HELIX_RADIUS * np.sin(helix)
+    plane = (outward + 1j * sideways * np.cos(tilt)) * np.exp(1j * coil)
+    height = _RISE * np.cos(tilt) * steps - sideways * np.sin(tilt)
+    return np.stack([plane.real, plane.imag, np.broadcast_to(height, plane.shape)], -1)
+
+
+def rmsd_from_known(positions: np.ndarray) -> float:
+    """For atom positions [2 * length, 37, 3], after the best rigid superposition of the whole dimer."""
+    predicted = positions[:, ATOM_INDEX["CA"]].reshape(2, len(SEQUENCE), 3)[:, ORDERED]
+    fit = SVDSuperimposer()
+    fit.set(known_structure().reshape(-1, 3), predicted.reshape(-1, 3).astype(float))
+    fit.run()
+    return float(fit.get_rms())
+
+
+def distance_from_known_structure(settings: Settings, display: Display | None = None) -> tuple[float, float]:
+    """The RMSD in Å and the mean pLDDT of one model, folded as any job is."""
+    recycles = 3 if settings.num_recycle is None else settings.num_recycle
+    settings = replace(
+        settings, num_models=1, num_recycle=recycles, search=AlignmentOptions(msa_mode="single_sequence")
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        (job,) = run(partial(jobs_of, {"gcn4": [SEQUENCE] * 2}, False), Path(folder), settings, display)
+        return rmsd_from_known(job.models[0].positions()), job.models[0].mean_plddt

@@ -1,0 +1,70 @@
+"""Driving the command line, in this process or in another."""
+
+import json
+import subprocess
+import sys
+import time
+
+import numpy as np
+
+from foldchunk import read_results
+from foldchunk.cli import main
+from tests.paths import REFERENCE
+
+HETEROMER = REFERENCE / "heteromer"
+COMMAND = [sys.executable, "-m", "foldchunk"]
+QUICK = ["--device", "cpu", "--num-models", "1", "--num-recycle", "0"]
+
+
+def run(*words):
+    return main([str(word) for word in words])
+
+
+def start(*words, prefix=COMMAND, **options):
+    return subprocess.Popen([*prefix, *map(str, words)], stderr=subprocess.PIPE, text=True, **options)
+
+
+def finish(process, status=0):
+    _, errors = process.communicate(timeout=900)
+    assert process.returncode == status, errors
+    return errors
+
+
+def wait_until(condition, process):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def fasta(folder, *chains, name="job"):
+    path = folder / f"{name}.fasta"
+    path.write_text("".join(f">chain{index}\n{chain}\n" for index, chain in enumerate(chains)))
+    return path
+
+
+def fold_sequences(folder, data, *chains, flags=(), out="out"):
+    """Exit status of a single-sequence fold into folder/out."""
+    source = fasta(folder, *chains)
+    return run("fold", source, folder / out, "--data", data, "--msa-mode", "single_sequence", *QUICK, *flags)
+
+
+def heteromer_fold(outdir, data, *flags):
+    """The words of a fold with MSA noise on."""
+    inputs = [HETEROMER / "input.fasta", outdir, "--alignments", HETEROMER / "msas", "--data", data]
+    return ["fold", *inputs, *QUICK, "--max-msa", "14:21", "--recycle-early-stop-tolerance", "0", *flags]
+
+
+def best(outdir):
+    (job,) = read_results(outdir)
+    assert job.finished
+    return job.models[0]
+
+
+def record_of(outdir):
+    return json.loads(best(outdir).record_path.read_text())
+
+
+def random_sequence(length, seed=0):
+    return "".join(np.random.default_rng(seed).choice(list("ACDEFGHIKLMNPQRSTVWY"), length))

@@ -1,0 +1,92 @@
+"""Errors of the Triton kernels. On a CPU these run in a process of their own, under Triton's interpreter."""
+
+import mmap
+import sys
+from contextlib import nullcontext
+from dataclasses import replace
+from unittest.mock import patch
+
+import torch
+
+from foldchunk.kernels import TRITON, language
+from foldchunk.kernels.launch import using_tiles
+from foldchunk.kernels.samples import make_sample, relative_error
+from foldchunk.kernels.tiles import shipped_table
+from tests.kernels.oracle import exact
+
+FAR_STRIDE = 2**30  # Still a 32-bit argument, but index 2 times it is not.
+
+
+def error_of(sample, kernels=TRITON, expected=None):
+    """Runs on the sample's own tensors, since a copy would lose their strides."""
+    expected = exact(sample) if expected is None else expected
+    result = sample.function(kernels)(*sample.args)
+    if sample.written is not None:
+        result = sample.args[sample.written]
+    return relative_error(torch.cat(result, -1) if isinstance(result, tuple) else result, expected)
+
+
+def with_activations(sample, convert):
+    """The sample with each tensor of rows and positions passed through `convert`."""
+    return replace(
+        sample, args=tuple(convert(x) if isinstance(x, torch.Tensor) and x.dim() >= 3 else x for x in sample.args)
+    )
+
+
+def transposed(x):
+    """The same values with the first two dimensions swapped in memory, as the ending node sees z."""
+    return x.transpose(0, 1).contiguous().transpose(0, 1) if x.stride(-1) == 1 else x
+
+
+def ragged_error(name, dtype, rows, length, strided, device="cpu"):
+    sample = make_sample(name, rows, length, dtype, torch.device(device))
+    with using_tiles(shipped_table("sm_80")) if device == "cpu" else nullcontext():
+        return error_of(with_activations(sample, transposed) if strided else sample)
+
+
+def far(x, axis):
+    """x with a stride of 2**30 along `axis`, in memory that is reserved but never touched in between."""
+    if x.shape[axis] != 3 or x.stride(axis) == 1:
+        return x
+    strides = list(torch.empty_like(x, device="meta").stride())
+    strides[axis] = FAR_STRIDE
+    guard = 2**31  # Offsets that wrap round land here, so a faulty kernel is wrong but does not crash.
+    size = guard + 2 * FAR_STRIDE + x.numel()
+    if x.is_cuda:
+        flat = torch.empty(size, dtype=x.dtype, device=x.device)
+    else:
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0x4000)
+        flat = torch.frombuffer(mmap.mmap(-1, size * x.itemsize, flags=flags), dtype=x.dtype)
+    return flat.as_strided(x.shape, strides, guard).copy_(x)
+
+
+def far_errors(name, argument, axis, narrow=False, device="cpu"):
+    """The error when one argument reaches past 2**31 elements; with `narrow`, of the kernel with 32-bit offsets."""
+    sample = make_sample(name, 3, 3, torch.float16, torch.device(device))
+    args = list(sample.args)
+    args[argument] = far(args[argument], axis)
+    assert args[argument].stride(axis) == FAR_STRIDE
+    modules = [
+        module
+        for key, module in sys.modules.items()
+        if key.startswith("foldchunk.kernels.") and hasattr(module, "wide")
+    ]
+    patches = [patch.object(module, "wide", lambda index: index.to(language.tl.int32)) for module in modules if narrow]
+    for each in patches:
+        each.start()
+    try:
+        return error_of(replace(sample, args=tuple(args)), expected=exact(sample))
+    finally:
+        patch.stopall()
+
+
+def hidden_nan_survives():
+    sample = make_sample("pair_transition", 1, 3, torch.float32, torch.device("cpu"))
+    sample.args[1].bias[5] = torch.nan
+    return bool(sample.run(TRITON.feed_forward_).isnan().all())
+
+
+def first_use_fault(names):
+    from foldchunk.engine.devices import kernel_fault
+
+    return kernel_fault(torch.device("cpu"), torch.bfloat16, names=names)

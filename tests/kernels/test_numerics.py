@@ -1,0 +1,116 @@
+"""Every kernel and twin against the dense equations."""
+
+import inspect
+import multiprocessing
+import pickle
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+from foldchunk.kernels import TORCH, TRITON
+from foldchunk.kernels.samples import SAMPLES, make_sample, tolerance
+from tests.cases import CPU, rms
+from tests.commands import QUICK, best, finish, run, start
+from tests.kernels import measures
+from tests.paths import REFERENCE
+
+DTYPES = [torch.float32, torch.bfloat16, torch.float16]
+needs_triton = pytest.mark.skipif(sys.platform != "linux", reason="Triton has wheels for Linux only")
+# Sample, and the arguments that may be views of the pair tensor, an MSA or scratch.
+FAR = {
+    "layer_norm": [0],
+    "pair_qkv": [0, 2],
+    "triangle_projection": [0],
+    "triangle_attention": [0, 1, 2],
+    "pair_attention_output": [0, 3],
+    "pair_transition": [0],
+    "triangle_output": [0],
+    "shallow_outer_product": [0],
+    "point_attention": [6],
+}
+FAR_CASES = [(name, argument, axis) for name, arguments in FAR.items() for argument in arguments for axis in (0, 1)]
+FAR_CASES += [("triangle_projection", 2, 0), ("triangle_output", 1, 0), ("triangle_attention", 3, 1)]
+FAR_CASES += [("shallow_outer_product", 1, 0), ("shallow_outer_product", 2, 0)]
+
+
+@pytest.fixture(scope="module")
+def interpreted():
+    """Calls a function in another process: Triton reads TRITON_INTERPRET once, at import."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("TRITON_INTERPRET", "1")
+            pool.submit(int).result()
+        yield lambda function, *args: pool.submit(function, *args).result()
+
+
+def test_twins_have_the_kernels_signatures():
+    for name, twin in vars(TORCH).items():
+        assert inspect.signature(twin) == inspect.signature(getattr(TRITON, name))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", SAMPLES)
+def test_twin(name, dtype):
+    for rows, length in (3, 133), (1, 1):
+        sample = make_sample(name, rows, length, dtype, CPU)
+        assert measures.error_of(measures.with_activations(sample, measures.transposed), TORCH) <= tolerance(dtype)
+
+
+@needs_triton
+@pytest.mark.parametrize(
+    ("dtype", "rows", "length", "strided"),
+    [(torch.float32, 3, 35, True), (torch.bfloat16, 1, 67, False), (torch.float16, 2, 5, True)],
+)
+@pytest.mark.parametrize("name", SAMPLES)
+def test_kernel_with_the_a100s_tiles(interpreted, name, dtype, rows, length, strided):
+    assert interpreted(measures.ragged_error, name, dtype, rows, length, strided) <= tolerance(dtype)
+
+
+@needs_triton
+def test_attention_covers_every_row_when_its_last_group_is_partial(interpreted):
+    assert interpreted(measures.ragged_error, "template_attention", torch.float16, 19, 65, False) <= tolerance(
+        torch.float16
+    )
+
+
+@needs_triton
+@pytest.mark.parametrize(("name", "argument", "axis"), FAR_CASES)
+def test_offsets_past_32_bits(interpreted, name, argument, axis):
+    assert interpreted(measures.far_errors, name, argument, axis) <= tolerance(torch.float16)
+    assert not interpreted(measures.far_errors, name, argument, axis, True) <= 10 * tolerance(torch.float16)
+
+
+@needs_triton
+def test_relu_does_not_hide_a_nan(interpreted):
+    assert interpreted(measures.hidden_nan_survives)
+
+
+@needs_triton
+def test_first_use_check_accepts_the_kernels(interpreted):
+    assert interpreted(measures.first_use_fault, ["layer_norm", "pair_bias", "triangle_output"]) is None
+
+
+@needs_triton
+def test_launcher_refuses_what_a_kernel_would_misread():
+    sample = make_sample("pair_transition", 2, 4, torch.float32, CPU)
+    with pytest.raises(ValueError, match="stride 1"):
+        TRITON.feed_forward_(torch.zeros(2, 4, 256)[..., ::2], *sample.args[1:])
+    with pytest.raises(ValueError, match="tensors on"):
+        TRITON.feed_forward_(sample.args[0].to("meta"), *sample.args[1:])
+
+
+@needs_triton
+@pytest.mark.parametrize("case", ["layers", pytest.param("heteromer", marks=pytest.mark.exhaustive)])
+def test_fold_under_the_interpreter_equals_the_torch_path(case, small_data, tmp_path, monkeypatch):
+    source = tmp_path / "features.pkl"
+    source.write_bytes(pickle.dumps(dict(np.load(REFERENCE / case / "features.npz"))))
+    flags = ["--data", small_data, "--max-msa", "6:9", *QUICK]
+    assert run("fold", source, tmp_path / "torch", *flags, "--kernels", "torch") == 0
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    assert "triton kernels" in finish(start("fold", source, tmp_path / "triton", *flags, "--kernels", "triton"))
+    error = rms(best(tmp_path / "triton").positions(), best(tmp_path / "torch").positions())
+    print(f"{case}: {error:.1e} Å")
+    assert 0 < error <= 0.002

@@ -1,0 +1,120 @@
+"""Running out of memory at any point changes nothing."""
+
+import sys
+from collections import Counter
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from foldchunk.errors import DoesNotFitError
+from foldchunk.features import Features, Msa, MsaBlock, Residues, Templates
+from foldchunk.runtime.blocks import Cost
+from foldchunk.runtime.group import Group
+from foldchunk.runtime.workspace import Workspace
+from tests.cases import CPU, build_network, case_config, case_features, finish, fold_case, relative, rms
+
+
+def allocates(func):
+    return not func.is_view and not func._schema.is_mutable and func is not torch.ops.aten._local_scalar_dense.default
+
+
+class Shortage(TorchDispatchMode):
+    """Raises at the allocations that `fails` picks, given each one's number and place in the code."""
+
+    def __init__(self, fails):
+        super().__init__()
+        self.fails, self.places = fails, []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if allocates(func):
+            frame, place = sys._getframe(1), []
+            while frame:
+                if "foldchunk" in frame.f_code.co_filename:
+                    place.append((frame.f_code.co_name, frame.f_lineno))
+                frame = frame.f_back
+            self.places.append((func, *place))
+            if self.fails(len(self.places) - 1, self.places[-1]):
+                raise torch.OutOfMemoryError("injected")
+        return func(*args, **(kwargs or {}))
+
+
+def cropped(name, residues=slice(4, 13)):
+    features = case_features(name)
+    ids = {key: value[residues] for key, value in vars(features.residues).items()}
+    blocks = tuple(MsaBlock(block.tokens, block.deletions, block.columns[residues]) for block in features.msa.blocks)
+    return Features(
+        Residues(**ids), Msa(blocks), Templates(*(part[:, residues] for part in vars(features.templates).values()))
+    )
+
+
+def fold_under(fails, name, schedule):
+    features, config = cropped(name), case_config(name, max_msa=(6, 2))
+    build_network(features, config, blocks=1)  # Loads the weights and tables, which are kept.
+    with Shortage(fails) as shortage:
+        network = build_network(features, config, blocks=1, schedule=schedule, rows=5)
+        pae, plddt, *_ = finish(network, features)
+    return shortage.places, network.positions.numpy(), network.pair.numpy(), pae, plddt
+
+
+def assert_unchanged(outcome, expected):
+    assert rms(outcome[1], expected[1]) <= 1e-4
+    for values, reference in zip(outcome[2:], expected[2:], strict=True):
+        assert relative(values, reference) <= 1e-5
+
+
+SETUPS = [("layers", "whole"), ("monomer_templates", "shells-parked")]
+
+
+@pytest.mark.parametrize(("name", "schedule"), SETUPS)
+def test_shortage_at_every_place_that_allocates(name, schedule):
+    """Each run fails at many places, far enough apart that no step fails three times in a row."""
+    expected = fold_under(lambda *_: False, name, schedule)
+    places, runs = list(dict.fromkeys(expected[0])), 60
+    assert len(places) > 500
+    for run in range(runs):
+        remaining = set(places[run::runs])
+
+        def fails(number, place, remaining=remaining):
+            return place in remaining and not remaining.remove(place)
+
+        assert_unchanged(fold_under(fails, name, schedule), expected)
+        assert not remaining
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("name", "schedule"), SETUPS)
+def test_shortage_at_each_allocation_in_turn(name, schedule):
+    expected = fold_under(lambda *_: False, name, schedule)
+    print(f"{len(expected[0])} allocations")
+    for chosen in range(len(expected[0])):
+        assert_unchanged(fold_under(lambda number, place, chosen=chosen: number == chosen, name, schedule), expected)
+
+
+@pytest.mark.parametrize("schedule", ["whole", "shells"])
+def test_free_memory_halving_in_mid_run_shrinks_the_blocks(schedule, monkeypatch):
+    free, sizes, choose = [2**23] * 3 + [2**22] * 2 + [2**21], Counter(), Workspace.rows
+
+    def recording(self, cost):
+        sizes[len(free)] = max(sizes[len(free)], choose(self, cost) * (cost.multiple == 16))
+        return choose(self, cost)
+
+    expected = fold_case("heteromer", blocks=1)
+    monkeypatch.setattr(Workspace, "rows", recording)
+    folded = fold_case("heteromer", blocks=1, schedule=schedule, free=lambda: free.pop(0) if free[1:] else free[0])
+    assert 0 < sizes[1] < max(sizes.values())
+    assert rms(folded.positions, expected.positions) <= 1e-4
+
+
+def test_lasting_shortage_ends_with_advice_and_other_errors_pass_through():
+    workspace, cost, tried = Workspace(100, Group(CPU), lambda: 100), Cost(lambda rows: rows, 8, 8), []
+
+    def step(rows):
+        tried.append(rows.stop - rows.start)
+        raise torch.OutOfMemoryError
+
+    with pytest.raises(DoesNotFitError, match="--memory-limit"):
+        workspace.sweep(cost, torch.zeros(8), step)
+    assert tried == [8, 4, 2, 1, 1, 1]
+    with pytest.raises(RuntimeError, match="size"):
+        workspace.sweep(cost, torch.zeros(8), lambda rows: torch.zeros(2) + torch.zeros(3))

@@ -1,0 +1,119 @@
+"""Properties of blocks, shards and the two contraction schedules."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from foldchunk.engine.assembly import Execution, make_context
+from foldchunk.runtime.blocks import Cost, slices
+from foldchunk.runtime.contraction import contract_
+from foldchunk.runtime.costs import SCHEDULES, Costs, Shape
+from foldchunk.runtime.group import Group
+from foldchunk.runtime.memory import free_bytes, host_free_bytes, resident_bytes
+from foldchunk.runtime.shards import Shards
+from tests.cases import CPU
+
+META = torch.device("meta")
+
+
+def contraction_error(group, residues, rows, schedule):
+    """Of the outgoing and then the incoming update, with plain functions for the projections."""
+    ctx = make_context(
+        Shape(residues, 1, 1, 0, 0, 0, True), Execution(schedule, 2**30, "fp32", False, False, rows), group
+    )
+    ctx.scratch.fill_(255)  # NaNs
+    dense = torch.randn(residues, residues, 4, generator=torch.Generator().manual_seed(residues))
+    z = dense[ctx.shards.own].clone()
+
+    def projection(function):
+        return lambda block, out: out.copy_(
+            torch.nn.functional.pad(function(block), (0, 0, 0, out.shape[1] - residues))
+        )
+
+    steps = (
+        projection(torch.sin),
+        projection(torch.cos),
+        lambda block, sums: block.add_(sums[:, : block.shape[1]] / residues),
+    )
+    contract_(ctx, z, *steps)
+    with ctx.transposed(z) as columns:
+        contract_(ctx, columns, *steps)
+    dense += torch.einsum("ikc,jkc->ijc", dense.sin(), dense.cos()) / residues
+    dense += torch.einsum("kjc,kic->ijc", dense.sin(), dense.cos()) / residues
+    return float((z - dense[ctx.shards.own]).abs().sum(dtype=torch.float64) / max(1, z.numel()))
+
+
+@given(st.integers(1, 45), st.integers(1, 50), st.sampled_from(["whole", "shells"]))
+def test_contraction_equals_the_dense_product(residues, rows, schedule):
+    assert contraction_error(Group(CPU), residues, rows, schedule) <= 1e-6
+
+
+@given(st.integers(1, 50_000), st.integers(1, 64))
+def test_shards_partition_the_residues_in_order(residues, ranks):
+    owned = [Shards(Group(META, rank, ranks), residues).own for rank in range(ranks)]
+    assert [part.start for part in owned] == [0, *(part.stop for part in owned[:-1])]
+    assert owned[-1].stop == residues
+    assert max(part.stop - part.start for part in owned) == -(-residues // ranks)
+
+
+@given(st.integers(1, 5000), st.integers(1, 900), st.integers(0, 10**6), st.sampled_from([1, 16]))
+def test_blocks_fit_their_budget_and_cover_each_row_once(length, preferred, budget, multiple):
+    rows = Cost(lambda rows: 500 + 300 * rows, length, preferred, multiple).rows(budget)
+    assert rows % multiple == 0
+    assert rows == multiple or 500 + 300 * rows <= budget
+    assert [row for block in slices(0, length, rows) for row in range(length)[block]] == list(range(length))
+
+
+@given(st.integers(1, 20_000), st.integers(1, 1024), st.integers(1, 9))
+def test_the_pool_holds_every_pending_tile(residues, tile, ranks):
+    costs = Costs(Shape(residues, 1, 1, 0, 0, 0, True), SCHEDULES["shells"], ranks, 2, True, True)
+    steps = len(slices(0, costs.span, tile))
+    slots = costs.pending_capacity(128) // (128 * ranks * tile**2) + costs.pending_overflow(tile)
+    assert slots >= max(done * (steps - done) for done in range(steps + 1))
+
+
+def test_collectives_refuse_strided_uneven_and_misplaced_buffers():
+    group = Group(META, 0, 2)
+    for buffer in (
+        torch.empty(3, 4, device=META),
+        torch.empty(4, 6, device=META).T,
+        torch.empty(4, 6, device=META)[:, :3],
+    ):
+        with pytest.raises(ValueError, match="cannot split"):
+            group.gather_(buffer)
+    with pytest.raises(ValueError, match="communicates on meta"):
+        group.gather_(torch.empty(4))
+
+
+@pytest.mark.parametrize(
+    ("membership", "root", "files"),
+    [
+        ("0::/slurm/job/step", "", {"memory.max": "1000", "memory.current": "700", "memory.stat": "inactive_file 200"}),
+        (
+            "3:cpu:/\n2:memory:/slurm/job/step",
+            "memory",
+            {"memory.limit_in_bytes": "1000", "memory.usage_in_bytes": "700", "memory.stat": "total_active_file 200"},
+        ),
+    ],
+)
+def test_host_memory_follows_the_tightest_enclosing_cgroup(membership, root, files, tmp_path):
+    job = tmp_path / root / "slurm" / "job"
+    (job / "step").mkdir(parents=True)
+    (job / "step" / "memory.max").write_text("max\n")
+    for name, text in files.items():
+        (job / name).write_text(text + "\n")
+    (tmp_path / "cgroup").write_text(membership + "\n")
+    assert host_free_bytes(tmp_path / "cgroup", tmp_path) == 500
+
+
+def test_host_memory_follows_slurms_grant(monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", str(resident_bytes() // 2**21 + 50))
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "2")
+    assert host_free_bytes() == pytest.approx(100 * 2**20, rel=0.2)
+
+
+def test_cached_gpu_memory_counts_as_free(monkeypatch):
+    for name, value in {"mem_get_info": (100, 1000), "memory_reserved": 700, "memory_allocated": 450}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda device, value=value: value)
+    assert free_bytes(torch.device("cuda", 0)) == 350

@@ -1,0 +1,96 @@
+"""What only a GPU can show. `pytest -m gpu` runs these; without a device they are skipped."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from foldchunk.engine.devices import kernel_fault
+from foldchunk.kernels import TORCH, TRITON
+from foldchunk.kernels.samples import SAMPLES, make_sample, relative_error, tolerance
+from foldchunk.runtime.costs import SCHEDULES
+from foldchunk.runtime.group import Group
+from foldchunk.runtime.precision import full_precision_products
+from tests.cases import assert_matches_record, fold_case, recorded, rms
+from tests.commands import best, fasta, finish, heteromer_fold, random_sequence, record_of, start
+from tests.kernels import measures
+
+pytestmark = pytest.mark.gpu
+CUDA = torch.device("cuda", 0)
+
+
+@pytest.fixture(params=[True, False], ids=["triton", "torch"])
+def fused(request):
+    if torch.cuda.get_device_capability(CUDA) < (8, 0):
+        pytest.skip("needs compute capability 8.0")
+    return request.param
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_every_kernel_matches_fp64(fused, dtype):
+    assert kernel_fault(CUDA, dtype, TRITON if fused else TORCH) is None
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_strided_views(fused, name):
+    sample = measures.with_activations(make_sample(name, 19, 261, torch.bfloat16, CUDA), measures.transposed)
+    with full_precision_products():
+        assert measures.error_of(sample, TRITON if fused else TORCH) <= tolerance(torch.bfloat16)
+
+
+@pytest.mark.parametrize("name", ["pair_transition", "pair_attention_output", "triangle_output", "outer_product"])
+def test_in_place_kernels_do_not_race(name):
+    sample = make_sample(name, 256, 1021, torch.bfloat16, CUDA)
+    first = sample.run(sample.function(TRITON))
+    assert all(torch.equal(sample.run(sample.function(TRITON)), first) for _ in range(20))
+
+
+@pytest.mark.parametrize("length", [4097, 5793])
+def test_last_rows_of_a_pair_tensor_past_32_bits(length):
+    if torch.cuda.mem_get_info()[0] < 300 * length**2:
+        pytest.skip("not enough free memory")
+    sample = make_sample("pair_transition", length, length, torch.bfloat16, CUDA)
+    z = sample.args[0].transpose(0, 1)
+    expected = replace(sample, args=(z[-2:].clone(), *sample.args[1:])).exact()
+    TRITON.feed_forward_(z, *sample.args[1:])
+    assert relative_error(z[-2:], expected) <= tolerance(torch.bfloat16)
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("name", ["templates", "monomer_templates"])
+def test_reference_answer(fused, name, schedule):
+    assert_matches_record(fold_case(name, fused=fused, schedule=schedule, rows=16, group=Group(CUDA)), name)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision(fused, precision):
+    folded = fold_case("heteromer", fused=fused, precision=precision, group=Group(CUDA))
+    assert rms(folded.positions, recorded("heteromer")["atom_positions"]) <= 1.5 * 0.275
+
+
+def test_measured_peak_is_within_the_plan(fused, small_data, tmp_path):
+    source = fasta(tmp_path, random_sequence(1500), random_sequence(1511, 1))
+    flags = [
+        "--num-models",
+        1,
+        "--num-recycle",
+        0,
+        "--memory-limit",
+        "6GiB",
+        "--kernels",
+        "triton" if fused else "torch",
+    ]
+    finish(start("fold", source, tmp_path / "out", "--data", small_data, "--msa-mode", "single_sequence", *flags))
+    record = record_of(tmp_path / "out")
+    assert record["measured"]["peak_bytes"] <= record["plan"]["peak_bytes"] - record["plan"]["context_bytes"]
+    assert record["measured"]["out_of_memory_recoveries"] == 0
+
+
+@pytest.mark.parametrize("schedule", ["whole", "shells-parked"])
+def test_two_gpus_give_the_answer_of_one(schedule, small_data, tmp_path):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    for gpus in 1, 2:
+        flags = ["--device", "cuda", "--gpus", gpus, "--precision", "fp32", "--schedule", schedule, "--block-rows", 16]
+        finish(start(*heteromer_fold(tmp_path / str(gpus), small_data, *flags)))
+    assert rms(best(tmp_path / "2").positions(), best(tmp_path / "1").positions()) <= 0.002
