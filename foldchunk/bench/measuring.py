@@ -1,5 +1,6 @@
 """Time, memory and a device's ceilings."""
 
+import os
 import time
 from collections.abc import Callable
 from itertools import accumulate
@@ -50,6 +51,7 @@ def allocated_peak(work: Callable[[], object], device: torch.device) -> int:
         torch.cuda.synchronize(device)
         return torch.cuda.max_memory_allocated(device) - before
     # The CPU's allocator keeps no statistics, but reports each request to the profiler.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or it announces each start and stop on stderr.
     profile: Any = torch.autograd.profiler.profile(profile_memory=True)
     with profile:
         work()

@@ -87,7 +87,7 @@ def _arithmetic_and_bytes(subject: str, plan: MemoryPlan) -> tuple[float, int]:
 
 
 def _size(subject: str, plan: MemoryPlan) -> str:
-    shape, parts = plan.workload.shape, [plan.schedule.name]
+    shape, parts = plan.workload.shape, [f"{plan.schedule.name} schedule"]
     if subject == BLOCK:
         parts.append(f"MSA {plan.costs.msa_depth}")
     if subject == PASS:

@@ -1,5 +1,6 @@
 """The plans that benchmarks run or trace."""
 
+import logging
 from dataclasses import replace
 
 from foldchunk.errors import InputError
@@ -9,6 +10,8 @@ from foldchunk.planning.memory_plan import MemoryPlan, choose
 from foldchunk.planning.workload import workload_of_length
 from foldchunk.settings import Settings
 from foldchunk.weights.layout import Layout
+
+log = logging.getLogger(__name__)
 
 _AMPLE_BYTES = 2**48
 
@@ -30,3 +33,12 @@ def with_blocks(plan: MemoryPlan, blocks: int | None) -> MemoryPlan:
 
 def with_ample_memory(plan: MemoryPlan, schedule: str | None = None) -> MemoryPlan:
     return choose(plan.workload, replace(plan.hardware, capacity=_AMPLE_BYTES), schedule)
+
+
+def traceable_plan(residues: int, settings: Settings, card: Card) -> MemoryPlan:
+    """The fold's plan with one block in each stack; if the fold would not fit, as if the card had more memory."""
+    plan = plan_for(residues, settings, card)
+    if not plan.fits:
+        log.warning("%s residues do not fit %s. Tracing as if it had the memory.", f"{residues:,}", plan.hardware.label)
+        plan = with_ample_memory(plan, settings.schedule)
+    return with_blocks(plan, 1)

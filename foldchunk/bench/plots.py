@@ -5,7 +5,7 @@ from pathlib import Path
 
 import matplotlib.style
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import LogLocator, NullFormatter, NullLocator, StrMethodFormatter
 
 from foldchunk.bench.results import Row, Run, Status
 from foldchunk.errors import FoldchunkError
@@ -46,7 +46,10 @@ def plot_runs(path: Path, runs: Mapping[str, Run]) -> None:
                 axes.set(title=subject, xlabel="Length", ylabel=quantity)
                 axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
                 axes.xaxis.set_minor_locator(NullLocator())
-                axes.grid(alpha=0.3, which="both")
+                axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+                axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+                axes.yaxis.set_minor_formatter(NullFormatter())
+                axes.grid(alpha=0.3)
             peaks.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
         with atomic_path(path) as partial:
             figure.savefig(partial, format=path.suffix[1:].lower())

@@ -194,8 +194,8 @@ class _Bench:
 
     def _guarded(self, row: Row, implementation: Implementation, ceilings: Ceilings) -> Row:
         try:
-            gc.collect()  # The last row's tensors may be held by a cycle.
             if self._device.type == "cuda":
+                gc.collect()  # The last row's tensors may be held by a cycle.
                 torch.cuda.empty_cache()
             return self._measured(row, self._trial(row, implementation), ceilings)
         except (UnavailableError, NotImplementedError) as error:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from foldchunk.bench.plans import plan_for, with_ample_memory, with_blocks
+from foldchunk.bench.plans import traceable_plan
 from foldchunk.engine.devices import writable_kernel_cache
 from foldchunk.engine.dry_run import meta_network
 from foldchunk.errors import InputError
@@ -52,27 +52,20 @@ def compile_variants(residues: int, card: Card, settings: Settings | None = None
             f"{card.name} is below sm_80, so a fold there takes the PyTorch path and launches no Triton kernel. "
             "Name a newer card, such as --gpu a100-80gb."
         )
-    if settings and settings.kernels == "torch":
+    settings = settings or Settings()
+    if settings.kernels == "torch":
         raise InputError("--kernels torch launches no Triton kernel, so there is nothing to compile.")
-    launches = distinct_launches(traceable_plan(residues, settings or Settings(), card))
+    launches = distinct_launches(traceable_plan(residues, settings, card), settings.block_rows)
     writable_kernel_cache()
     log.info("Compiling %d kernel variants for sm_%d.", len(launches), card.capability)
     with ThreadPoolExecutor(min(8, cpu_cores())) as pool:
-        return list(pool.map(lambda found: compile_variant(*found, card.capability), launches.values()))
-
-
-def traceable_plan(residues: int, settings: Settings, card: Card) -> MemoryPlan:
-    """The fold's plan with one block in each stack; if the fold would not fit, as if the card had more memory."""
-    plan = plan_for(residues, settings, card)
-    if not plan.fits:
-        log.warning("%s residues do not fit %s. Tracing as if it had the memory.", f"{residues:,}", plan.hardware.label)
-        plan = with_ample_memory(plan, settings.schedule)
-    return with_blocks(plan, 1)
+        return list(pool.map(lambda found: _compile(card.capability, *found), launches.values()))
 
 
 def distinct_launches(plan: MemoryPlan, block_rows: int | None = None) -> dict[str, tuple[Launch, str]]:
     """For each variant's key, its first launch and that launch's stage. The last rank may own fewer rows."""
-    capability, found, seen = plan.hardware.card.capability, {}, set()
+    found: dict[str, tuple[Launch, str]] = {}
+    capability, seen = plan.hardware.card.capability, set()
     steps = plan.costs.span / (block_rows or plan.costs.contraction(PAIR).rows(plan.workspace_bytes))
     stage_name = ""
 
@@ -93,7 +86,7 @@ def distinct_launches(plan: MemoryPlan, block_rows: int | None = None) -> dict[s
     return found
 
 
-def compile_variant(launch: Launch, stage: str, capability: int) -> Variant:
+def _compile(capability: int, launch: Launch, stage: str) -> Variant:
     compiled = compile_launch(launch, capability)
     return Variant(
         kernel=compiled.kernel,

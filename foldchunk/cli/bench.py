@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -20,6 +20,9 @@ from foldchunk.files import write_text
 from foldchunk.planning.hardware import Card, Hardware, card_named, gpu_card, uses_gpu
 from foldchunk.runtime.precision import PRECISIONS
 from foldchunk.settings import Settings
+
+if TYPE_CHECKING:
+    from foldchunk.bench.sweep import Sweep
 
 _SWEEP, _OFFLINE = "Sweeps", "Without a GPU"
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
@@ -81,9 +84,9 @@ def bench(
     mode, *others = [name for name, chosen in modes.items() if chosen] or ["A sweep"]
     if others:
         raise InputError(f"{mode} and {others[0]} are separate jobs. Give one of them.")
-    given = {"SUBJECT": subjects or None, "--lengths": lengths, "--implementations": implementations, "--rows": rows}
+    given: dict[str, object] = {"SUBJECT": subjects or None, "--lengths": lengths, "--implementations": implementations}
     given |= {"--plugin": plugin, "--blocks": blocks, "--seconds": seconds, "--output": output, "--plot": plot}
-    _refuse_unused(mode, {**given, "--gpu": gpu, "--residues": residues, "--precision": precision})
+    _refuse_unused(mode, {**given, "--rows": rows, "--gpu": gpu, "--residues": residues, "--precision": precision})
     _require_writable(output, plot)
     settings, names, precisions = settings_from(flags), tuple(dict.fromkeys(subjects or ())), _words(precision)
 
@@ -101,10 +104,13 @@ def bench(
         elif tune:
             answer = _tuning(names, _lengths(lengths, residues), precisions, rows, settings)
         else:
+            from foldchunk.bench.sweep import Sweep
+
             chosen = _words(implementations) or ((settings.kernels,) if settings.kernels != "auto" else ())
-            timing = {} if seconds is None else {"seconds": seconds}
-            case = names, _lengths(lengths, residues), precisions, chosen, plugin, rows, blocks
-            answer = _sweep(output, plot, *case, settings=settings, **timing)
+            sweep = Sweep(
+                names, _lengths(lengths, residues), precisions, chosen, plugin, rows, blocks, settings=settings
+            )
+            answer = _sweep(sweep if seconds is None else replace(sweep, seconds=seconds), output, plot)
 
     if as_json:
         print(json.dumps(answer.document, indent=2))
@@ -200,8 +206,8 @@ def _variants(residues: int, card: Card, settings: Settings) -> _Answer:
 
 
 def _traffic(residues: int, card: Card, settings: Settings) -> _Answer:
+    from foldchunk.bench.plans import traceable_plan
     from foldchunk.bench.traffic import block_traffic
-    from foldchunk.bench.variants import traceable_plan
 
     traffic = block_traffic(traceable_plan(residues, settings, card), settings.block_rows)
     return _Answer(asdict(traffic), [tables.traffic_table(traffic)])
@@ -237,14 +243,14 @@ def _tuning(
     return _Answer(document, [tables.tuning_table(card.name, results)], [f"Saved in {path}. Folds now use them."])
 
 
-def _sweep(output: Path | None, plot: Path | None, *case: Any, **options: Any) -> _Answer:
-    from foldchunk.bench.sweep import Sweep, own_failures, run_sweep
+def _sweep(sweep: "Sweep", output: Path | None, plot: Path | None) -> _Answer:
+    from foldchunk.bench.sweep import own_failures, run_sweep
 
     def save(run: Run) -> None:
         if output:
             write_text(output, run.to_json())
 
-    run = run_sweep(Sweep(*case, **options), save)
+    run = run_sweep(sweep, save)
     failures = [f"{row.implementation} on {row.subject} at {row.length:,}: {row.note}" for row in own_failures(run)]
     if not failures:
         _plot(plot, {"": run})
