@@ -74,8 +74,8 @@ def steps_for(outdir: Path, tests: Path, tiny: bool) -> list[Step]:
     peers = "triton,sdpa,sdpa-cudnn,flex,cuequivariance,trifast"
     return [
         bench("kernels", 0.14, 4096, "triton", _ATTENTION, _MULTIPLICATION),
-        Step("tests", 0.33, ("-m", "pytest", "-m", "gpu", "-v", "-ra", "-p", "no:cacheprovider", str(tests))),
         bench("pass", 0.43, 5000, "triton", "pass"),
+        Step("tests", 0.33, ("-m", "pytest", "-m", "gpu", "-v", "-ra", "-p", "no:cacheprovider", str(tests))),
         bench("peers", 0.10, 2048, peers, _ATTENTION, _MULTIPLICATION),
     ]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from types import MappingProxyType
 from typing import Any
 
@@ -11,7 +11,6 @@ from torch import Tensor
 
 from foldchunk.bench.traffic import real_bytes
 from foldchunk.bench.trial import GROSS_ERROR, Implementation, Trial, UnavailableError, Work
-from foldchunk.engine.dry_run import META
 from foldchunk.kernels.samples import SAMPLES, Sample, make_sample, relative_error, tolerance
 from foldchunk.units import counted
 
@@ -30,9 +29,10 @@ ROW_ARGUMENTS: Mapping[str, tuple[int, ...]] = MappingProxyType(
 _SLAB_ROWS = 2
 
 
+@cache
 def kernel_of(name: str) -> str:
     """The field of Kernels that a sample is for."""
-    return make_sample(name, 1, 1, torch.float32, META).kernel
+    return make_sample(name, 1, 1, torch.float32, torch.device("cpu")).kernel
 
 
 def samples_of(kernel: str) -> list[str]:

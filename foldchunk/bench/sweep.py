@@ -164,7 +164,7 @@ class _Bench:
                 advice = "" if self._triton_runs else " Without a GPU, a Triton kernel needs TRITON_INTERPRET=1."
                 raise FoldchunkError(
                     f"{kernel} in {self._sweep.plugin} failed its check in {precision}, so nothing was timed: "
-                    f"{fault}.{advice if ' raised ' in fault else ''}"
+                    f"{fault.rstrip('.')}.{advice if ' raised ' in fault else ''}"
                 )
             log.info("%s in %s passed its checks in %s.", kernel, self._sweep.plugin, precision)
 

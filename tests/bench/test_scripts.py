@@ -1,6 +1,8 @@
 """The scripts in benchmarks/."""
 
 import json
+import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -28,11 +30,18 @@ def test_the_steps_share_less_than_ten_minutes(tmp_path):
 
 def test_a_step_is_cut_with_its_children_and_the_report_says_so(tmp_path):
     stalls = "import os, time; child = os.fork(); child and print(child); time.sleep(600)"
-    steps = [gpu_report.Step("pass", 0.01, ("-c", stalls)), gpu_report.Step("tests", 0.99, ("-c", "exit('broke')"))]
+    steps = [
+        gpu_report.Step("pass", 0.01, ("-S", "-c", stalls)),
+        gpu_report.Step("tests", 0.99, ("-c", "exit('broke')")),
+    ]
     outcomes = gpu_report.run_steps(steps, tmp_path, budget=70)
     assert [outcome.status for outcome in outcomes] == ["cut", "failed"] and outcomes[1].detail == "broke"
     child = int((tmp_path / "pass.log").read_text())
-    assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
+    with suppress(psutil.NoSuchProcess):
+        deadline = time.monotonic() + 10
+        while psutil.Process(child).status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline, "the step's child is still running"
+            time.sleep(0.01)
     gpu_report.write_report(tmp_path, outcomes, tiny=False)
     text = (tmp_path / "report.md").read_text()
     assert "| pass | cut |" in text and "not measured" in text
