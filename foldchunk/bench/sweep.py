@@ -45,6 +45,7 @@ SUBJECTS = (*SAMPLES, *NETWORK_SUBJECTS)
 OURS = (Implementation("triton", TRITON, fused=True), Implementation("torch", TORCH))
 IMPLEMENTATIONS = tuple(implementation.name for implementation in (*OURS, *PEERS))
 _DEFAULT_SUBJECTS = ("triangle_attention", MULTIPLICATION)
+_ALWAYS_FITS = 128
 _HOST_COPIES = 8  # The hungriest twin, the transition, holds about this many fp32 copies of its input.
 
 
@@ -243,6 +244,8 @@ class _Bench:
 
 def _require_host_memory(name: str, rows: int, length: int, dtype: torch.dtype) -> None:
     """A host that runs out of memory kills the process, so a sample and the twin's copies are sized first."""
+    if max(rows, length) <= _ALWAYS_FITS:  # The first use of meta tensors costs over a second of imports.
+        return
     sample = make_sample(name, rows, length, dtype, META)
     if (needed := _HOST_COPIES * real_bytes(sample.args) * 4 // dtype.itemsize) > host_free_bytes():
         raise DoesNotFitError(f"it may need {format_size(needed)}; try fewer --rows")
