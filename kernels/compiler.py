@@ -11,7 +11,7 @@ from .language import triton
 from .launch import Launch
 
 # The most that one thread block may ask for, from NVIDIA's CUDA programming guide.
-SHARED_MEMORY_LIMITS = {80: 166_912, 86: 101_376, 89: 101_376, 90: 232_448}
+SHARED_MEMORY_LIMITS = {80: 166_912, 86: 101_376, 87: 166_912, 89: 101_376, 90: 232_448, 100: 232_448, 120: 101_376}
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ def best(outdir):
 
 
 def record_of(outdir):
-    return json.loads(best(outdir).record_path.read_text())
+    return json.loads(best(outdir).record_path.read_text())["run"]
 
 
 def random_sequence(length, seed=0):

@@ -1,6 +1,7 @@
 """The command line: arguments in, exit status out."""
 
 import logging
+import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -45,6 +46,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     debug = any(word in ("--debug", "--debug-logging") for word in words)
     logging.getLogger("foldchunk").setLevel(logging.DEBUG if debug else logging.INFO)
+    if not debug:  # PyTorch's C++ warnings about a lost rank are stack traces; ours say what happened.
+        os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     command = typer.main.get_command(app)
     try:
         command.main(translate([word for word in words if word not in ("--debug", "--debug-logging")]), "foldchunk")

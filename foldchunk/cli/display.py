@@ -16,7 +16,8 @@ class _Lines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         # Looked up each time, because a live bar replaces sys.stderr in order to print above itself.
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        sys.stderr.write(f"{prefix}{record.getMessage()}\n")
+        sys.stderr.flush()
 
 
 @contextmanager

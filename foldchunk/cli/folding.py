@@ -11,7 +11,7 @@ from foldchunk.api import jobs_of
 from foldchunk.cli.display import display, display_for_ranks
 from foldchunk.cli.options import settings_from, with_flags
 from foldchunk.errors import each_in_turn
-from foldchunk.outputs import lock_folder
+from foldchunk.locks import lock_folder
 from foldchunk.search import check_options, save_alignments
 
 log = logging.getLogger(__name__)

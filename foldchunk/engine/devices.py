@@ -43,9 +43,9 @@ def live_hardware(settings: Settings, device: torch.device, ranks: int, local_si
         return Hardware.of(cpu_card(local_size), settings, ranks)
     torch.cuda.set_device(device)  # Triton and NCCL both use the current device.
     hardware = Hardware.of(gpu_card(device.index), settings, ranks)
-    if settings.memory_limit:
-        total = torch.cuda.get_device_properties(device).total_memory
-        torch.cuda.set_per_process_memory_fraction(max(0, hardware.capacity - hardware.context_bytes) / total, device)
+    # The allocator then gives back its cache rather than pass the limit. Without one, an earlier limit is lifted.
+    share = max(0, hardware.capacity - hardware.context_bytes) / torch.cuda.get_device_properties(device).total_memory
+    torch.cuda.set_per_process_memory_fraction(share if settings.memory_limit else 1.0, device)
     return hardware
 
 

@@ -14,7 +14,8 @@ from foldchunk.engine.recycling import Progress
 from foldchunk.engine.rendezvous import Placement, placement_from_environment
 from foldchunk.errors import FoldchunkError, InputError, error_with_status
 from foldchunk.inputs import Job
-from foldchunk.outputs import JobResult, lock_folder, relaxation_available
+from foldchunk.locks import lock_folder
+from foldchunk.outputs import JobResult, relaxation_available
 from foldchunk.search import check_options
 from foldchunk.settings import Settings
 

@@ -36,7 +36,7 @@ class Team:
     def __init__(self, placement: Placement, store: Any, timeout: float) -> None:
         self.placement, self._store, self._timeout = placement, store, timeout
         self._group: Group | None = None
-        self._leaving = threading.Event()
+        self._leaving, self._aborting = threading.Event(), threading.Lock()
         self._deadline: tuple[float, str] | None = None
         self._watchdog = threading.Thread(target=self._watch, daemon=True)
         self._watchdog.start()
@@ -101,6 +101,7 @@ class Team:
 
     def abort(self, message: str, status: int) -> NoReturn:
         """The first rank to fail is the one heard. Exiting at once is the only way out of a stuck collective."""
+        self._aborting.acquire()  # Never released: of this rank's two threads, only one speaks.
         failure = json.dumps({"message": message, "status": status, "rank": self.placement.rank})
         try:
             first = self._store.compare_set(FAILURE_KEY, "", failure).decode() == failure
@@ -113,17 +114,15 @@ class Team:
 
     def leave(self) -> None:
         """An orderly end. Rank 0 goes last, since it may hold the store."""
-        if self.placement.rank == 0:
-            self._leaving.set()
-            with suppress(RuntimeError):
-                self._store.wait([f"left/{rank}" for rank in range(1, self.placement.size)], timedelta(seconds=60))
-        else:
-            self._leaving.set()
-            self._watchdog.join()
-            self._store.set(f"left/{self.placement.rank}", "")
+        self._leaving.set()
         self._watchdog.join()
         if self._group is not None:
             dist.destroy_process_group()
+        if self.placement.rank == 0:
+            with suppress(RuntimeError):
+                self._store.wait([f"left/{rank}" for rank in range(1, self.placement.size)], timedelta(seconds=60))
+        else:
+            self._store.set(f"left/{self.placement.rank}", "")
 
     @property
     def _over_network(self) -> bool:
@@ -135,7 +134,7 @@ class Team:
         neighbour, last_beat, heard = (rank + 1) % self.placement.size, 0, time.monotonic()
         while not self._leaving.wait(_BEAT_SECONDS):
             try:
-                if self._store.check([FAILURE_KEY]):
+                if self._store.check([FAILURE_KEY]) and not self._aborting.locked():
                     os._exit(json.loads(self._store.get(FAILURE_KEY))["status"])
                 self._store.add(f"beat/{rank}", 1)
                 beat = self._store.add(f"beat/{neighbour}", 0)

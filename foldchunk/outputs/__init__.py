@@ -1,6 +1,5 @@
 """Writing a job's results, and reading them back. Nothing here imports torch."""
 
-from foldchunk.outputs.lock import lock_folder
 from foldchunk.outputs.ranking import RANK_METRICS, ranking_score
 from foldchunk.outputs.relax import relaxation_available
 from foldchunk.outputs.results import JobResult, ModelResult, read_results
@@ -11,7 +10,6 @@ __all__ = [
     "JobResult",
     "JobWriter",
     "ModelResult",
-    "lock_folder",
     "ranking_score",
     "read_results",
     "relaxation_available",

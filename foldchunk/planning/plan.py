@@ -90,8 +90,8 @@ def require_fit(plan: Plan) -> None:
     if not plan.fits:
         raise DoesNotFitError(
             f"{plan.name} does not fit: {plan.residues:,} residues need {format_size(plan.min_bytes)} on each device, "
-            f"and {plan.gpus} x {plan.device} has {format_size(plan.capacity_bytes)}, enough for {plan.max_residues:,}. "
-            + "\n  ".join(["What would fit:", *plan.alternatives])
+            f"and {plan.gpus} x {plan.device} has {format_size(plan.capacity_bytes)}, "
+            f"enough for {plan.max_residues:,}. " + "\n  ".join(["What would fit:", *plan.alternatives])
         )
 
 

@@ -138,9 +138,9 @@ class Costs:
     def _projection(self, channels: int, width: int) -> int:
         return self._twin(channels + max(channels, width))
 
-    def _attention(self, channels: int, extra: int = 0) -> int:
-        """Queries, keys, values and the result; the twins also hold normalised inputs."""
-        return 4 * channels * self.itemsize if self.fused else self._twin(5 * channels + extra)
+    def _attention(self, channels: int, twin_copies: int) -> int:
+        """Queries, keys, values and the result. The twin copies a strided input, and its queries under a mask."""
+        return 4 * channels * self.itemsize if self.fused else self._twin((4 + twin_copies) * channels + 16)
 
     def projection(self, channels: int, width: int, rows: int, positions: int) -> Cost:
         return self._loop(self._projection(channels, width) * positions, rows)
@@ -149,7 +149,8 @@ class Costs:
         return self._loop(self._twin(channels + hidden) * positions, rows)
 
     def triangle_attention(self, channels: int) -> Cost:
-        return self._pair_loop(self._attention(channels))
+        strided = self.ranks == 1 or (channels == TEMPLATE and self.schedule.parked)
+        return self._pair_loop(self._attention(channels, strided))
 
     def contraction(self, channels: int) -> Cost:
         """Blocks count the rows that each rank brings to a step."""
@@ -177,10 +178,10 @@ class Costs:
     def row_attention(self, depth: int, channels: int) -> Cost:
         """Blocks of sequences, whose keys and values are gathered from all ranks."""
         gathered = (1 if self.ranks == 1 else 2) * self.ranks * self.span * 2 * channels * self.itemsize
-        local = self.span * (2 * channels * self.itemsize if self.fused else self._twin(4 * channels))
+        local = self.span * (2 * channels * self.itemsize if self.fused else self._twin(3 * channels))
         masked = 0
         if not self.fused and self.shape.template_rows and channels == MSA:
-            masked = MSA_HEADS * min(64, self.span) * padded(self.shape.residues) * self._element
+            masked = min(64, self.span) * (MSA_HEADS * padded(self.shape.residues) + 2 * MSA) * self._element
 
         def inner_size(rows: int) -> int:
             return max(rows * local, min(rows, self.shape.template_rows) * (local + masked))
@@ -189,8 +190,7 @@ class Costs:
         return Cost(lambda rows: rows * gathered, depth, preferred, inner=Cost(inner_size, depth, preferred))
 
     def column_attention(self, depth: int, channels: int) -> Cost:
-        masked = 2 * channels if self.shape.template_rows else 0
-        return self._loop(depth * self._attention(channels, masked), self.span)
+        return self._loop(depth * self._attention(channels, 2 if self.shape.template_rows else 1), self.span)
 
     def global_attention(self, depth: int) -> Cost:
         projected = (EXTRA + 16) * self.itemsize + (0 if self.gpu else 4 * EXTRA)
@@ -213,7 +213,9 @@ class Costs:
 
     def template_embedding(self) -> Cost:
         loaded = PAIR * self.itemsize if self.schedule.parked else 0
-        return self._pair_loop(loaded + 4 * TEMPLATE * 5, fixed=self.shape.residues * (4 * TEMPLATE + 80))
+        embedding = 4 * 2 * TEMPLATE + 64 + self._twin(PAIR) * self.shape.multimer
+        merging = 4 * TEMPLATE * (3 if self.shape.multimer else 5) + 48
+        return self._pair_loop(loaded + max(embedding, merging), fixed=self.shape.residues * (4 * TEMPLATE + 80))
 
     def finiteness(self, rows: int, row_elements: int) -> Cost:
         return self._loop(0 if self.gpu or self.itemsize == 4 else 4 * row_elements, rows, fixed=1024)

@@ -98,10 +98,11 @@ class Workspace:
         size, failures = self.rows(cost), 0
         while True:
             buffers = _try(partial(allocate, size))
-            if self.group.minimum(buffers is not _FAILED):
+            failed_here = buffers is _FAILED
+            if not self.group.maximum(failed_here):
                 break
             buffers = []
-            failures += size == 1
+            failures += size == 1 and failed_here
             if failures == _RETRIES:
                 raise _exhausted()
             size = self._halved(size, cost.multiple)

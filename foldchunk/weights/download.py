@@ -13,7 +13,7 @@ import httpx
 import platformdirs
 
 from foldchunk.errors import FoldchunkError, InputError
-from foldchunk.outputs.lock import exclusive
+from foldchunk.locks import exclusive
 from foldchunk.version import __version__
 from foldchunk.weights.catalog import Entry, Status, load_catalog, status_of
 from foldchunk.weights.remote_tar import Member, RemoteTar, TransferError

@@ -5,20 +5,21 @@ import sys
 
 import pytest
 
+from foldchunk import locks
 from foldchunk.errors import InputError
-from foldchunk.outputs import lock, lock_folder
+from foldchunk.locks import lock_folder
 
 LEASE_SECONDS = 0.6
 HOLDER = f"""
 import errno, fcntl, pathlib, sys
-from foldchunk.outputs import lock
+from foldchunk import locks
 
 def no_flock(*_):
     raise OSError(int(sys.argv[2]), "no flock here")
 
 if int(sys.argv[2]):
-    fcntl.flock, lock.LEASE_SECONDS = no_flock, {LEASE_SECONDS}
-with lock.lock_folder(pathlib.Path(sys.argv[1])):
+    fcntl.flock, locks.LEASE_SECONDS = no_flock, {LEASE_SECONDS}
+with locks.lock_folder(pathlib.Path(sys.argv[1])):
     print("held", flush=True)
     sys.stdin.read()
 """
@@ -31,7 +32,7 @@ def test_a_second_run_is_refused_until_the_first_is_killed(tmp_path, monkeypatch
 
     if flock_error:
         monkeypatch.setattr(fcntl, "flock", no_flock)
-        monkeypatch.setattr(lock, "LEASE_SECONDS", LEASE_SECONDS)
+        monkeypatch.setattr(locks, "LEASE_SECONDS", LEASE_SECONDS)
     outdir = tmp_path / "new" / "out"
     command = [sys.executable, "-c", HOLDER, outdir, str(flock_error)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:

@@ -1,0 +1,120 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from foldchunk.units import GIB, parse_size
+from tests.commands import fasta, run
+
+
+@pytest.fixture
+def plan(capsys):
+    def planned(*flags, status=0):
+        assert run("plan", *flags, "--json") == status
+        return json.loads(capsys.readouterr().out)[0]
+
+    return planned
+
+
+@pytest.mark.parametrize("templates", [[], ["--templates"]])
+def test_5128_residues_fit_a_16_gb_card(plan, templates):
+    answer = plan("--residues", 5128, "--gpu", "a4000-16gb", *templates)
+    assert (answer["fits"], answer["precision"], answer["chains"]) == (True, "bf16", [])
+    assert answer["min_bytes"] <= 14 * GIB
+    assert answer["min_bytes"] <= answer["peak_bytes"] <= answer["capacity_bytes"]
+
+
+@pytest.mark.parametrize(
+    ("card", "gpus", "least"),
+    [("a100-40gb", 1, 10_000), ("a100-80gb", 1, 14_500), ("a100-80gb", 4, 28_000), ("a100-80gb", 8, 40_000)],
+)
+def test_longest_jobs(plan, card, gpus, least):
+    hardware = ["--gpu", card, "--gpus", gpus, "--templates"]
+    longest = plan("--residues", least, *hardware)["max_residues"]
+    assert longest >= least
+    assert plan("--residues", longest, *hardware)["fits"]
+    assert not plan("--residues", longest + 1, *hardware, status=3)["fits"]
+
+
+def test_the_fastest_schedule_that_fits_is_chosen(plan):
+    answers = [plan("--residues", n, "--gpu", "a100-80gb", "--templates") for n in (10_000, 11_800, 14_000)]
+    assert [answer["schedule"] for answer in answers] == ["whole", "whole-parked", "shells-parked"]
+    assert answers[0]["limiting_stage"] == "templates"
+    assert plan("--residues", 13_000, "--gpu", "a100-80gb")["schedule"] == "shells"
+    assert answers[0]["warnings"] == []
+    assert "much slower" in plan("--residues", answers[0]["max_residues"], "--gpu", "a100-80gb")["warnings"][0]
+
+
+def test_more_cards_lower_the_memory_of_each(plan):
+    needs = [plan("--residues", 5200, "--gpu", "a100-40gb", "--gpus", gpus) for gpus in (1, 2, 3, 4, 8)]
+    assert [answer["min_bytes"] for answer in needs] == sorted((answer["min_bytes"] for answer in needs), reverse=True)
+    assert [answer["traffic_bytes_per_pass"] > 0 for answer in needs] == [False, True, True, True, True]
+
+
+def test_every_alternative_that_is_offered_fits(plan):
+    job = ["--residues", 7500, "--gpu", "a100-40gb", "--precision", "fp32"]
+    refused = plan(*job, status=3)
+    flags = [option.replace(",", " ").split()[:2] for option in refused["alternatives"] if option.startswith("--")]
+    assert [flag for flag, _ in flags] == ["--gpus", "--precision", "--max-msa"]
+    assert all(plan(*job, *flag)["fits"] for flag in flags)
+    assert refused["min_gpus"] == 2
+    assert "1 x a100-40gb or a100-80gb" in refused["alternatives"][-1]
+
+
+def test_table_for_a_file(tmp_path, capsys):
+    assert run("plan", fasta(tmp_path, "ACD" * 500, "EFG" * 400, "ACD" * 500), "--gpu", "v100-32gb") == 0
+    text = capsys.readouterr().out
+    for expected in (
+        "4,200 residues in 3 chains",
+        "fp16, torch kernels",
+        "sets the limit",
+        "--mem=",
+        "Time (estimate)",
+        "FLOPs",
+    ):
+        assert expected in text
+
+
+def test_users_add_their_own_cards(plan, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("FOLDCHUNK_CARDS", str(tmp_path / "cards.yaml"))
+    (tmp_path / "cards.yaml").write_text("\ufeffMine: {memory_gib: 11.5, capability: 86}\r\n")
+    assert plan("--residues", 1000, "--gpu", "mine")["capacity_bytes"] == 11.5 * GIB
+    for text in "mine: {memory_gib: 11.5, capability: 8.6}", "mine: {memory: 12GB}", "[":
+        (tmp_path / "cards.yaml").write_text(text)
+        assert run("plan", "--residues", 1000, "--gpu", "mine") == 2
+        assert "cards.yaml" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        [],
+        ["--residues", 0],
+        ["--residues", 100, "--gpu", "a100"],
+        ["--residues", 100, "--gpu", "v100-16gb", "--precision", "bf16"],
+    ],
+)
+def test_bad_usage(flags, capsys):
+    assert run("plan", *flags) == 2
+    assert "error:" in capsys.readouterr().err
+
+
+def test_planning_for_a_card_imports_no_torch():
+    script = "import sys; from foldchunk.cli import main; sys.exit(main() or 'torch' in sys.modules)"
+    assert (
+        subprocess.run(
+            [sys.executable, "-c", script, "plan", "--residues", "9000", "--gpu", "h200"], capture_output=True
+        ).returncode
+        == 0
+    )
+
+
+def test_sizes():
+    assert [parse_size(text) for text in ("20GiB", "1.5 gib", "2GB", "3G", "512")] == [
+        20 * GIB,
+        1.5 * GIB,
+        2e9,
+        3 * GIB,
+        512,
+    ]

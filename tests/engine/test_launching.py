@@ -1,0 +1,174 @@
+"""Starting ranks in each way, and ending all of them when one fails."""
+
+import os
+import signal
+import socket
+import sys
+import time
+from functools import partial
+
+import psutil
+import pytest
+
+from foldchunk import AlignmentOptions, FoldchunkError, Settings
+from foldchunk.engine.launcher import launch
+from foldchunk.engine.rendezvous import Placement, placement_from_environment
+from tests.cases import rms
+from tests.commands import QUICK, best, fasta, finish, heteromer_fold, record_of, run, start, wait_until
+from tests.engine.on_ranks import fold_with_fault
+from tests.search.mock_server import MockServer, made_up
+
+
+@pytest.fixture(scope="module")
+def alone(small_data, tmp_path_factory):
+    outdir = tmp_path_factory.mktemp("alone")
+    assert run(*heteromer_fold(outdir, small_data)) == 0
+    return best(outdir).positions()
+
+
+def assert_folded(outdir, expected, ranks):
+    assert rms(best(outdir).positions(), expected) <= 1e-4
+    assert record_of(outdir)["plan"]["gpus"] == ranks
+    assert not list((outdir / ".foldchunk").glob("*"))
+
+
+def test_two_jobs_side_by_side(small_data, tmp_path, alone):
+    processes = {ranks: start(*heteromer_fold(tmp_path / str(ranks), small_data, "--gpus", ranks)) for ranks in (2, 3)}
+    for ranks, process in processes.items():
+        assert finish(process).count("pass 1 of") == 1
+        assert_folded(tmp_path / str(ranks), alone, ranks)
+
+
+def test_two_torchrun_launchers_as_two_nodes(small_data, tmp_path, alone):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nnodes=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    launchers = [
+        start(
+            *heteromer_fold(tmp_path, small_data),
+            prefix=[*torchrun, f"--node-rank={node}", "--nproc-per-node=1", "-m", "--", "foldchunk"],
+            env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"},
+        )
+        for node in range(2)
+    ]
+    for launcher in launchers:
+        finish(launcher)
+    assert_folded(tmp_path, alone, 2)
+
+
+def as_srun(*words):
+    step = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "2", "GLOO_SOCKET_IFNAME": "lo"}
+    return [start(*words, env={**os.environ, **step, "SLURM_PROCID": task, "SLURM_LOCALID": task}) for task in "01"]
+
+
+def test_srun(small_data, tmp_path, alone):
+    outputs = [finish(task) for task in as_srun(*heteromer_fold(tmp_path, small_data))]
+    assert outputs[1] == ""
+    assert_folded(tmp_path, alone, 2)
+
+
+def in_its_second_pass(outdir):
+    return lambda: (outdir / "log.txt").exists() and "pass 1 of" in (outdir / "log.txt").read_text()
+
+
+def test_under_srun_the_survivor_ends_when_rank_0_is_killed(small_data, tmp_path):
+    first, second = as_srun(*heteromer_fold(tmp_path, small_data, "--num-recycle", 500))
+    wait_until(in_its_second_pass(tmp_path), first)
+    first.kill()
+    assert finish(second, status=1).count("error: Rank 1 lost") == 1
+    finish(first, status=-signal.SIGKILL)
+
+
+def test_placement_from_slurm(monkeypatch):
+    monkeypatch.setenv("SLURM_NTASKS", "14")
+    assert placement_from_environment() == Placement()  # the batch script itself
+    for name, value in {
+        "STEP_NUM_TASKS": 14,
+        "STEP_TASKS_PER_NODE": "4(x3),2",
+        "NODEID": 3,
+        "PROCID": 13,
+        "LOCALID": 1,
+    }.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    assert placement_from_environment() == Placement("srun", 13, 14, 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("victim", "number", "status", "message"),
+    [
+        ("rank", signal.SIGKILL, 1, "Rank 1 was killed by SIGKILL"),
+        ("rank", signal.SIGSTOP, 1, "died or stalled"),
+        ("terminal", signal.SIGINT, 75, "Interrupted"),
+        ("launcher", signal.SIGKILL, -signal.SIGKILL, None),
+    ],
+)
+def test_a_signal_ends_every_rank_with_one_message(victim, number, status, message, small_data, tmp_path):
+    words = heteromer_fold(tmp_path, small_data, "--gpus", 2, "--num-recycle", 500, "--rank-timeout", 8)
+    process = start(
+        *words, start_new_session=True, preexec_fn=partial(signal.signal, signal.SIGINT, signal.default_int_handler)
+    )
+    wait_until(in_its_second_pass(tmp_path), process)
+    ranks = sorted(psutil.Process(process.pid).children(), key=lambda child: child.cmdline()[-3])
+    {
+        "rank": partial(os.kill, ranks[1].pid),
+        "terminal": partial(os.killpg, process.pid),
+        "launcher": process.send_signal,
+    }[victim](number)
+    errors = finish(process, status)
+    _, alive = psutil.wait_procs(ranks, timeout=5)
+    assert [rank for rank in alive if rank.status() != psutil.STATUS_ZOMBIE] == []
+    assert "Traceback" not in errors
+    if message:
+        assert errors.count("error:") == 1
+        assert message in errors.partition("error:")[2]
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "message"),
+    [
+        ("corrupts", 1, "from rank 1 reached rank 0 corrupted"),
+        ("hangs", 1, "Rank 0 lost the other ranks: one has died or stalled"),
+        ("runs out of memory", 3, "Rank 1: Out of memory"),
+    ],
+)
+def test_a_faulty_rank_ends_the_run(fault, status, message, small_data, tmp_path):
+    search = AlignmentOptions(msa_mode="single_sequence")
+    settings = Settings(data=small_data, num_models=1, device="cpu", gpus=2, rank_timeout=8, search=search)
+    with pytest.raises(FoldchunkError, match=message) as raised:
+        launch(2, partial(fold_with_fault, fault, tmp_path, settings))
+    assert raised.value.exit_status == status
+    assert not list(tmp_path.glob("*.cif"))
+
+
+def test_a_search_may_take_longer_than_ranks_wait_for_each_other(small_data, tmp_path):
+    def slow(endpoint, chains):
+        time.sleep(10 * (endpoint == "msa"))
+        return made_up(endpoint, chains)
+
+    with MockServer(slow) as server:
+        flags = ["--msa-mode", "mmseqs2_uniref", "--host-url", server.url, "--gpus", 2, "--rank-timeout", 8]
+        assert (
+            run(
+                "fold",
+                fasta(tmp_path, "ACDEFGHIKL", "MNPQRSTVWY"),
+                tmp_path / "out",
+                "--data",
+                small_data,
+                *QUICK,
+                *flags,
+            )
+            == 0
+        )
+    assert best(tmp_path / "out").iptm > 0
+
+
+def test_bad_input_on_several_ranks_is_one_message(tmp_path, capfd):
+    assert run("fold", fasta(tmp_path, "AC?DE", "ACD"), tmp_path / "out", "--gpus", 2, "--untrained", *QUICK) == 2
+    assert capfd.readouterr().err.count("error:") == 1

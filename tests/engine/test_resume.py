@@ -1,0 +1,177 @@
+"""Running the same command again."""
+
+import errno
+import json
+import os
+import random
+import signal
+import time
+
+import pytest
+
+from foldchunk import read_results
+from foldchunk.engine.checkpoint import Checkpoints
+from foldchunk.locks import lock_folder
+from tests.cases import rms, write_params
+from tests.commands import best, finish, fold_sequences, heteromer_fold, run, start, wait_until
+
+EVERY_STAGE = ["--num-recycle", 2, "--checkpoint-interval", 0]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    write_params(folder, "model_1_multimer_v3", "multimer_v3", blocks=3)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def unbroken(data, tmp_path_factory):
+    outdir = tmp_path_factory.mktemp("unbroken")
+    assert run(*heteromer_fold(outdir, data, "--num-recycle", 2)) == 0
+    return best(outdir).positions()
+
+
+def manifest_in(outdir):
+    return next(outdir.glob(".foldchunk/*/*/*/manifest.json"), None)
+
+
+def cursor_in(outdir):
+    cursor = json.loads(manifest.read_text())["cursor"] if (manifest := manifest_in(outdir)) else {}
+    return cursor.get("pass_index", 0), cursor.get("stage", 0)
+
+
+def assert_resumes_to(expected, words, outdir, capfd):
+    capfd.readouterr()
+    assert run(*words) == 0
+    assert "resuming from a checkpoint" in capfd.readouterr().err
+    error = rms(best(outdir).positions(), expected)
+    print(f"{error:.1e} Å")
+    assert error <= 0.002
+    assert not (outdir / ".foldchunk").exists()
+
+
+def test_ten_kills(data, unbroken, tmp_path, capfd):
+    words, delays = heteromer_fold(tmp_path, data, *EVERY_STAGE), random.Random(0)
+    moments = [(0, 1), (0, 3), (0, 5), (0, 8), (0, 10), (1, 0), (1, 4), (1, 9), (2, 0), (2, 4)]
+    for moment in moments:
+        before = cursor_in(tmp_path)
+        process = start(*words)
+        wait_until(lambda: cursor_in(tmp_path) >= moment and cursor_in(tmp_path) != before, process)  # noqa: B023
+        time.sleep(delays.uniform(0, 0.04))
+        process.kill()
+        assert ("resuming" in finish(process, -signal.SIGKILL)) == (moment != moments[0])
+        assert cursor_in(tmp_path) > before
+    assert_resumes_to(unbroken, words, tmp_path, capfd)
+
+
+@pytest.mark.parametrize(("number", "stopped_on", "resumed_on"), [(signal.SIGTERM, 1, 1), (signal.SIGUSR1, 2, 3)])
+def test_a_signal_saves_and_any_number_of_ranks_resumes(
+    number, stopped_on, resumed_on, data, unbroken, tmp_path, capfd
+):
+    words = heteromer_fold(tmp_path, data, "--num-recycle", 2)
+    process = start(*words, "--gpus", stopped_on)
+    wait_until(lambda: cursor_in(tmp_path) == (1, 0), process)
+    time.sleep(0.3)
+    process.send_signal(number)
+    assert "A checkpoint was saved" in finish(process, 75)
+    assert cursor_in(tmp_path) > (1, 0)
+    assert_resumes_to(unbroken, [*words, "--gpus", resumed_on, "--schedule", "shells"], tmp_path, capfd)
+
+
+def stop_after_saves(count, words, monkeypatch):
+    save, saves = Checkpoints.save, []
+
+    def counting(self, *args):
+        saves.append(args)
+        if len(saves) == count:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return save(self, *args)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoints, "save", counting)
+        assert run(*words) == 75
+
+
+@pytest.mark.parametrize("damage", ["flipped bit", "cut short", "missing", "manifest"])
+def test_a_damaged_checkpoint_is_reported_and_the_model_starts_again(damage, small_data, tmp_path, monkeypatch, capfd):
+    words = heteromer_fold(tmp_path / "out", small_data, "--checkpoint-interval", 0)
+    stop_after_saves(3, words, monkeypatch)
+    manifest = manifest_in(tmp_path / "out")
+    (pieces,) = manifest.parent.glob("*/*.pieces")
+    content = pieces.read_bytes()
+    if damage == "manifest":
+        manifest.write_text(manifest.read_text().replace('"stage": 4', '"stage": 5'))
+    elif damage == "missing":
+        pieces.unlink()
+    else:
+        pieces.write_bytes(content[:-9] + (bytes([content[-9] ^ 1]) + content[-8:]) * (damage == "flipped bit"))
+    assert run(*words) == 0
+    assert "is damaged" in capfd.readouterr().err
+    assert run(*heteromer_fold(tmp_path / "clean", small_data)) == 0
+    assert rms(best(tmp_path / "out").positions(), best(tmp_path / "clean").positions()) <= 1e-4
+
+
+def test_a_checkpoint_from_a_newer_release_is_left_alone(small_data, tmp_path, monkeypatch, capfd):
+    words = heteromer_fold(tmp_path, small_data, "--checkpoint-interval", 0)
+    stop_after_saves(1, words, monkeypatch)
+    manifest = manifest_in(tmp_path)
+    manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 2'))
+    assert run(*words) == 1
+    assert "newer foldchunk" in capfd.readouterr().err
+    assert manifest.exists()
+
+
+def test_a_full_disk_keeps_the_earlier_checkpoint(small_data, tmp_path, monkeypatch, capfd):
+    words = heteromer_fold(tmp_path, small_data, "--checkpoint-interval", 0)
+    stop_after_saves(1, words, monkeypatch)
+    before = cursor_in(tmp_path)
+
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        assert run(*words) == 1
+    errors = capfd.readouterr().err
+    assert "Cannot write a checkpoint" in errors
+    assert "No space left" in errors.partition("error:")[2]
+    assert cursor_in(tmp_path) == before
+    assert run(*words) == 0
+    assert "resuming" in capfd.readouterr().err
+
+
+def test_a_stop_during_the_second_model_keeps_the_first(small_data, tmp_path, monkeypatch, capfd):
+    words = heteromer_fold(tmp_path, small_data, "--num-models", 2, "--num-recycle", 1)
+    stop_after_saves(2, words, monkeypatch)
+    (job,) = read_results(tmp_path)
+    assert (job.finished, [result.model.number for result in job.models]) == (False, [1])
+    capfd.readouterr()
+    assert run(*words) == 0
+    errors = capfd.readouterr().err
+    assert "model 1, seed 0: already finished" in errors
+    assert "model 2, seed 0: resuming" in errors
+    assert [result.rank for result in read_results(tmp_path)[0].models] == [1, 2]
+
+
+def test_only_a_change_that_matters_makes_a_result_stale(small_data, tmp_path, capfd):
+    def skipped(*flags, chains=("ACDEF", "GHIK"), data=small_data):
+        assert fold_sequences(tmp_path, data, *chains, flags=flags) == 0
+        return "already finished" in capfd.readouterr().err
+
+    assert not skipped()
+    assert skipped("--memory-limit", "1GiB", "--schedule", "shells", "--recycle-early-stop-tolerance", "0.5")
+    assert not skipped("--overwrite-existing-results")
+    changes = []
+    for change in ["--num-recycle", 1], ["--max-msa", "2:1"], ["--no-msa-noise"], ["--precision", "bf16"]:
+        changes += change
+        assert not skipped(*changes)
+    assert not skipped(*changes, chains=("ACDEF", "GHIR"))
+    write_params(tmp_path, "model_1_multimer_v3", "multimer_v3", blocks=2)
+    assert not skipped(*changes, chains=("ACDEF", "GHIR"), data=tmp_path)
+    assert len(list((tmp_path / "out").glob("*.cif"))) == 1
+
+
+def test_a_second_run_cannot_write_into_the_folder(small_data, tmp_path):
+    with lock_folder(tmp_path):
+        assert "Another foldchunk run" in finish(start(*heteromer_fold(tmp_path, small_data)), 2)
