@@ -1,6 +1,6 @@
 """One Evoformer block on the CPU in fp32: foldchunk beside AlphaFold's JAX code, on the same weights and inputs.
 
-pip install alphafold-colabfold jax
+pip install alphafold-colabfold colabfold-kernels jax
 python benchmarks/cpu_against_jax.py
 """
 

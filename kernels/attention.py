@@ -139,6 +139,7 @@ def _absorb_rows(
     "o_row",
     "k_position",
     "v_position",
+    "mask",
     "mask_row",
     "mask_key",
 )
