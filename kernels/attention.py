@@ -56,6 +56,8 @@ def _fused_attention(query: Tensor, key: Tensor, value: Tensor, additive: Tensor
         return _fused_attention(query.float(), key.float(), value.float(), additive).to(query.dtype)
     q, k, v = (x.transpose(1, 2) for x in (query, key, value))
     if query.is_cuda:
+        # That kernel computes offsets along the positions in 32 bits.
+        q, k, v = (x.contiguous() if x.shape[2] * x.stride(2) >= 2**31 else x for x in (q, k, v))
         with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
             out = F.scaled_dot_product_attention(q, k, v, additive, scale=1.0)
     else:

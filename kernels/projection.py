@@ -41,19 +41,21 @@ def project_triton(x: Tensor, linear: Linear, out: Tensor, gate: Linear | None =
     _, stored, width = out.shape
     tile = dict(tile_for("project" if gate is None else "project_gated", linear.weight, channels))
     tile["BLOCK_OUT"] = min(tile["BLOCK_OUT"], padded_width(width))
+    padded = None if stored == length and out.stride(2) == 1 else stored  # None: one variant for every length
     launch(
         project, rows * tiles_in(stored, tile["BLOCK"]),
-        x, *linear, *(gate or (None, None)), out, EPSILON, scale, length, stored, *x.stride()[:2], *out.stride(),
+        x, *linear, *(gate or (None, None)), out, EPSILON, scale, length, padded, *x.stride()[:2], *out.stride(),
         CHANNELS=channels, WIDTH=width, **tile,
     )  # fmt: skip
 
 
 @jit("length")
 def project(
-    x, weight, bias, gate_weight, gate_bias, out, eps, scale, length, stored,
+    x, weight, bias, gate_weight, gate_bias, out, eps, scale, length, padded,
     x_row, x_position, out_row, out_position, out_channel,
     CHANNELS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, BLOCK_OUT: tl.constexpr,
 ):  # fmt: skip
+    stored = length if padded is None else padded
     row, positions = position_tile(stored, BLOCK)
     real = (positions < length)[:, None]
     source = tile_pointers(x, row, x_row, positions, x_position, tl.arange(0, CHANNELS), 1)

@@ -81,9 +81,11 @@ class _Draw:
         return self.rows * self.length * per_position
 
 
-def _layer_norm(draw: _Draw, channels: int) -> Sample:
+def _layer_norm(draw: _Draw, channels: int, dtype: torch.dtype | None = None) -> Sample:
     norm = Norm(*(draw.normal(channels, dtype=torch.float32) for _ in range(2)))
-    return Sample("layer_norm", (draw.activations(channels), norm), draw.flops(8 * channels))
+    return Sample(
+        "layer_norm", (draw.normal(draw.rows, draw.length, channels, dtype=dtype), norm), draw.flops(8 * channels)
+    )
 
 
 def _project(draw: _Draw, channels: int, width: int, channel_first: bool = False, gated: bool = False) -> Sample:
@@ -102,6 +104,11 @@ def _attention(draw: _Draw, heads: int, dim: int, biased: bool = True, masked: b
         mask = draw.normal(draw.rows, draw.length) > -0.5
         mask[0] = False
     return Sample("attention", (query, key, value, bias, mask), draw.flops(4 * heads * dim * draw.length))
+
+
+def _global_attention(draw: _Draw) -> Sample:
+    _, key, value = (part[:, :, None] for part in draw.activations(80).split([64, 8, 8], -1))
+    return Sample("attention", (draw.normal(draw.rows, 8, 1, 8, std=8**-0.5), key, value, None, None), draw.flops(256))
 
 
 def _feed_forward(draw: _Draw, channels: int, hidden: int, gated: bool = False) -> Sample:
@@ -124,24 +131,31 @@ def _outer_product(draw: _Draw, depth: int) -> Sample:
 
 
 def _point_attention(draw: _Draw) -> Sample:
-    def vectors(count: int, width: int) -> Tensor:
-        return draw.normal(count, 12, width, dtype=torch.float32)
-
-    args = (
-        *(vectors(draw.rows, 16).mul_(0.25), vectors(draw.length, 16), vectors(draw.length, 40)),
-        *(
-            vectors(draw.rows, 12),
-            vectors(draw.length, 12),
-            draw.normal(12, std=0.1, dtype=torch.float32).abs_(),
-        ),
-        *(draw.activations(128), draw.linear(128, 12, torch.float32)),
+    ours, theirs = (
+        draw.normal(count, 12, 96, dtype=torch.float32).split([16, 16, 40, 12, 12], -1)
+        for count in (draw.rows, draw.length)
     )
+    point_weight = draw.normal(12, std=0.1, dtype=torch.float32).abs_()
+    vectors = ours[0].mul_(0.25), theirs[1], theirs[2], ours[3], theirs[4]
+    args = *vectors, point_weight, draw.activations(128), draw.linear(128, 12, torch.float32)
     return Sample("point_attention", args, draw.flops(2 * 12 * (16 + 18 + 40 + 2 * 128)))
 
 
 SAMPLES: dict[str, Callable[[_Draw], Sample]] = {
     "layer_norm": lambda draw: _layer_norm(draw, 128),
-    "single_layer_norm": lambda draw: _layer_norm(draw, 384),
+    "template_layer_norm": lambda draw: _layer_norm(draw, 64),
+    "first_row_layer_norm": lambda draw: _layer_norm(draw, 256, torch.float32),
+    "single_layer_norm": lambda draw: _layer_norm(draw, 384, torch.float32),
+    "template_bias": lambda draw: _project(draw, 64, 4, channel_first=True),
+    "msa_bias": lambda draw: _project(draw, 128, 8, channel_first=True),
+    "msa_outer_factor": lambda draw: _project(draw, 256, 32, channel_first=True),
+    "extra_outer_factor": lambda draw: _project(draw, 64, 32, channel_first=True),
+    "template_input": lambda draw: _project(draw, 128, 64),
+    "msa_query": lambda draw: _project(draw, 256, 256),
+    "msa_key_value": lambda draw: _project(draw, 256, 512),
+    "extra_query": lambda draw: _project(draw, 64, 64),
+    "extra_key_value": lambda draw: _project(draw, 64, 128),
+    "extra_global_qkv": lambda draw: _project(draw, 64, 80),
     "pair_bias": lambda draw: _project(draw, 128, 4, channel_first=True),
     "pair_qkv": lambda draw: _project(draw, 128, 384),
     "template_qkv": lambda draw: _project(draw, 64, 192),
@@ -155,11 +169,13 @@ SAMPLES: dict[str, Callable[[_Draw], Sample]] = {
     "extra_row_attention": lambda draw: _attention(draw, 8, 8),
     "msa_column_attention": lambda draw: _attention(draw, 8, 32, biased=False),
     "masked_column_attention": lambda draw: _attention(draw, 8, 32, biased=False, masked=True),
+    "extra_global_attention": _global_attention,
     "pair_attention_output": lambda draw: _feed_forward(draw, 128, 128, gated=True),
     "msa_attention_output": lambda draw: _feed_forward(draw, 256, 256, gated=True),
     "template_attention_output": lambda draw: _feed_forward(draw, 64, 64, gated=True),
     "pair_transition": lambda draw: _feed_forward(draw, 128, 512),
     "msa_transition": lambda draw: _feed_forward(draw, 256, 1024),
+    "extra_transition": lambda draw: _feed_forward(draw, 64, 256),
     "template_transition": lambda draw: _feed_forward(draw, 64, 128),
     "triangle_output": lambda draw: _triangle_output(draw, 128),
     "template_triangle_output": lambda draw: _triangle_output(draw, 64),

@@ -51,6 +51,9 @@ def _finding(
 def examine(settings: Settings) -> list[Finding]:
     gpus = 0 if settings.device == "cpu" else visible_gpus()
     findings = [] if settings.device == "cpu" else [check_driver(torch.version.cuda, _driver_version(), gpus)]
+    # First, while this process has no CUDA context: in exclusive mode, one would lock the ranks out.
+    ranks = settings.gpus if settings.gpus > 1 else gpus
+    links = [_check_links(settings, ranks)] if ranks > 1 else []
     for index in range(gpus):
         findings += _check_gpu(index)
     free = host_free_bytes()
@@ -63,9 +66,7 @@ def examine(settings: Settings) -> list[Finding]:
             "warning",
         )
     )
-    findings += [_check_weights(data_dir(settings)), *_check_triton(gpus)]
-    ranks = settings.gpus if settings.gpus > 1 else gpus
-    return [*findings, _check_links(settings, ranks)] if ranks > 1 else findings
+    return [*findings, _check_weights(data_dir(settings)), *_check_triton(gpus), *links]
 
 
 def _driver_version() -> int | None:

@@ -43,9 +43,13 @@ def live_hardware(settings: Settings, device: torch.device, ranks: int, local_si
         return Hardware.of(cpu_card(local_size), settings, ranks)
     torch.cuda.set_device(device)  # Triton and NCCL both use the current device.
     hardware = Hardware.of(gpu_card(device.index), settings, ranks)
-    # The allocator then gives back its cache rather than pass the limit. Without one, an earlier limit is lifted.
-    share = max(0, hardware.capacity - hardware.context_bytes) / torch.cuda.get_device_properties(device).total_memory
-    torch.cuda.set_per_process_memory_fraction(share if settings.memory_limit else 1.0, device)
+    if not {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"} & os.environ.keys():
+        # Otherwise a small tensor cut from a cached block pins it, and the next large block finds no room.
+        configure = getattr(torch._C, "_accelerator_setAllocatorSettings", lambda text: None)
+        configure("expandable_segments:True")
+    # Without a cap the cache grows into the room that NCCL and cuBLAS need for their own allocations.
+    total = torch.cuda.get_device_properties(device).total_memory
+    torch.cuda.set_per_process_memory_fraction(max(0, hardware.capacity - hardware.context_bytes) / total, device)
     return hardware
 
 

@@ -32,6 +32,18 @@ _LONGEST_SILENCE = 120.0
 _STALL_ADVICE = "If it was only slow, raise --rank-timeout; `foldchunk doctor` checks the links."
 
 
+def describe_failure(error: Exception, connected: bool) -> str:
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+    if isinstance(error, dist.DistBackendError) and not connected:  # NCCL gives the cause on its last line.
+        return (
+            f"could not start NCCL ({lines[-1][:300]}). NCCL_DEBUG=WARN says more. Each rank needs a GPU of its own "
+            "and must see its neighbours' (srun --gpu-bind=none); a container needs enough --shm-size."
+        )
+    if isinstance(error, dist.DistError) or "gloo" in lines[0] or "NCCL" in lines[0]:
+        return f"lost the other ranks: one has died or stalled. {_STALL_ADVICE} ({lines[0][:300]})"
+    return f"failed: {lines[0][:300]}"
+
+
 class Team:
     def __init__(self, placement: Placement, store: Any, timeout: float) -> None:
         self.placement, self._store, self._timeout = placement, store, timeout
@@ -55,7 +67,7 @@ class Team:
         """The process group, started and checked on first use. Every rank must call this."""
         if self._group is None:
             rank, size, on_gpu = self.placement.rank, self.placement.size, device.type == "cuda"
-            with self.within(min(self._timeout, _LONGEST_SILENCE), "the first exchange between ranks"):
+            with self.within(self._timeout, "the first exchange between ranks"):
                 dist.init_process_group(
                     "nccl" if on_gpu else "gloo",
                     store=dist.PrefixStore("group", self._store.clone() if self._over_network else self._store),
@@ -94,10 +106,7 @@ class Team:
             self.abort("Interrupted. Run the same command to resume.", StoppedError.exit_status)
         except Exception as error:  # noqa: BLE001  Whatever it is, the other ranks must hear of it.
             log.debug("%s", traceback.format_exc())
-            cause = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
-            lost = isinstance(error, dist.DistError) or "gloo" in cause or "NCCL" in cause
-            what = f"lost the other ranks: one has died or stalled. {_STALL_ADVICE}" if lost else "failed."
-            self.abort(f"Rank {self.placement.rank} {what} ({cause[:300]})", 1)
+            self.abort(f"Rank {self.placement.rank} {describe_failure(error, self._group is not None)}", 1)
 
     def abort(self, message: str, status: int) -> NoReturn:
         """The first rank to fail is the one heard. Exiting at once is the only way out of a stuck collective."""

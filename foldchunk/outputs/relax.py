@@ -22,7 +22,7 @@ def relaxation_available() -> bool:
 def relaxed_positions(structure: Structure, timeout: float) -> np.ndarray:
     """[N, 37, 3] after minimisation, within `timeout` seconds."""
     if not relaxation_available():
-        raise RelaxationError("OpenMM is not installed; install foldchunk[relax]")
+        raise RelaxationError("OpenMM is not installed; run `pip install openmm`")
     request = io.BytesIO()
     residues = structure.residues
     np.savez(request, aatype=residues.aatype, asym_id=residues.asym_id, positions=structure.positions)

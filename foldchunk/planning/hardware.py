@@ -26,7 +26,6 @@ class Card:
     capability: int  # 80 for compute capability 8.0; 0 for a CPU
     half_tflops: float = 312.0  # Unless a profile says otherwise, time estimates assume an A100.
     fp32_tflops: float = 19.5
-    bandwidth_gbs: float = 1555.0
     link_gbs: float = 25.0
 
     @property
@@ -80,7 +79,7 @@ def cpu_cores() -> int:
 def cpu_card(sharing: int = 1) -> Card:
     """One of `sharing` ranks on this host. 40 GFLOP/s a core was measured on an AMD EPYC."""
     tflops = 0.04 * cpu_cores() / sharing
-    return Card("cpu", host_free_bytes() / sharing / GIB, 0, tflops, tflops, bandwidth_gbs=20, link_gbs=1)
+    return Card("cpu", host_free_bytes() / sharing / GIB, 0, tflops, tflops, link_gbs=1)
 
 
 def gpu_card(index: int) -> Card:

@@ -24,7 +24,12 @@ log = logging.getLogger(__name__)
 _RETRIES = 3
 _FAILED: Any = object()
 # Libraries that allocate outside PyTorch's allocator report it as a plain RuntimeError.
-_OUT_OF_MEMORY_TEXTS = ("out of memory", "can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED")
+_OUT_OF_MEMORY_TEXTS = (
+    "out of memory",
+    "can't allocate memory",
+    "CUBLAS_STATUS_ALLOC_FAILED",
+    "CUBLAS_STATUS_NOT_INITIALIZED",
+)
 
 
 def _try(work: Callable[[], T]) -> T:

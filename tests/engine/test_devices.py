@@ -25,6 +25,7 @@ def four_a100s(monkeypatch):
         monkeypatch.setattr(
             torch.cuda, name, lambda *args, name=name, answer=answer: calls.update({name: args}) or answer
         )
+    monkeypatch.setattr(torch._C, "_accelerator_setAllocatorSettings", lambda *args: calls.update(allocator=args))
     return calls
 
 
@@ -42,7 +43,8 @@ def test_live_hardware_counts_other_processes_and_enforces_the_limit(four_a100s)
     hardware = live_hardware(Settings(), device, 1, 1)
     assert (hardware.capacity / GIB, hardware.precision.name, hardware.fused) == (30.5, "bf16", True)
     assert four_a100s["set_device"] == (device,)
-    assert four_a100s["set_per_process_memory_fraction"] == (1.0, device)
+    assert four_a100s["set_per_process_memory_fraction"] == (29 / 40, device)
+    assert four_a100s["allocator"] == ("expandable_segments:True",)
     assert live_hardware(Settings(memory_limit=20 * GIB), device, 2, 2).capacity == 20 * GIB
     assert four_a100s["set_per_process_memory_fraction"] == (18 / 40, device)
 

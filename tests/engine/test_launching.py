@@ -9,10 +9,12 @@ from functools import partial
 
 import psutil
 import pytest
+from torch.distributed import DistBackendError
 
 from foldchunk import AlignmentOptions, FoldchunkError, Settings
 from foldchunk.engine.launcher import launch
 from foldchunk.engine.rendezvous import Placement, placement_from_environment
+from foldchunk.engine.team import describe_failure
 from tests.cases import rms
 from tests.commands import QUICK, best, fasta, finish, heteromer_fold, record_of, run, start, wait_until
 from tests.engine.on_ranks import fold_with_fault
@@ -84,6 +86,12 @@ def test_under_srun_the_survivor_ends_when_rank_0_is_killed(small_data, tmp_path
     first.kill()
     assert finish(second, status=1).count("error: Rank 1 lost") == 1
     finish(first, status=-signal.SIGKILL)
+
+
+def test_a_failure_to_start_nccl_keeps_its_cause():
+    error = DistBackendError("NCCL error in: NCCLUtils.cpp:94, invalid usage\nLast error:\nDuplicate GPU detected\n")
+    assert "could not start NCCL (Duplicate GPU detected)" in describe_failure(error, connected=False)
+    assert "died or stalled" in describe_failure(error, connected=True)
 
 
 def test_placement_from_slurm(monkeypatch):

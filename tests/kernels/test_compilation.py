@@ -3,9 +3,15 @@
 import sys
 
 import pytest
+import torch
 
 from foldchunk import AlignmentOptions, Settings
-from foldchunk.bench.variants import compile_variants
+from foldchunk.bench.plans import traceable_plan
+from foldchunk.bench.variants import compile_variants, distinct_launches
+from foldchunk.kernels import TRITON
+from foldchunk.kernels.compiler import variant_key
+from foldchunk.kernels.launch import observing
+from foldchunk.kernels.samples import SAMPLES, make_sample
 from foldchunk.planning.hardware import card_named
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Triton has wheels for Linux only")
@@ -36,6 +42,22 @@ def variants_of(card, residues, precision):
 )
 def test_half_precision_kernels_do_not_spill(card, residues, precision):
     assert [variant for variant in variants_of(card, residues, precision) if variant.spill_bytes] == []
+
+
+@pytest.mark.parametrize(
+    ("residues", "model_type", "gpus"), [(1024, "auto", 1), (1011, "auto", 3), (777, "alphafold2_ptm", 1)]
+)
+def test_the_first_use_check_covers_every_variant_of_a_fold(residues, model_type, gpus):
+    checked = set()
+    with observing(lambda launch: checked.add(variant_key(launch, 80))):
+        for name in SAMPLES:
+            sample = make_sample(name, 3, 150, torch.bfloat16, torch.device("meta"))
+            sample.run(sample.function(TRITON))
+    settings = Settings(model_type=model_type, gpus=gpus, search=AlignmentOptions(templates=True))
+    launched = distinct_launches(traceable_plan(residues, settings, card_named("a100-80gb")))
+    assert [
+        (launch.kernel.__name__, launch.constants) for key, (launch, _) in launched.items() if key not in checked
+    ] == []
 
 
 @SLOW

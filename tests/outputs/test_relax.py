@@ -105,4 +105,4 @@ def test_a_failure_in_the_minimiser_or_a_missing_openmm_is_a_warning(make_job, m
     assert "no two standard residues are adjacent" in caplog.text
     monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
     job.writer.relax(1, timeout=60)
-    assert "foldchunk[relax]" in caplog.text
+    assert "pip install openmm" in caplog.text
