@@ -16,20 +16,22 @@ from .language import dot, jit, tl, wide
 from .launch import launch, require_dense_channels, tile_for, tiles_in
 from .linear import Linear, product
 
-# The twin stores the products of this many columns at a time.
-COLUMN_TILE = 128
+# The twin stores the products of this many columns at a time. On two AMD EPYC cores, 48 rows by 16 columns
+# ran at 170 GFLOP/s and 10 by 128 at 131. A GPU gets more, for fewer launches.
+CPU_COLUMNS, GPU_COLUMNS = 16, 128
 
 
 def outer_product_torch(z: Tensor, left: Tensor, right: Tensor, output: Linear, count: Tensor, scale: float) -> None:
     update = torch.empty(z.shape, dtype=torch.promote_types(z.dtype, count.dtype), device=z.device)
     stacked_left = rearrange(left, "i s c -> (i c) s")
-    for start in range(0, len(right), COLUMN_TILE):
-        columns = slice(start, start + COLUMN_TILE)
+    step = CPU_COLUMNS if z.is_cpu else GPU_COLUMNS
+    for start in range(0, len(right), step):
+        columns = slice(start, start + step)
         sums = product(stacked_left, rearrange(right[columns], "j s e -> (j e) s").T)
         sums = rearrange(sums, "(i c) (j e) -> (i j) (c e)", i=len(left), e=right.shape[2])
         update[:, columns] = product(sums, output.weight).unflatten(0, (len(left), -1))
         del sums
-    z.add_(update.mul_(scale).add_(output.bias).div_(count[..., None]).to(z.dtype))
+    z.add_(torch.add(output.bias, update, alpha=scale, out=update).div_(count[..., None]).to(z.dtype))
 
 
 def outer_product_triton(z: Tensor, left: Tensor, right: Tensor, output: Linear, count: Tensor, scale: float) -> None:

@@ -18,7 +18,7 @@ BIAS_ALIGNMENT = 64  # 128-byte rows; a published kernel loses 15% without them
 # launch, and 768 rows put the contraction at four times an A100's ratio of compute to bandwidth.
 # The CPU's were measured on two AMD EPYC cores, where blocks should stay in the last-level cache.
 _GPU_BLOCK_BYTES, _GPU_CONTRACTION_ROWS = 2**30, 768
-_CPU_BLOCK_BYTES, _CPU_CONTRACTION_ROWS = 12 * 2**20, 256
+_CPU_BLOCK_BYTES, _CPU_CONTRACTION_ROWS = 20 * 2**20, 256
 
 
 @dataclass(frozen=True)
@@ -201,9 +201,9 @@ class Costs:
         if self.fused:
             # Few enough rows that their left factors stay in L2 while the right ones stream past.
             return Cost(lambda rows: rows * 4 * residues, self.span, 256, 8)
-        products = 2 * min(128, residues) * OUTER * OUTER * self._element
+        products = 2 * min(128 if self.gpu else 16, residues) * OUTER * OUTER * self._element
         per_row = residues * (4 + 4 * PAIR) + max(products, residues * PAIR * self.itemsize)
-        return self._loop(per_row, self.span, least_preferred=8)
+        return self._loop(per_row, self.span, least_preferred=48)
 
     def pair_embedding(self) -> Cost:
         return self._pair_loop(2 * 4 * PAIR + 32, fixed=self.shape.residues * (4 * PAIR + 32))

@@ -9,10 +9,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from foldchunk.errors import DoesNotFitError
 from foldchunk.features import Features, Msa, MsaBlock, Residues, Templates
+from foldchunk.model.atoms import ideal_geometry
 from foldchunk.runtime.blocks import Cost
 from foldchunk.runtime.group import Group
 from foldchunk.runtime.workspace import Workspace
-from tests.cases import CPU, build_network, case_config, case_features, finish, fold_case, relative, rms
+from tests.cases import CPU, build_network, case_config, case_features, finish, fold_case, relative, rms, seeded_weights
 
 
 def allocates(func):
@@ -22,14 +23,14 @@ def allocates(func):
 class Shortage(TorchDispatchMode):
     """Raises at the allocations that `fails` picks, given each one's number and place in the code."""
 
-    def __init__(self, fails):
+    def __init__(self, fails, by_place=True):
         super().__init__()
-        self.fails, self.places = fails, []
+        self.fails, self.by_place, self.places = fails, by_place, []
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         if allocates(func):
             frame, place = sys._getframe(1), []
-            while frame:
+            while frame and self.by_place:
                 if "foldchunk" in frame.f_code.co_filename:
                     place.append((frame.f_code.co_name, frame.f_lineno))
                 frame = frame.f_back
@@ -48,10 +49,10 @@ def cropped(name, residues=slice(4, 13)):
     )
 
 
-def fold_under(fails, name, schedule):
+def fold_under(fails, name, schedule, by_place=True):
     features, config = cropped(name), case_config(name, max_msa=(6, 2))
-    build_network(features, config, blocks=1)  # Loads the weights and tables, which are kept.
-    with Shortage(fails) as shortage:
+    seeded_weights(config.layout, 1, "fp32", CPU), ideal_geometry()  # Both are made once, and kept.
+    with Shortage(fails, by_place) as shortage:
         network = build_network(features, config, blocks=1, schedule=schedule, rows=5)
         pae, plddt, *_ = finish(network, features)
     return shortage.places, network.positions.numpy(), network.pair.numpy(), pae, plddt
@@ -88,7 +89,9 @@ def test_shortage_at_each_allocation_in_turn(name, schedule):
     expected = fold_under(lambda *_: False, name, schedule)
     print(f"{len(expected[0])} allocations")
     for chosen in range(len(expected[0])):
-        assert_unchanged(fold_under(lambda number, place, chosen=chosen: number == chosen, name, schedule), expected)
+        assert_unchanged(
+            fold_under(lambda number, place, chosen=chosen: number == chosen, name, schedule, False), expected
+        )
 
 
 @pytest.mark.parametrize("schedule", ["whole", "shells"])
