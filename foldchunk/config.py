@@ -22,6 +22,7 @@ def model_types() -> tuple[str, ...]:
     return tuple(load_yaml("models.yaml")["types"])
 
 
+@cache
 def model_config(
     model_type: str,
     number: int,

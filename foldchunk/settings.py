@@ -101,7 +101,7 @@ def config_for(settings: Settings, model: ModelId) -> FrozenConfigDict:
     return model_config(
         model.model_type,
         model.number,
-        max_msa=settings.max_msa,
+        max_msa=settings.max_msa and (settings.max_msa[0], settings.max_msa[1]),
         recycles=settings.num_recycle,
         early_stop_tolerance=settings.recycle_early_stop_tolerance,
         msa_noise=settings.msa_noise,

@@ -105,13 +105,12 @@ class MemoryTrace(TorchDispatchMode):
 
 
 @lru_cache(8)
-def _meta_weights(name: str, shapes: tuple, dtype: torch.dtype) -> Parameters:
-    return WeightSource(name, Layout(name, dict(shapes)), None).load(META, dtype)
+def _meta_weights(layout: Layout, dtype: torch.dtype) -> Parameters:
+    return WeightSource(layout.name, layout, None).load(META, dtype)
 
 
 def meta_weights(plan: MemoryPlan) -> Parameters:
-    layout = plan.workload.layout
-    return _meta_weights(layout.name, tuple(layout.shapes.items()), plan.hardware.precision.dtype)
+    return _meta_weights(plan.workload.layout, plan.hardware.precision.dtype)
 
 
 def _placeholder_templates(shape: Shape) -> TemplateFeatures:

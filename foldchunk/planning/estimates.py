@@ -44,11 +44,6 @@ def flops_per_pass(plan: MemoryPlan, reprojections: float | None = None) -> floa
     )
 
 
-def slowdown(plan: MemoryPlan) -> float:
-    """The arithmetic of this schedule, as a multiple of that of the fastest."""
-    return flops_per_pass(plan) / flops_per_pass(plan, reprojections=1)
-
-
 def traffic_per_pass(plan: MemoryPlan) -> int:
     """Bytes that each rank receives from the others."""
     shape, layout, ranks = plan.workload.shape, plan.workload.layout, plan.hardware.ranks
@@ -83,7 +78,7 @@ def seconds_per_pass(plan: MemoryPlan) -> float:
         tflops = card.fp32_tflops * _FP32_EFFICIENCY
     else:
         tflops = card.half_tflops * (_FUSED_EFFICIENCY if hardware.fused else _TWIN_EFFICIENCY)
-    computing = flops_per_pass(plan) / hardware.ranks / (tflops * 1e12)
+    computing = flops_per_pass(plan, reprojections=1) * plan.slowdown / hardware.ranks / (tflops * 1e12)
     parking = parked_bytes(plan) * (2 + plan.workload.shape.template_runs) / _HOST_COPY_RATE
     return max(computing, traffic_per_pass(plan) / (card.link_gbs * 1e9)) + parking
 

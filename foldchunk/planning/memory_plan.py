@@ -2,16 +2,20 @@
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 from foldchunk.planning.hardware import Hardware
 from foldchunk.planning.workload import Workload
-from foldchunk.runtime.costs import SCHEDULES, Costs, Schedule, Shape
+from foldchunk.runtime.costs import PAIR, SCHEDULES, Costs, Schedule, Shape
 
 # On top of all tensors, for the allocator's rounding and fragmentation. An allowance, not a measurement.
 RESERVE = 0.03
 _LONGEST = 1_000_000
+# FLOPs a byte at which arithmetic and memory take equally long: an A100's, and a guess for a CPU.
+_BALANCED_ROWS = {True: 160, False: 32}
+# A later schedule is taken only for a gain beyond the error of the estimate, which also covers parking.
+_WORTHWHILE_GAIN = 1.1
 
 
 def costs_for(shape: Shape, schedule: Schedule, hardware: Hardware) -> Costs:
@@ -69,6 +73,23 @@ class MemoryPlan:
     def fits(self) -> bool:
         return self.min_bytes <= self.hardware.capacity
 
+    @cached_property
+    def slowdown(self) -> float:
+        """Estimated time of a pair block, as a multiple of that under the `whole` schedule with ample memory."""
+        contraction, residues = self.costs.contraction(PAIR), self.workload.shape.residues
+
+        def work(rows: int, shells: bool) -> float:
+            rows *= self.hardware.ranks
+            # Each step reads all right factors, so a short one waits for memory. Shells also project them again.
+            multiplication = max(1, _BALANCED_ROWS[self.hardware.card.gpu] / rows) + shells * 2 * PAIR / rows
+            return residues * (8 + 4 * multiplication) + 60 * PAIR
+
+        ample = work(contraction.preferred, shells=False)
+        rows = contraction.rows(self.workspace_bytes)
+        if rows == contraction.rows(2**60) and not self.schedule.shells:
+            return 1.0
+        return max(1.0, work(rows, self.schedule.shells) / ample)
+
     def stages(self) -> list[StageMemory]:
         workspace, beside_scratch = self.workspace_bytes, self.resident_bytes - self.costs.scratch_bytes
         return [
@@ -96,14 +117,30 @@ def candidates(workload: Workload, hardware: Hardware, schedule: str | None) -> 
     return [MemoryPlan(workload, hardware, SCHEDULES[name]) for name in ([schedule] if schedule else SCHEDULES)]
 
 
+def fits(workload: Workload, hardware: Hardware, schedule: str | None = None) -> bool:
+    return any(plan.fits for plan in candidates(workload, hardware, schedule))
+
+
 def choose(workload: Workload, hardware: Hardware, schedule: str | None = None) -> MemoryPlan:
-    """The fastest schedule that fits; if none does, the one that comes closest."""
+    """The fastest schedule that fits; if none does, the one that comes closest.
+
+    That is the first that fits, unless it leaves so little for blocks that a leaner one would be faster.
+    """
     plans = candidates(workload, hardware, schedule)
-    return next((plan for plan in plans if plan.fits), None) or min(plans, key=lambda plan: plan.min_bytes)
+    fitting = [plan for plan in plans if plan.fits]
+    if not fitting:
+        return min(plans, key=lambda plan: plan.min_bytes)
+    least = min(plan.slowdown for plan in fitting)
+    return next(plan for plan in fitting if plan.slowdown <= _WORTHWHILE_GAIN * least)
 
 
 def longest_job(workload: Workload, hardware: Hardware, schedule: str | None = None) -> int:
+    return _longest_job(replace(workload.with_residues(0), name="", chains=()), hardware, schedule)
+
+
+@lru_cache(256)  # The jobs of a batch mostly differ only in what was just removed.
+def _longest_job(workload: Workload, hardware: Hardware, schedule: str | None) -> int:
     def too_long(residues: int) -> bool:
-        return not choose(workload.with_residues(residues), hardware, schedule).fits
+        return not fits(workload.with_residues(residues), hardware, schedule)
 
     return bisect_left(range(1, _LONGEST + 1), True, key=too_long)

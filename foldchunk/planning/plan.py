@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from foldchunk.errors import DoesNotFitError
 from foldchunk.planning import estimates
 from foldchunk.planning.hardware import Hardware, cards
-from foldchunk.planning.memory_plan import MemoryPlan, StageMemory, candidates, choose, longest_job
+from foldchunk.planning.memory_plan import MemoryPlan, StageMemory, candidates, fits, longest_job
 from foldchunk.planning.workload import Workload
 from foldchunk.runtime.precision import PRECISIONS
 from foldchunk.units import GIB, MIB, format_size
@@ -97,25 +97,22 @@ def require_fit(plan: Plan) -> None:
 
 def _fewest_ranks(workload: Workload, hardware: Hardware, schedule: str | None) -> int | None:
     counts = range(1, _MOST_RANKS + 1)
-    return next((ranks for ranks in counts if choose(workload, replace(hardware, ranks=ranks), schedule).fits), None)
+    return next((ranks for ranks in counts if fits(workload, replace(hardware, ranks=ranks), schedule)), None)
 
 
 def _warnings(memory: MemoryPlan) -> tuple[str, ...]:
-    factor = estimates.slowdown(memory)
-    if factor < _WORTH_A_WARNING:
+    if memory.slowdown < _WORTH_A_WARNING:
         return ()
-    fastest = choose(memory.workload, memory.hardware, "whole-parked")
     return (
-        f"The {memory.schedule.name} schedule is much slower in this memory: {factor:.1f} times the arithmetic "
-        f"of the fastest, which needs {format_size(fastest.min_bytes)} on each device. "
-        "More memory or more GPUs would help.",
+        f"This job barely fits, so it is much slower: the {memory.schedule.name} schedule in small blocks takes an "
+        f"estimated {memory.slowdown:.1f} times as long as the fastest. More memory or more GPUs would help.",
     )
 
 
 def _alternatives(memory: MemoryPlan, schedule: str | None) -> tuple[str, ...]:
     workload, hardware = memory.workload, memory.hardware
     options = []
-    if schedule and choose(workload, hardware).fits:
+    if schedule and fits(workload, hardware):
         options.append("leave out --schedule")
     if memory.min_bytes <= hardware.card.memory_gib * GIB:
         options.append(f"--memory-limit {-(-memory.min_bytes // MIB)}MiB or more")
@@ -123,7 +120,7 @@ def _alternatives(memory: MemoryPlan, schedule: str | None) -> tuple[str, ...]:
         options.append(f"--gpus {ranks} of these")
     if hardware.precision.itemsize == 4:
         half = PRECISIONS["fp16" if hardware.card.gpu and not hardware.card.modern else "bf16"]
-        if choose(workload, replace(hardware, precision=half), schedule).fits:
+        if fits(workload, replace(hardware, precision=half), schedule):
             options.append(f"--precision {half.name}")
     for centres, extra in _SHALLOWER_MSAS:
         shape = replace(
@@ -131,7 +128,7 @@ def _alternatives(memory: MemoryPlan, schedule: str | None) -> tuple[str, ...]:
             centres=min(centres, workload.shape.centres),
             extra_rows=min(extra, workload.shape.extra_rows),
         )
-        if choose(replace(workload, shape=shape), hardware, schedule).fits:
+        if fits(replace(workload, shape=shape), hardware, schedule):
             options.append(f"--max-msa {shape.centres}:{shape.extra_rows}, which changes the prediction")
             break
 

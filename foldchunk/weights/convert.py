@@ -13,7 +13,7 @@ from foldchunk.kernels import Linear, Norm
 from foldchunk.model import parameters as p
 from foldchunk.residues import GAP, MASKED
 from foldchunk.runtime.workspace import attempt
-from foldchunk.weights.layout import ROOT, UNUSED_HEADS, Layout
+from foldchunk.weights.layout import ROOT, Layout, is_used
 
 _HEADS, _SCALARS, _QUERY_POINTS = 12, 16, 4
 
@@ -271,7 +271,7 @@ def _structure_module(root: _Scope) -> p.StructureModule:
 
 def convert(read: Callable[[str], Tensor], layout: Layout, device: torch.device, dtype: torch.dtype) -> p.Parameters:
     """The network's weights on `device`, with the stacks in `dtype`. `read` gives the fp32 array of a key."""
-    unread = {key for key in layout.shapes if not any(head in key for head in UNUSED_HEADS)}
+    unread = set(filter(is_used, layout.shapes))
 
     def recorded(key: str) -> Tensor:
         unread.discard(key)

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property, lru_cache
 from importlib.resources import files
 from pathlib import Path
 
@@ -24,7 +24,7 @@ STACKS = {
     "__layer_stack_no_state": "template",
 }
 # Trained, but no prediction reads them.
-UNUSED_HEADS = ("distogram_head", "masked_msa_head", "experimentally_resolved_head")
+_UNUSED_HEADS = ("distogram_head", "masked_msa_head", "experimentally_resolved_head")
 
 
 @cache
@@ -33,16 +33,21 @@ def _table(name: str) -> dict[str, list]:
     return json.loads(files("foldchunk.configs").joinpath("layouts", f"{name}.json").read_text())
 
 
+def is_used(key: str) -> bool:
+    return not any(head in key for head in _UNUSED_HEADS)
+
+
 def _stack_of(key: str) -> str | None:
     return next((stack for scope, stack in STACKS.items() if f"/{scope}/" in key), None)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layout:
     name: str
     shapes: Mapping[str, tuple[int, ...]]
 
     @classmethod
+    @cache
     def official(cls, name: str, blocks: int | None = None) -> "Layout":
         """The published layout, or with at most `blocks` in each stack."""
         shapes = {key: tuple(shape) for key, (shape, _, _) in _table(name).items()}
@@ -55,16 +60,22 @@ class Layout:
         return self.name.startswith("multimer")
 
     def blocks(self, stack: str) -> int:
-        return next((shape[0] for key, shape in self.shapes.items() if _stack_of(key) == stack), 0)
+        return self._blocks.get(stack, 0)
 
     def device_bytes(self, itemsize: int) -> int:
         """The stacks take the trunk's precision; everything else stays fp32."""
-        sizes = (
-            math.prod(shape) * (itemsize if _stack_of(key) else 4)
-            for key, shape in self.shapes.items()
-            if not any(head in key for head in UNUSED_HEADS)
-        )
-        return int(sum(sizes) * 1.005)  # Folding a norm into a projection gives it a bias.
+        stacked, others = self._elements
+        return int((stacked * itemsize + others * 4) * 1.005)  # Folding a norm into a projection gives it a bias.
+
+    @cached_property
+    def _blocks(self) -> dict[str | None, int]:
+        return {_stack_of(key): shape[0] for key, shape in self.shapes.items() if shape}
+
+    @cached_property
+    def _elements(self) -> tuple[int, int]:
+        used = {key: math.prod(shape) for key, shape in self.shapes.items() if is_used(key)}
+        stacked = sum(size for key, size in used.items() if _stack_of(key))
+        return stacked, sum(used.values()) - stacked
 
     def untrained(self, key: str, seed: int = 0) -> np.ndarray:
         """A seeded random array for `key`. None is constant, so a misplaced array changes the result."""
@@ -89,6 +100,12 @@ def _read_shapes(path: Path) -> dict[str, tuple[int, ...]]:
 
 
 def read_layout(path: Path) -> Layout:
+    status = path.stat()
+    return _read_layout(path, status.st_mtime_ns, status.st_size)
+
+
+@lru_cache(16)  # Each job of a batch asks again.
+def _read_layout(path: Path, modified: int, size: int) -> Layout:
     try:
         shapes = _read_shapes(path)
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:

@@ -41,7 +41,9 @@ def test_the_fastest_schedule_that_fits_is_chosen(plan):
     answers = [plan("--residues", n, "--gpu", "a100-80gb", "--templates") for n in (10_000, 11_800, 14_000)]
     assert [answer["schedule"] for answer in answers] == ["whole", "whole-parked", "shells-parked"]
     assert answers[0]["limiting_stage"] == "templates"
-    assert plan("--residues", 13_000, "--gpu", "a100-80gb")["schedule"] == "shells"
+    assert plan("--residues", 12_700, "--gpu", "a100-80gb")["schedule"] == "shells"
+    barely = ["--residues", plan("--residues", 100, "--gpu", "a100-80gb", "--schedule", "whole")["max_residues"]]
+    assert plan(*barely, "--gpu", "a100-80gb")["schedule"] == "shells"
     assert answers[0]["warnings"] == []
     assert "much slower" in plan("--residues", answers[0]["max_residues"], "--gpu", "a100-80gb")["warnings"][0]
 
