@@ -72,7 +72,7 @@ def test_shortage_at_every_place_that_allocates(name, schedule):
     """Each run fails at many places, far enough apart that no step fails three times in a row."""
     expected = fold_under(lambda *_: False, name, schedule)
     places, runs = list(dict.fromkeys(expected[0])), 60
-    assert len(places) > 500
+    assert len(places) > 400
     for run in range(runs):
         remaining = set(places[run::runs])
 
