@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from foldchunk.errors import InputError
 from foldchunk.inputs import Job, job_from_sequences, read_jobs
@@ -14,6 +15,9 @@ from foldchunk.planning.memory_plan import choose
 from foldchunk.planning.plan import Plan, describe
 from foldchunk.planning.workload import workload_of_job, workload_of_length
 from foldchunk.settings import Settings
+
+if TYPE_CHECKING:
+    from foldchunk.engine.run import Display
 
 # A file or folder as on the command line, or job names with their chains' sequences.
 Input = str | PathLike[str] | Mapping[str, Sequence[str]]
@@ -42,10 +46,10 @@ def plan(
 ) -> list[Plan]:
     """One plan for each job, or for a complex of that many residues. `gpu` names a card; else this machine."""
     settings = settings or Settings()
-    if not isinstance(source, int):
+    if isinstance(source, str | PathLike | Mapping):
         workloads = [workload_of_job(job, settings) for job in jobs_of(source, each_record)]
     elif 1 <= source <= MAX_RESIDUES:
-        workloads = [workload_of_length(source, settings)]
+        workloads = [workload_of_length(int(source), settings)]
     else:
         raise InputError(f"--residues must be from 1 to {MAX_RESIDUES:,}; got {source}.")
     hardware = Hardware.of(_card(settings, gpu), settings)
@@ -59,6 +63,18 @@ def fold(
 
     If a job fails, the others still run and FoldchunkError is raised at the end.
     """
+    return run_fold(source, Path(outdir), settings or Settings(), each_record)
+
+
+def run_fold(
+    source: Input, outdir: Path, settings: Settings, each_record: bool = False, display: "Display | None" = None
+) -> list[JobResult]:
+    if not isinstance(source, Mapping):
+        # Checked before OUTDIR is made: with the two swapped, it would take the input's name.
+        if not Path(source).exists():
+            raise InputError(f"{source} does not exist. The input comes first, then the output folder.")
+        if outdir.is_dir() and outdir.samefile(source):
+            raise InputError(f"{outdir} is the input folder, so results would be read as input. Choose another.")
     from foldchunk.engine.run import run  # This imports PyTorch, which planning does without.
 
-    return run(partial(jobs_of, source, each_record), Path(outdir), settings or Settings())
+    return run(partial(jobs_of, source, each_record), outdir, settings, display)

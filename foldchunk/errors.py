@@ -58,8 +58,9 @@ def each_in_turn(jobs: Sequence[Job], work: Callable[[Job], Result]) -> list[Res
         except FoldchunkError as error:
             if len(jobs) == 1 or isinstance(error, StoppedError):
                 raise
-            log.error("%s failed: %s", job.name, str(error))
-            causes.append(f"{job.name}: {str(error).splitlines()[0].removesuffix(' What would fit:')}")
+            cause = str(error) if str(error).startswith((f"{job.name} ", f"{job.name},")) else f"{job.name}: {error}"
+            log.error("%s", cause)
+            causes.append(cause.splitlines()[0].removesuffix(" What would fit:"))
             statuses.add(error.exit_status)
     if causes:
         message = "\n  ".join([f"{len(causes)} of {len(jobs)} jobs failed:", *causes])

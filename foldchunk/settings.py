@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path
 
 from ml_collections import FrozenConfigDict
@@ -13,7 +14,7 @@ from foldchunk.outputs import RANK_METRICS
 from foldchunk.prediction import ModelId
 from foldchunk.runtime.costs import SCHEDULES
 from foldchunk.runtime.precision import PRECISIONS
-from foldchunk.search import AlignmentOptions
+from foldchunk.search import AlignmentOptions, check_values
 from foldchunk.weights.download import default_data_dir
 
 
@@ -63,6 +64,11 @@ class Settings:
         self._require_at_least(1, "num_models", "num_seeds", "gpus", "memory_limit", "block_rows", "rank_timeout")
         self._require_at_least(0, "num_recycle", "recycle_early_stop_tolerance", "random_seed", "num_relax")
         self._require_at_least(0, "checkpoint_interval", "relax_timeout", "stop_at_score")
+        check_values(self.search)
+        if self.num_models > len(MODEL_NUMBERS):
+            raise InputError("--num-models can be at most 5. Use --num-seeds for more predictions.")
+        if self.max_msa is not None and (isinstance(self.max_msa, str) or len(self.max_msa) != 2):
+            raise InputError(f"max_msa must be a pair such as (508, 2048); got {self.max_msa!r}.")
         order = self.model_order
         if not order or len(set(order)) < len(order) or not set(order) <= set(MODEL_NUMBERS):
             raise InputError(f"--model-order needs distinct numbers from 1 to 5, such as 1,3; got {order}.")
@@ -78,12 +84,14 @@ class Settings:
     def _require_at_least(self, least: int, *names: str) -> None:
         for name in names:
             value = getattr(self, name)
-            if value is not None and not least <= value < math.inf:
-                raise InputError(f"--{name.replace('_', '-')} must be at least {least}; got {value}.")
+            if value is not None and not (isinstance(value, Real) and least <= float(value) < math.inf):
+                raise InputError(f"--{name.replace('_', '-')} must be a number, at least {least}; got {value!r}.")
 
 
 def data_dir(settings: Settings) -> Path:
-    return Path(settings.data).expanduser() if settings.data else default_data_dir()
+    """The folder that holds params/. Naming params/ itself is a common slip, and means the same."""
+    folder = Path(settings.data).expanduser() if settings.data else default_data_dir()
+    return folder.parent if folder.name == "params" and any(folder.glob("params_model_*.npz")) else folder
 
 
 def models_for(settings: Settings, chains: int) -> list[ModelId]:

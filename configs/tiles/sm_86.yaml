@@ -2,4 +2,6 @@
 # The A100's tiles fit in that; none has been timed on a GPU.
 measured: false
 extends: sm_80
-tiles: {}
+tiles:
+  # Left to itself, the compiler aims for 128 registers here and spills.
+  transition/16/256: {BLOCK: 64, BLOCK_HIDDEN: 32, num_warps: 8, num_stages: 2, maxnreg: 255}

@@ -6,14 +6,13 @@ so six numbers in Crick's equations describe it and no alignment or download is 
 
 import tempfile
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 from Bio.SVDSuperimposer import SVDSuperimposer
 
-from foldchunk.api import jobs_of
-from foldchunk.engine.run import Display, run
+from foldchunk.api import run_fold
+from foldchunk.engine.run import Display
 from foldchunk.residues import ATOM_INDEX
 from foldchunk.search import AlignmentOptions
 from foldchunk.settings import Settings
@@ -56,5 +55,5 @@ def distance_from_known_structure(settings: Settings, display: Display | None = 
         settings, num_models=1, num_recycle=recycles, search=AlignmentOptions(msa_mode="single_sequence")
     )
     with tempfile.TemporaryDirectory() as folder:
-        (job,) = run(partial(jobs_of, {"gcn4": [SEQUENCE] * 2}, False), Path(folder), settings, display)
+        (job,) = run_fold({"gcn4": [SEQUENCE] * 2}, Path(folder), settings, display=display)
         return rmsd_from_known(job.models[0].positions()), job.models[0].mean_plddt

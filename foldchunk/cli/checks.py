@@ -32,7 +32,10 @@ def doctor(as_json: AsJson = False, **flags: Any) -> None:
 
 @with_flags("data", "model_type", "model_order", "num_recycle", "untrained", "Devices")
 def selfcheck(**flags: Any) -> None:
-    """Fold a small protein of known structure, and say whether the weights and this machine get it right."""
+    """Fold a small protein of known structure, and say whether the weights and this machine get it right.
+
+    It runs one model, with 3 recycles unless --num-recycle says otherwise.
+    """
     from foldchunk.checks.selfcheck import PASSING_RMSD, PROTEIN, distance_from_known_structure
 
     rmsd, plddt = distance_from_known_structure(settings_from(flags), display_for_ranks())

@@ -1,13 +1,12 @@
 """`fold` and `msa`."""
 
 import logging
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from foldchunk.api import jobs_of
+from foldchunk.api import jobs_of, run_fold
 from foldchunk.cli.display import display, display_for_ranks
 from foldchunk.cli.options import settings_from, with_flags
 from foldchunk.errors import each_in_turn
@@ -32,10 +31,7 @@ def fold(
     if msa_only:
         msa(source, outdir, **flags)
         return
-    settings = settings_from(flags)
-    from foldchunk.engine.run import run  # PyTorch is imported only by the commands that need it.
-
-    run(partial(jobs_of, source, flags["each_record"]), outdir, settings, display_for_ranks())
+    run_fold(source, outdir, settings_from(flags), flags["each_record"], display_for_ranks())
 
 
 @with_flags("Alignments and templates")

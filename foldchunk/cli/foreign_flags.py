@@ -54,8 +54,9 @@ def translate(words: list[str]) -> list[str]:
     """The command line without needless flags. One that asks for something we lack is refused with advice."""
     if words[:1] not in (["fold"], ["plan"], ["msa"]):
         return words
-    kept, remaining = [], iter(words)
+    kept, remaining, flag = [], iter(words), ""
     for word in remaining:
+        previous = flag
         flag, has_value, value = word.partition("=")
         flag = flag.replace("_", "-")
         if word == "--":
@@ -65,6 +66,8 @@ def translate(words: list[str]) -> list[str]:
             if takes_value and not has_value:
                 next(remaining, None)
             print(f"{flag} is not needed: {reason}.", file=sys.stderr)
+        elif previous == "--use-pallas" and word.lower() in ("true", "false", "yes", "no", "1", "0"):
+            pass  # Its value is optional.
         elif flag == "--num-ensemble" and (value or next(remaining, "")) == "1":
             continue
         elif flag in _LACKING:

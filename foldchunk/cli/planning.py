@@ -25,7 +25,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="One JSON document on stdou
 
 @with_flags()
 def plan(
-    source: Annotated[Path | None, typer.Argument(metavar="[INPUT]", help=INPUT_HELP, show_default=False)] = None,
+    source: Annotated[Path | None, typer.Argument(metavar="INPUT", help=INPUT_HELP, show_default=False)] = None,
     residues: Annotated[int | None, typer.Option(help="Plan for a complex of this length, with no input.")] = None,
     gpu: Annotated[
         str | None,

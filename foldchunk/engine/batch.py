@@ -18,7 +18,7 @@ from foldchunk.engine.assembly import Execution
 from foldchunk.engine.executor import Executor, private_folder
 from foldchunk.engine.predictor import Task, Usage
 from foldchunk.engine.recycling import Progress
-from foldchunk.errors import InputError, NonFiniteError, each_in_turn
+from foldchunk.errors import FoldchunkError, InputError, NonFiniteError, each_in_turn
 from foldchunk.features import Features
 from foldchunk.inputs import Job
 from foldchunk.outputs import JobResult, JobWriter, ModelResult, ranking_score
@@ -91,7 +91,24 @@ class Batch:
             log.warning("UNTRAINED WEIGHTS: these structures are random. They only show that the machinery runs.")
         if self.executor.device.type == "cpu" and self._settings.device is None:
             log.warning("No GPU was found; running on the CPU.")
-        return each_in_turn(jobs, self._fold)
+        if self._settings.overwrite_existing_results:
+            log.info("Finished models are computed again. To resume this run, leave --overwrite-existing-results out.")
+        for job in jobs[1:]:
+            try:
+                plan_job(job, self._settings, self.executor.own_hardware)
+            except FoldchunkError as error:
+                log.warning("A later job will fail. %s", str(error))
+        return each_in_turn(jobs, self._fold_alone)
+
+    def _fold_alone(self, job: Job) -> JobResult:
+        """A shortage on the host is this job's failure, not the batch's."""
+        self.executor.stop.honour()
+        try:
+            return self._fold(job)
+        except MemoryError as error:
+            raise FoldchunkError("The host ran out of memory. `foldchunk plan` says how much to ask for.") from error
+        except OSError as error:
+            raise FoldchunkError(f"{error}. Mend that, then run the same command again.") from error
 
     def _fold(self, job: Job) -> JobResult:
         settings, stop = self._settings, self.executor.stop
@@ -126,6 +143,7 @@ class Batch:
         outcome = writer.finish(finished, rank_by=settings.rank, msa=features.msa)
         log.info("%s: done. The best model is %s", writer.name, outcome.models[0].cif_path)
         if settings.num_relax:
+            stop.honour()
             writer.relax(settings.num_relax, timeout=settings.relax_timeout)
             outcome = writer.finish(finished, rank_by=settings.rank, msa=features.msa)
         return outcome

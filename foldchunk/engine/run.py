@@ -12,7 +12,7 @@ from foldchunk.engine.executor import Executor
 from foldchunk.engine.launcher import launch
 from foldchunk.engine.recycling import Progress
 from foldchunk.engine.rendezvous import Placement, placement_from_environment
-from foldchunk.errors import FoldchunkError, InputError, error_with_status
+from foldchunk.errors import InputError, error_with_status
 from foldchunk.inputs import Job
 from foldchunk.locks import lock_folder
 from foldchunk.outputs import JobResult, relaxation_available
@@ -33,14 +33,18 @@ def _log_file(outdir: Path) -> Iterator[None]:
     logger = logging.getLogger("foldchunk")
     level = logger.level
     logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
-    logger.addHandler(handler)
+    # Python shows warnings by itself only while there is no handler at all.
+    handlers = [handler] if logger.hasHandlers() or not logging.lastResort else [handler, logging.lastResort]
+    for each in handlers:
+        logger.addHandler(each)
     try:
         yield
-    except FoldchunkError as error:
+    except Exception as error:
         handler.emit(logging.makeLogRecord({"msg": f"error: {error}"}))
         raise
     finally:
-        logger.removeHandler(handler)
+        for each in handlers:
+            logger.removeHandler(each)
         logger.setLevel(level)
         handler.close()
 

@@ -61,6 +61,8 @@ def _read_folder(folder: Path, each_record: bool) -> list[Job]:
             files.append(path)
         else:
             log.warning("Skipping %s: it is not a %s file.", path, _ACCEPTED)
+    if not files and any(folder.glob("*.msa.zip")):
+        raise InputError(f"{folder} holds saved alignments. Give the sequences as INPUT, with --alignments {folder}.")
     if not files:
         raise InputError(f"{folder} holds no {_ACCEPTED} file.")
     jobs = []

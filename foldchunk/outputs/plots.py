@@ -33,7 +33,7 @@ def plot_pae(path: Path, title: str, chains: Sequence[str], models: Sequence[Mod
     with _figure(path, title, 6 * columns + 1, 6 * rows + 0.4) as figure:
         for index, result in enumerate(models):
             axes = figure.add_subplot(rows, columns, index + 1)
-            binned = binned_pae(PaeMatrix.in_npz(result.pae_path))
+            binned = binned_pae(PaeMatrix.in_npz(result.arrays_path))
             end = len(binned) * _bin_width(length) + 0.5
             image = axes.imshow(binned, cmap="Greens_r", vmin=0, vmax=31.75, extent=(0.5, end, end, 0.5))
             axes.set(title=_label(result), xlabel="Scored residue", ylabel="Aligned residue")

@@ -36,20 +36,20 @@ class ModelResult:
     pdb_path: Path | None  # None where the PDB format cannot hold the model
     relaxed_cif_path: Path | None
     scores_path: Path
-    pae_path: Path
+    arrays_path: Path
     record_path: Path
 
     def plddt(self) -> np.ndarray:
         """[N], from 0 to 100."""
-        return read_array(self.pae_path, "plddt")
+        return read_array(self.arrays_path, "plddt")
 
     def pae(self) -> np.ndarray:
         """[N, N] in Å, memory-mapped: the error at the column's residue when aligned on the row's."""
-        return PaeMatrix.in_npz(self.pae_path).mapped()
+        return PaeMatrix.in_npz(self.arrays_path).mapped()
 
     def positions(self) -> np.ndarray:
         """[N, 37, 3] in Å, unrelaxed, in AlphaFold's atom order. An atom that a residue lacks is at zero."""
-        return read_array(self.pae_path, "positions")
+        return read_array(self.arrays_path, "positions")
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ def load_model(files: Sequence[ModelFile]) -> StoredModel | None:
             pdb_path=paths.get(Kind.PDB),
             relaxed_cif_path=paths.get(Kind.RELAXED_CIF),
             scores_path=paths[Kind.SCORES],
-            pae_path=paths[Kind.ARRAYS],
+            arrays_path=paths[Kind.ARRAYS],
             record_path=paths[Kind.RECORD],
         )
         return StoredModel(result, record["key"], tuple(record["chains"]), scores, record["max_pae"])

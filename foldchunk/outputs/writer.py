@@ -161,7 +161,7 @@ class JobWriter:
         }
 
     def _is_done(self, ranked: Sequence[StoredModel], summary: str) -> bool:
-        in_json = fits_in_json(PaeMatrix.in_npz(ranked[0].result.pae_path))
+        in_json = fits_in_json(PaeMatrix.in_npz(ranked[0].result.arrays_path))
         return (
             all(self._path(file).exists() for file in JobFile if in_json or file is not JobFile.PAE_JSON)
             and all(stored.result.rank == rank for rank, stored in enumerate(ranked, 1))
@@ -174,7 +174,7 @@ class JobWriter:
         results, chains = [stored.result for stored in ranked], ranked[0].chains
         notice = f"\n{UNTRAINED_NOTICE}" if self._untrained else ""
         write_text(self._path(JobFile.SUMMARY), summary)
-        if fits_in_json(pae := PaeMatrix.in_npz(results[0].pae_path)):
+        if fits_in_json(pae := PaeMatrix.in_npz(results[0].arrays_path)):
             fields = {**untrained_mark(self._untrained), "max_predicted_aligned_error": ranked[0].max_pae}
             with atomic_path(self._path(JobFile.PAE_JSON)) as partial:
                 write_json_with_pae(partial, fields, "predicted_aligned_error", pae)

@@ -1,6 +1,6 @@
 """From a job to the model's features: finding alignments and templates, then pairing and merging."""
 
-from foldchunk.search.checks import check_options
+from foldchunk.search.checks import check_options, check_values
 from foldchunk.search.options import MSA_MODES, PAIR_MODES, PAIR_STRATEGIES, AlignmentOptions
 from foldchunk.search.pipeline import prepare_features, save_alignments
 
@@ -10,6 +10,7 @@ __all__ = [
     "PAIR_STRATEGIES",
     "AlignmentOptions",
     "check_options",
+    "check_values",
     "prepare_features",
     "save_alignments",
 ]

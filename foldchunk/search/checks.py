@@ -23,7 +23,7 @@ _CHOICES = """Choose one:
 
 
 def check_options(jobs: Sequence[Job], options: AlignmentOptions) -> None:
-    _check_values(options)
+    check_values(options)
     _check_combinations(options)
     _check_paths(options)
     if options.msa_mode == "jackhmmer":
@@ -35,7 +35,7 @@ def check_options(jobs: Sequence[Job], options: AlignmentOptions) -> None:
         _check_job(job, options)
 
 
-def _check_values(options: AlignmentOptions) -> None:
+def check_values(options: AlignmentOptions) -> None:
     for flag, value, allowed in (
         ("--msa-mode", options.msa_mode, MSA_MODES),
         ("--pair-mode", options.pair_mode, PAIR_MODES),

@@ -11,7 +11,7 @@ PAIR_MODES = ("unpaired_paired", "paired", "unpaired")
 PAIR_STRATEGIES = ("greedy", "complete")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class AlignmentOptions:
     alignments: Path | None = None
     msa_mode: str | None = None
@@ -34,11 +34,12 @@ class AlignmentOptions:
     max_template_date: str | None = None
 
     def __post_init__(self) -> None:
-        """Paths may be given as text."""
+        """Paths may be given as text, and one database without a tuple."""
+        databases = [self.databases] if isinstance(self.databases, str | Path) else self.databases
+        object.__setattr__(self, "databases", tuple(map(Path, databases)))
         for field in fields(self):
             if field.type == Path | None and (value := getattr(self, field.name)) is not None:
                 object.__setattr__(self, field.name, Path(value))
-        object.__setattr__(self, "databases", tuple(map(Path, self.databases)))
 
     @property
     def uses_server(self) -> bool:

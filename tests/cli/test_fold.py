@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -15,9 +16,11 @@ import pytest
 import foldchunk
 from foldchunk import read_results
 from foldchunk.checks.selfcheck import ORDERED, SEQUENCE, known_structure, rmsd_from_known
+from foldchunk.engine import batch
 from tests.cases import rms
 from tests.commands import (
     COMMAND,
+    HETEROMER,
     QUICK,
     best,
     fasta,
@@ -77,7 +80,9 @@ def test_a_failed_job_does_not_stop_the_batch(small_data, tmp_path, capsys):
         )
         == 1
     )
-    assert "1 of 3 jobs failed:\n  huge: huge does not fit" in capsys.readouterr().err
+    errors = capsys.readouterr().err
+    assert "1 of 3 jobs failed:\n  huge does not fit" in errors
+    assert errors.index("huge does not fit") < errors.index("pass 1 of")
     types = {job.name: job.models[0].model.model_type for job in read_results(tmp_path / "out")}
     assert types == {"first": "alphafold2_multimer_v3", "last": "alphafold2_ptm"}
 
@@ -188,6 +193,7 @@ def test_missing_weights_are_never_replaced_by_untrained_ones(tmp_path, monkeypa
         (["--memory-limit", "lots"], "20GiB"),
         (["--precision", "fp8"], "bf16, fp16, fp32"),
         (["--num-recycle", "-1"], "at least 0"),
+        (["--num-models", "9"], "--num-seeds"),
         (["--kernels", "triton"], "TRITON_INTERPRET"),
         (["--use-dropout"], "--num-seeds"),
         (["--chunk_size=4"], "--memory-limit"),
@@ -214,7 +220,7 @@ def test_a_colabfold_command_line_works(small_data, tmp_path):
         "--msa-mode single_sequence --model-type alphafold2_multimer_v3 --num-recycle 1 --num-models 1 --max-seq 16 "
     )
     flags += "--max-extra-seq 32 --use-gpu-relax --sort-queries-by length "
-    flags += "--recompile-padding=10 --num-ensemble 1 --rank multimer"
+    flags += "--use-pallas true --recompile-padding=10 --num-ensemble 1 --rank multimer"
     assert run("fold", "--data", small_data, *flags.split(), source, tmp_path / "out", "--device", "cpu") == 0
     assert (tmp_path / "out" / "pair_scores_rank_001_alphafold2_multimer_v3_model_1_seed_000.json").exists()
     assert record_of(tmp_path / "out")["model"]["extra_rows"] == 32
@@ -269,8 +275,47 @@ def test_the_python_example(small_data, tmp_path):
     assert best(tmp_path).pae().shape == (2 * len(SEQUENCE),) * 2
 
 
+def test_python_callers_see_warnings_and_may_give_paths_as_text(small_data, tmp_path):
+    script = (
+        "import sys, foldchunk as f; search = f.AlignmentOptions(alignments=sys.argv[3] + '/msas');"
+        "f.fold(sys.argv[3] + '/input.fasta', sys.argv[1], "
+        "f.Settings(data=sys.argv[2], num_models=1, num_recycle=0, device='cpu', search=search))"
+    )
+    errors = finish(start(tmp_path, small_data / "params", HETEROMER, prefix=[sys.executable, "-c", script]))
+    assert "not the official file" in errors
+    assert "pass 1 of" not in errors
+
+
+def test_input_and_output_folder_cannot_be_swapped_or_the_same(tmp_path, capsys):
+    assert run("fold", tmp_path / "out", tmp_path / "new.fasta") == 2
+    assert not (tmp_path / "new.fasta").exists()
+    assert run("fold", fasta(tmp_path, "ACD").parent, tmp_path) == 2
+    assert "is the input folder" in capsys.readouterr().err
+
+
+def test_a_job_that_exhausts_the_host_fails_alone_and_a_late_signal_ends_the_batch(
+    small_data, tmp_path, monkeypatch, capsys
+):
+    prepare, write, prepared = batch.prepare_features, batch.JobWriter.write, []
+
+    def preparing(job, *args, **options):
+        prepared.append(job.name)
+        if job.name == "a":
+            raise MemoryError
+        return prepare(job, *args, **options)
+
+    monkeypatch.setattr(batch, "prepare_features", preparing)
+    monkeypatch.setattr(batch.JobWriter, "write", lambda *args: os.kill(os.getpid(), signal.SIGTERM) or write(*args))
+    (tmp_path / "jobs.csv").write_text("id,sequence\na,ACD:EF\nb,GHI:KL\nc,MNP:QR\n")
+    flags = ["--data", small_data, "--msa-mode", "single_sequence", *QUICK]
+    assert run("fold", tmp_path / "jobs.csv", tmp_path / "out", *flags) == 75
+    assert prepared == ["a", "b"]
+    assert "The host ran out of memory" in capsys.readouterr().err
+    assert [job.name for job in read_results(tmp_path / "out") if job.finished] == ["b"]
+
+
 def test_the_public_api():
     assert sorted(foldchunk.__all__) == [
-        *("AlignmentOptions", "DoesNotFitError", "FoldchunkError", "InputError", "JobResult", "ModelResult", "Plan"),
-        *("Settings", "StoppedError", "__version__", "fold", "plan", "read_results"),
+        *("AlignmentOptions", "DoesNotFitError", "FoldchunkError", "InputError", "JobResult", "ModelId", "ModelResult"),
+        *("Plan", "Settings", "StageMemory", "StoppedError", "__version__", "fold", "plan", "read_results"),
     ]

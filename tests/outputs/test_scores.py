@@ -84,12 +84,12 @@ def test_the_summary_scores_each_chain_and_pair(make_job, monkeypatch, rows_per_
 
 
 @pytest.mark.skipif("IPSAE_SCRIPT" not in os.environ, reason="IPSAE_SCRIPT is not the path of DunbrackLab's ipsae.py")
-@pytest.mark.parametrize("pae_file", ["scores_path", "pae_path"], ids=["json", "npz"])
+@pytest.mark.parametrize("pae_file", ["scores_path", "arrays_path"], ids=["json", "npz"])
 @pytest.mark.parametrize("structure_file", ["pdb_path", "cif_path"])
 def test_the_dunbrack_script_reads_the_files_and_agrees(make_job, monkeypatch, pae_file, structure_file):
     job = make_job(CHAINS)
     prediction = job.predict()
-    if pae_file == "pae_path":
+    if pae_file == "arrays_path":
         monkeypatch.setattr(scores, "MAX_RESIDUES_FOR_PAE_JSON", 100)
         np.save(prediction.pae_file, np.load(prediction.pae_file).astype(np.float16))
     job.write(prediction=prediction)

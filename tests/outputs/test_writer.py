@@ -232,14 +232,14 @@ def test_the_longest_name_fits(make_job):
     assert job.finish(1).finished
 
 
-@pytest.mark.parametrize("path", ["cif_path", "pdb_path", "scores_path", "pae_path", "record_path"])
+@pytest.mark.parametrize("path", ["cif_path", "pdb_path", "scores_path", "arrays_path", "record_path"])
 def test_a_model_with_a_file_missing_is_not_finished(make_job, path):
     job = make_job()
     getattr(job.write(), path).unlink()
     assert job.finished() is None and read_results(job.outdir) == []
 
 
-@pytest.mark.parametrize("path", ["pae_path", "record_path"])
+@pytest.mark.parametrize("path", ["arrays_path", "record_path"])
 def test_a_model_with_a_file_cut_short_is_made_again(make_job, path):
     job = make_job()
     os.truncate(getattr(job.write(), path), 500)
