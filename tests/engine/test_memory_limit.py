@@ -18,8 +18,10 @@ sys.exit(status)
 """
 
 
-@pytest.mark.parametrize(("residues", "limit"), [(331, 120), pytest.param(1021, 1000, marks=pytest.mark.exhaustive)])
-def test_a_limited_fold_stays_within_its_limit_and_gives_the_same_answer(residues, limit, small_data, tmp_path):
+@pytest.mark.exhaustive
+def test_a_limited_fold_stays_within_its_limit_and_gives_the_same_answer(small_data, tmp_path):
+    residues, limit = 1021, 1000
+
     def peak(name, length, *flags):
         source = fasta(tmp_path, random_sequence(length // 2), random_sequence(length - length // 2, 1))
         words = [

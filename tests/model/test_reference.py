@@ -24,7 +24,12 @@ def test_one_pass(name):
 
 @pytest.mark.parametrize(
     ("name", "recycles"),
-    [("heteromer", 2), *((name, 1) for name in CASES if name not in ("layers", "heteromer"))],
+    [
+        ("heteromer", 2),
+        ("single_sequence", 1),
+        ("monomer_templates", 1),
+        *(pytest.param(name, 1, marks=pytest.mark.exhaustive) for name in ("templates", "multimer_v2", "monomer")),
+    ],
 )
 def test_recycling(name, recycles):
     assert_matches_record(fold_case(name, recycles), name, recycles)
