@@ -9,7 +9,8 @@ import re
 import time
 from pathlib import Path
 
-from foldchunk.outputs import JobWriter, lock_folder
+from foldchunk.locks import lock_folder
+from foldchunk.outputs import JobWriter
 from tests.outputs.synthetic import make_msa, make_prediction, model_id, random_sequence
 
 

@@ -1,7 +1,6 @@
 """Every kernel variant that a fold launches, compiled for a GPU that need not be present."""
 
 import logging
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -14,7 +13,7 @@ from foldchunk.kernels.compiler import SHARED_MEMORY_LIMITS, compile_launch, var
 from foldchunk.kernels.language import interpreting, triton
 from foldchunk.kernels.launch import Launch, observing, using_tiles
 from foldchunk.kernels.tiles import table_for
-from foldchunk.planning.hardware import Card, cpu_cores
+from foldchunk.planning.hardware import Card
 from foldchunk.planning.memory_plan import MemoryPlan
 from foldchunk.runtime.costs import PAIR
 from foldchunk.settings import Settings
@@ -58,8 +57,8 @@ def compile_variants(residues: int, card: Card, settings: Settings | None = None
     launches = distinct_launches(traceable_plan(residues, settings, card), settings.block_rows)
     writable_kernel_cache()
     log.info("Compiling %d kernel variants for sm_%d.", len(launches), card.capability)
-    with ThreadPoolExecutor(min(8, cpu_cores())) as pool:
-        return list(pool.map(lambda found: _compile(card.capability, *found), launches.values()))
+    # One at a time: Triton parses each kernel, and Python 3.11's parser is not safe across threads.
+    return [_compile(card.capability, *found) for found in launches.values()]
 
 
 def distinct_launches(plan: MemoryPlan, block_rows: int | None = None) -> dict[str, tuple[Launch, str]]:

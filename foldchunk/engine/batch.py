@@ -228,7 +228,9 @@ class Batch:
                     "" if result.iptm is None else f", ipTM {result.iptm:.3f}",
                 ),
                 *(format_duration(usage.seconds), format_size(usage.peak_bytes), format_size(planned)),
-                " (tensors only)" if memory.hardware.card.gpu else " (measured includes about 50 MiB of library code)",
+                " (tensors only)"
+                if memory.hardware.card.gpu
+                else " (measured includes library code and reading the weights)",
             )
         shutil.rmtree(folder, ignore_errors=True)
         for parent in folder.parents[:2]:

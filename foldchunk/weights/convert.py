@@ -37,12 +37,8 @@ class _Scope:
         return array if self.block is None else array[self.block]
 
     def stack(self, name: str) -> list["_Scope"]:
-        # Each stacked array is read once, and let go when the stack is done.
-        return [
-            replace(self, read=read, block=index)
-            for read in [cache(self.read)]
-            for index in range(self.layout.blocks(name))
-        ]
+        read = cache(self.read)  # Each stacked array is read once, and let go with these scopes.
+        return [replace(self, read=read, block=index) for index in range(self.layout.blocks(name))]
 
     def raw(self, name: str) -> Linear:
         return Linear((self / name)["weights"], (self / name)["bias"])
@@ -114,18 +110,26 @@ def _pair_block(scope: _Scope) -> p.PairBlock:
     )
 
 
-def _evoformer_block(scope: _Scope, column_attention: str) -> p.EvoformerBlock:
-    outer = scope / "outer_product_mean"
-    return p.EvoformerBlock(
-        row_attention=_attention(scope / "msa_row_attention_with_pair_bias", "feat_2d_norm", separate_query=True),
-        column_attention=_attention(scope / column_attention),
-        transition=_transition(scope / "msa_transition"),
-        outer_product=p.OuterProduct(
-            left=outer.linear("left_projection", "layer_norm_input"),
-            right=outer.linear("right_projection", "layer_norm_input"),
-            output=outer.place(Linear(outer["output_w"].flatten(0, 1), outer["output_b"])),
-        ),
-        pair=_pair_block(scope),
+def _outer_product(scope: _Scope) -> p.OuterProduct:
+    return p.OuterProduct(
+        left=scope.linear("left_projection", "layer_norm_input"),
+        right=scope.linear("right_projection", "layer_norm_input"),
+        output=scope.place(Linear(scope["output_w"].flatten(0, 1), scope["output_b"])),
+    )
+
+
+def _evoformer_stack(scope: _Scope, stack: str, column_attention: str) -> tuple[p.EvoformerBlock, ...]:
+    """One layer at a time across all blocks, so that only that layer's arrays are held twice."""
+    rows = scope / "msa_row_attention_with_pair_bias"
+    return tuple(
+        map(
+            p.EvoformerBlock,
+            [_attention(block, "feat_2d_norm", separate_query=True) for block in rows.stack(stack)],
+            [_attention(block) for block in (scope / column_attention).stack(stack)],
+            [_transition(block) for block in (scope / "msa_transition").stack(stack)],
+            [_outer_product(block) for block in (scope / "outer_product_mean").stack(stack)],
+            [_pair_block(block) for block in scope.stack(stack)],
+        )
     )
 
 
@@ -282,14 +286,8 @@ def convert(read: Callable[[str], Tensor], layout: Layout, device: torch.device,
     parameters = p.Parameters(
         embedding=_embedding(trunk),
         templates=None if layout.name == "monomer_ptm" else _templates(trunk),
-        extra_blocks=tuple(
-            _evoformer_block(block, "msa_column_global_attention")
-            for block in (trunk / "extra_msa_stack").stack("extra")
-        ),
-        blocks=tuple(
-            _evoformer_block(block, "msa_column_attention")
-            for block in (trunk / "evoformer_iteration").stack("evoformer")
-        ),
+        extra_blocks=_evoformer_stack(trunk / "extra_msa_stack", "extra", "msa_column_global_attention"),
+        blocks=_evoformer_stack(trunk / "evoformer_iteration", "evoformer", "msa_column_attention"),
         structure=_structure_module(root),
         heads=p.Heads(
             lddt_norm=lddt.norm("input_layer_norm"),

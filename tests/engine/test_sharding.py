@@ -19,7 +19,7 @@ def assert_same(folded, expected):
     assert folded.ptm == pytest.approx(expected.ptm, abs=1e-5)
 
 
-@pytest.mark.parametrize("ranks", [2, 3, 4])
+@pytest.mark.parametrize("ranks", [2, 3, pytest.param(4, marks=pytest.mark.exhaustive)])
 def test_each_schedule_on_uneven_shards(ranks):
     folds = [
         partial(fold_case, name, blocks=1, schedule=schedule, rows=rows)
@@ -58,6 +58,6 @@ def test_each_schedule_on_uneven_shards(ranks):
 )
 def test_reference_cases(ranks, names, schedules):
     runs = list(itertools.product(names, schedules))
-    results = on_ranks(ranks, [partial(fold_case, name, schedule=schedule, rows=7) for name, schedule in runs])
+    results = on_ranks(ranks, [partial(fold_case, name, schedule=schedule, rows=8) for name, schedule in runs])
     for (name, _), folded in zip(runs, results, strict=True):
         assert_matches_record(folded, name, whole=False)

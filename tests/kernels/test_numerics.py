@@ -13,7 +13,7 @@ import torch
 from foldchunk.kernels import TORCH, TRITON
 from foldchunk.kernels.samples import SAMPLES, make_sample, tolerance
 from tests.cases import CPU, rms
-from tests.commands import QUICK, best, finish, run, start
+from tests.commands import QUICK, best, fasta, finish, run, start
 from tests.kernels import measures
 from tests.paths import REFERENCE
 
@@ -103,11 +103,16 @@ def test_launcher_refuses_what_a_kernel_would_misread():
 
 
 @needs_triton
-@pytest.mark.parametrize("case", ["layers", pytest.param("heteromer", marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize(
+    "case", [None, *(pytest.param(name, marks=pytest.mark.exhaustive) for name in ("layers", "heteromer"))]
+)
 def test_fold_under_the_interpreter_equals_the_torch_path(case, small_data, tmp_path, monkeypatch):
-    source = tmp_path / "features.pkl"
-    source.write_bytes(pickle.dumps(dict(np.load(REFERENCE / case / "features.npz"))))
-    flags = ["--data", small_data, "--max-msa", "6:9", *QUICK]
+    if case:
+        source, flags = tmp_path / "features.pkl", ["--max-msa", "6:9"]
+        source.write_bytes(pickle.dumps(dict(np.load(REFERENCE / case / "features.npz"))))
+    else:
+        source, flags = fasta(tmp_path, "ACD", "EF"), ["--max-msa", "2:1", "--msa-mode", "single_sequence"]
+    flags += ["--data", small_data, *QUICK]
     assert run("fold", source, tmp_path / "torch", *flags, "--kernels", "torch") == 0
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     assert "triton kernels" in finish(start("fold", source, tmp_path / "triton", *flags, "--kernels", "triton"))

@@ -25,7 +25,7 @@ def test_one_pass(name):
 @pytest.mark.parametrize(
     ("name", "recycles"),
     [
-        ("heteromer", 2),
+        pytest.param("heteromer", 2, marks=pytest.mark.exhaustive),
         ("single_sequence", 1),
         ("monomer_templates", 1),
         *(pytest.param(name, 1, marks=pytest.mark.exhaustive) for name in ("templates", "multimer_v2", "monomer")),

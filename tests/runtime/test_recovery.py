@@ -64,7 +64,7 @@ def assert_unchanged(outcome, expected):
         assert relative(values, reference) <= 1e-5
 
 
-SETUPS = [("layers", "whole"), ("monomer_templates", "shells-parked")]
+SETUPS = [("layers", "whole"), pytest.param("monomer_templates", "shells-parked", marks=pytest.mark.exhaustive)]
 
 
 @pytest.mark.parametrize(("name", "schedule"), SETUPS)

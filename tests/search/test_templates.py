@@ -208,6 +208,6 @@ def test_jobs_that_differ_only_in_their_templates_are_saved_apart(tmp_path):
     jobs, options = read_jobs(tmp_path / "jobs.csv"), AlignmentOptions(msa_mode="single_sequence")
     for job in jobs:
         save_alignments(job, options, tmp_path / "saved")
-    offline = [prepare_features(job, AlignmentOptions(tmp_path / "saved"), monomer=True) for job in jobs]
+    offline = [prepare_features(job, AlignmentOptions(alignments=tmp_path / "saved"), monomer=True) for job in jobs]
     assert [f.digest() for f in offline] == [prepare_features(j, options, monomer=True).digest() for j in jobs]
     assert len({features.digest() for features in offline}) == 3
