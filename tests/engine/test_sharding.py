@@ -58,6 +58,6 @@ def test_each_schedule_on_uneven_shards(ranks):
 )
 def test_reference_cases(ranks, names, schedules):
     runs = list(itertools.product(names, schedules))
-    results = on_ranks(ranks, [partial(fold_case, name, schedule=schedule, rows=8) for name, schedule in runs])
+    results = on_ranks(ranks, [partial(fold_case, name, schedule=schedule, rows=16) for name, schedule in runs])
     for (name, _), folded in zip(runs, results, strict=True):
         assert_matches_record(folded, name, whole=False)
