@@ -34,7 +34,7 @@ Timer = Callable[[Callable[[], object]], float]
 TUNING_LENGTH, TUNING_ROWS = 2056, 255
 _LEAST_GAIN = 0.02  # A smaller one is taken for noise.
 # A pass spends far less on these samples than on those of the pair tensor, so they are timed on fewer rows.
-_MINOR_SAMPLES, _MINOR_SHARE = ("msa_", "extra_", "template_", "single_", "shallow_"), 8
+_MINOR_SAMPLES, _MINOR_SHARE = ("msa_", "extra_", "template_", "single_", "shallow_", "first_", "masked_"), 8
 
 
 def _choices(parameter: str) -> Sequence[int]:

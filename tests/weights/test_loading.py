@@ -11,7 +11,8 @@ from foldchunk.engine.dry_run import META, tensors_in
 from foldchunk.weights.layout import LAYOUTS, Layout, read_layout
 from foldchunk.weights.source import WeightSource
 from tests.cases import seeded_arrays, write_params
-from tests.commands import best, fold_sequences
+from tests.commands import best, fold_sequences, run
+from tests.weights.archive_server import ArchiveServer, make_tar
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
@@ -65,3 +66,18 @@ def test_misnamed_and_damaged_files(small_data, tmp_path, capsys):
     assert status == 2 and "holds monomer_ptm weights" in errors
     status, errors = outcome("model_1_multimer_v3", damage=True)
     assert status == 2 and "foldchunk weights" in errors
+
+
+def test_both_commands_fetch_what_is_missing(small_data, tmp_path, monkeypatch, capsys):
+    content = (small_data / "params" / "params_model_1_multimer_v2.npz").read_bytes()
+    members = {f"params_model_{number}_multimer_v2.npz": content for number in (1, 2)}
+    model_type = ["--model-type", "alphafold2_multimer_v2"]
+    monkeypatch.delenv("FOLDCHUNK_OFFLINE", raising=False)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with ArchiveServer() as server:
+        server.archives["alphafold_params_2022-03-02.tar"], _ = make_tar(members)
+        monkeypatch.setenv("FOLDCHUNK_WEIGHTS_URL", server.url)
+        assert fold_sequences(tmp_path, tmp_path, "ACDEF", "GHIK", flags=model_type) == 0
+        assert [path.name for path in (tmp_path / "params").glob("*.npz")] == ["params_model_1_multimer_v2.npz"]
+        assert run("weights", "--data", tmp_path, *model_type, "--model-order", "1,2") == 0
+    assert capsys.readouterr().out.count("no published hash") == 2
