@@ -16,6 +16,7 @@ from foldchunk.cli.folding import INPUT_HELP
 from foldchunk.cli.options import settings_from, with_flags
 from foldchunk.errors import DoesNotFitError, InputError
 from foldchunk.planning.plan import Plan
+from foldchunk.runtime.blocks import ceil_div
 from foldchunk.units import GIB, counted, format_duration, format_size
 
 log = logging.getLogger(__name__)
@@ -88,7 +89,7 @@ def _print(plan: Plan) -> None:
         "Least memory": format_size(plan.min_bytes),
         "Longest job": f"{plan.max_residues:,} residues",
         "Fewest devices": str(plan.min_gpus or "more than 64"),
-        "Host RAM": f"{format_size(plan.host_bytes)} (Slurm: --mem={-(-plan.host_bytes // GIB)}G)",
+        "Host RAM": f"{format_size(plan.host_bytes)} (Slurm: --mem={ceil_div(plan.host_bytes, GIB)}G)",
         "Disk": f"{format_size(plan.disk_bytes)}, checkpoints included",
         "Work": f"{plan.flops_per_pass:.1e} FLOPs a pass",
         "Traffic": f"{format_size(plan.traffic_bytes_per_pass)} received by each rank in a pass"

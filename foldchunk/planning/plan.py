@@ -7,6 +7,7 @@ from foldchunk.planning import estimates
 from foldchunk.planning.hardware import Hardware, cards
 from foldchunk.planning.memory_plan import MemoryPlan, StageMemory, candidates, fits, longest_job
 from foldchunk.planning.workload import Workload
+from foldchunk.runtime.blocks import ceil_div
 from foldchunk.runtime.precision import PRECISIONS
 from foldchunk.units import GIB, MIB, format_size
 
@@ -115,7 +116,7 @@ def _alternatives(memory: MemoryPlan, schedule: str | None) -> tuple[str, ...]:
     if schedule and fits(workload, hardware):
         options.append("leave out --schedule")
     if memory.min_bytes <= hardware.card.memory_gib * GIB:
-        options.append(f"--memory-limit {-(-memory.min_bytes // MIB)}MiB or more")
+        options.append(f"--memory-limit {ceil_div(memory.min_bytes, MIB)}MiB or more")
     if hardware.card.gpu and (ranks := _fewest_ranks(workload, hardware, schedule)):
         options.append(f"--gpus {ranks} of these")
     if hardware.precision.itemsize == 4:
