@@ -3,5 +3,5 @@
 measured: false
 extends: sm_80
 tiles:
-  # Left to itself, the compiler aims for 128 registers here and spills.
+  # Here it spills with four warps, or without the cap.
   transition/16/256: {BLOCK: 64, BLOCK_HIDDEN: 32, num_warps: 8, num_stages: 2, maxnreg: 255}
