@@ -13,13 +13,14 @@ from torch import Tensor
 
 from .language import dot, jit, linear_columns, position_tile, sigmoid, standardize, tile_pointers, tl
 from .launch import launch, outer_strides, require_dense_channels, tile_for, tiles_in
-from .linear import EPSILON, Linear, standardized
+from .linear import EPSILON, Linear
+from .normed import Normed
 
 
 def feed_forward_torch(
     x: Tensor, hidden: Linear, output: Linear, values: Tensor | None = None, keep: Tensor | None = None
 ) -> None:
-    activations = hidden(standardized(x, x.dtype))
+    activations = Normed.of(x, x.dtype).project(hidden)
     update = output(activations.relu_() if values is None else activations.sigmoid_().mul_(values))
     x.add_(update if keep is None else update.mul_(keep))
 

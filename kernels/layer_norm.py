@@ -7,7 +7,8 @@ from torch import Tensor
 
 from .language import jit, position_tile, standardize, tile_pointers, tl
 from .launch import launch, padded_width, require_dense_channels, tile_for, tiles_in
-from .linear import EPSILON, Norm, standardized
+from .linear import EPSILON, Norm
+from .normed import standardized
 
 
 def layer_norm_torch(x: Tensor, norm: Norm) -> Tensor:

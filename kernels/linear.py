@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from .cpu import onednn_product, suits_onednn
@@ -45,14 +44,6 @@ def products(a: Tensor, b: Tensor, out: Tensor) -> None:
             product(left, right, out=target)
     else:
         torch.bmm(a, b, out=out)
-
-
-def standardized(x: Tensor, dtype: torch.dtype, eps: float = EPSILON) -> Tensor:
-    """Layer norm without scale or offset, as a new contiguous tensor."""
-    x, channels = x.to(dtype, memory_format=torch.contiguous_format).contiguous(), x.shape[-1:]
-    # PyTorch's CPU kernel is vectorized only when it has both: twice as fast (measured on a Skylake Xeon).
-    scale, offset = (x.new_ones(channels), x.new_zeros(channels)) if x.is_cpu else (None, None)
-    return F.layer_norm(x, channels, scale, offset, eps)
 
 
 def round_up(value: int, multiple: int) -> int:

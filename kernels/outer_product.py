@@ -16,9 +16,9 @@ from .language import dot, jit, position_tile, tile_pointers, tl, wide
 from .launch import launch, require_dense_channels, tile_for, tiles_in
 from .linear import Linear, product
 
-# The twin stores the products of this many columns at a time. On two AMD EPYC cores, 48 rows by 16 columns
-# ran at 170 GFLOP/s and 10 by 128 at 131. A GPU gets more, for fewer launches.
-CPU_COLUMNS, GPU_COLUMNS = 16, 128
+# The twin stores the products of this many columns at a time. A CPU's chunk has 48 rows, and a square is fastest:
+# 5% ahead of 16 columns on two Skylake cores. A GPU gets more, for fewer launches.
+CPU_COLUMNS, GPU_COLUMNS = 48, 128
 # The most rows and columns whose products the Triton path stores at a time.
 STORED_PAIRS = 128, 1024
 

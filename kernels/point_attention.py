@@ -13,7 +13,8 @@ from torch import Tensor
 
 from .language import dot, jit, standardize, tile_pointers, tl, wide
 from .launch import launch, padded_width, require_dense_channels, tile_for, tiles_in
-from .linear import EPSILON, Linear, round_up, standardized
+from .linear import EPSILON, Linear, round_up
+from .normed import standardized
 from .projection import project_triton
 
 

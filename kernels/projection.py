@@ -9,31 +9,28 @@ Positions from `length` to `stored` are zeroed, which pads a later contraction a
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor
 
 from .language import jit, linear_columns, position_tile, sigmoid, standardize, tile_pointers, tl, wide
 from .launch import launch, outer_strides, padded_width, require_dense_channels, tile_for, tiles_in
-from .linear import EPSILON, Linear, product, standardized
+from .linear import EPSILON, Linear
+from .normed import Normed
 
 
 def project_torch(x: Tensor, linear: Linear, out: Tensor, gate: Linear | None = None, scale: float = 1.0) -> None:
-    normed = standardized(x, linear.weight.dtype).flatten(0, 1)
-    rows, length, _ = x.shape
-    direct = out.is_contiguous() and out.shape[1] == length
-
-    def apply(layer: Linear, target: Tensor | None = None) -> Tensor:
-        # MKL takes five times as long over a very narrow product when it is transposed (measured on a Skylake Xeon).
-        if out.stride(2) == 1 or len(layer.bias) < 8:
-            return product(normed, layer.weight, layer.bias, target)
-        return product(layer.weight.T, normed.T, layer.bias[:, None]).T
-
-    result = apply(linear, out.flatten(0, 1) if direct else None)
-    if gate is not None:
-        result.mul_(apply(gate).sigmoid_())
+    normed, length = Normed.of(x, linear.weight.dtype), x.shape[1]
+    # MKL takes five times as long over a very narrow product when it is transposed (measured on a Skylake Xeon).
+    channel_first = out.stride(2) != 1 and len(linear.bias) >= 8
+    direct = out.is_contiguous() and out.shape[1] == length and not channel_first
+    result = normed.project(linear, out if direct else None, channel_first)
     if scale != 1.0:
         result.mul_(scale)
+    if gate is not None:
+        torch.mul(result, normed.project(gate, None, channel_first).sigmoid_(), out=out[:, :length])
+    elif not direct:
+        out[:, :length] = result
     if not direct:
-        out[:, :length] = result.unflatten(0, (rows, length))
         out[:, length:].zero_()
 
 

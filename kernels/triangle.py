@@ -9,7 +9,8 @@ from torch import Tensor
 
 from .language import jit, linear_columns, position_tile, sigmoid, standardize, tile_pointers, tl
 from .launch import launch, outer_strides, require_dense_channels, tile_for, tiles_in
-from .linear import EPSILON, Linear, products, standardized
+from .linear import EPSILON, Linear, products
+from .normed import Normed
 
 # Some cuBLAS kernels compute offsets in 32 bits, so no operand may span more elements than this.
 MOST_BLAS_ELEMENTS = 2**31 - 1
@@ -46,8 +47,8 @@ def triangle_output_torch(
     `contracted` may have more rows or positions than z; they are ignored. For dropout, `keep` has the shape
     of z and multiplies the update.
     """
-    update = output(standardized(contracted[: z.shape[0], : z.shape[1]], z.dtype, eps))
-    z.addcmul_(update if keep is None else update.mul_(keep), gate(standardized(z, z.dtype)).sigmoid_())
+    update = Normed.of(contracted[: z.shape[0], : z.shape[1]], z.dtype, eps).project(output)
+    z.addcmul_(update if keep is None else update.mul_(keep), Normed.of(z, z.dtype).project(gate).sigmoid_())
 
 
 def triangle_output_triton(

@@ -41,7 +41,7 @@ _CONTRACTION_MULTIPLE = 16  # rows, for tensor cores
 # What the kernels and their twins take at a time. kernels/ has the same numbers, but importing it loads torch.
 _MASKED_QUERIES = 64
 _STORED_OUTER_ROWS, _STORED_OUTER_COLUMNS = 128, 1024
-_TWIN_OUTER_COLUMNS = {True: 128, False: 16}  # on a GPU, and on a CPU
+_TWIN_OUTER_COLUMNS = {True: 128, False: 48}  # on a GPU, and on a CPU
 
 _NORM_BYTES = 2 * FLOAT  # a layer norm's mean and deviation
 _SOFTMAX_BYTES = MSA_HEADS * FLOAT  # the denominators that PyTorch's attention keeps for a query

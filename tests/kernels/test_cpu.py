@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from foldchunk.kernels import TORCH, attention_twin, cpu
+from foldchunk.kernels import TORCH, Linear, attention_twin, cpu, normed
 from foldchunk.kernels.linear import product, products
 from foldchunk.kernels.samples import SAMPLES, make_sample, relative_error, tolerance
 from tests.cases import CPU, assert_matches_record, fold_case
@@ -38,12 +38,13 @@ def pretend(monkeypatch):
         chosen = cpu.Cpu.of(features)
         if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
             chosen = replace(chosen, onednn_dtypes=chosen.onednn_dtypes - {BF16})
-        for module in cpu, attention_twin:
+        for module in cpu, attention_twin, normed:
             monkeypatch.setattr(module, "this_cpu", lambda: chosen)
         if small_too:
             monkeypatch.setattr(cpu, "_LEAST_MULTIPLY_ADDS", 1)
             monkeypatch.setattr(attention_twin, "_LEAST_LOGITS_PER_CORE", 1)
             monkeypatch.setattr(attention_twin, "_MOST_LOGITS", 1000)
+            monkeypatch.setattr(normed, "_LEAST_POSITIONS_PER_CHANNEL", 0)
 
     return become
 
@@ -85,7 +86,27 @@ def test_onednn_takes_operands_and_results_with_any_strides(pretend):
         assert relative_error(out, left.double() @ right.double()) <= 1e-6
 
 
-@pytest.mark.parametrize(("features", "dtype"), [(ZEN_5, FP32), (ZEN_5, BF16), (SAPPHIRE_RAPIDS, BF16)])
+@pytest.mark.parametrize("channel_first", [False, True])
+@pytest.mark.parametrize(
+    ("mean", "spread", "bias"), [(0, 1, 1), (0, 1, 1000), (0, 1, 0), (100, 1, 1), (0, 1e-4, 1), (3, 0, 1), (0, 1e6, 1)]
+)
+def test_weights_that_carry_the_bias_are_as_exact_as_adding_it(pretend, mean, spread, bias, channel_first):
+    pretend(SKYLAKE)
+    random = torch.Generator().manual_seed(0)
+    x = torch.randn(4, 256, 128, generator=random) * spread + mean
+    layer = Linear(torch.randn(128, 48, generator=random) / 8 + 0.05, torch.randn(48, generator=random) * bias)
+    exact = torch.nn.functional.layer_norm(x.double(), [128]) @ layer.weight.double() + layer.bias
+    with Calls() as calls:
+        carried = normed.Normed.of(x, FP32).project(layer, channel_first=channel_first)
+    assert ("mm", FP32) in calls.seen
+    assert ("addmm", FP32) not in calls.seen
+    assert (carried.stride(1) == 1) == channel_first
+    assert relative_error(carried, exact) <= max(2 * relative_error(layer(normed.standardized(x, FP32)), exact), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("features", "dtype"), [(SKYLAKE, FP32), (ZEN_5, FP32), (ZEN_5, BF16), (SAPPHIRE_RAPIDS, BF16)]
+)
 def test_every_twin_is_right_with_either_library(pretend, features, dtype):
     pretend(features, small_too=True)
     for name in SAMPLES:
