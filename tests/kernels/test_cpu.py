@@ -98,8 +98,7 @@ def test_weights_that_carry_the_bias_are_as_exact_as_adding_it(pretend, mean, sp
     exact = torch.nn.functional.layer_norm(x.double(), [128]) @ layer.weight.double() + layer.bias
     with Calls() as calls:
         carried = normed.Normed.of(x, FP32).project(layer, channel_first=channel_first)
-    assert ("mm", FP32) in calls.seen
-    assert ("addmm", FP32) not in calls.seen
+    assert {name for name, _ in calls.seen if name.endswith("mm")} == {"bmm" if channel_first else "mm"}
     assert (carried.stride(1) == 1) == channel_first
     assert relative_error(carried, exact) <= max(2 * relative_error(layer(normed.standardized(x, FP32)), exact), 1e-6)
 
