@@ -42,9 +42,7 @@ def outer_product_triton(z: Tensor, left: Tensor, right: Tensor, output: Linear,
     rows, length, channels = z.shape
     width, tile = left.shape[2], tile_for("outer_output", z, channels)
     stacked_left, stacked_right = left.mT.flatten(0, 1), right.mT.flatten(0, 1)
-    row_step, column_step = (
-        tiles_in(size, tiles_in(size, most)) for size, most in zip(z.shape, STORED_PAIRS, strict=False)
-    )
+    row_step, column_step = min(rows, STORED_PAIRS[0]), tiles_in(length, tiles_in(length, STORED_PAIRS[1]))
     stored = z.new_empty(row_step * column_step * width**2)
     for i in range(0, rows, row_step):
         for j in range(0, length, column_step):

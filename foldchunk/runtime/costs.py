@@ -36,6 +36,7 @@ from foldchunk.runtime.sizes import (
 # The CPU's were measured on two AMD EPYC cores, where chunks should stay in the last-level cache.
 _GPU_CHUNK_BYTES, _GPU_LEAST_ROWS, _GPU_CONTRACTION_ROWS = 2**30, 32, 768
 _CPU_CHUNK_BYTES, _CPU_OUTER_ROWS, _CPU_CONTRACTION_ROWS = 20 * 2**20, 48, 256
+_FUSED_OUTER_ROWS = 1024  # The kernel divides them again, which costs the host less than more chunks do.
 _CONTRACTION_MULTIPLE = 16  # rows, for tensor cores
 
 # What the kernels and their twins take at a time. kernels/ has the same numbers, but importing it loads torch.
@@ -155,7 +156,7 @@ class Costs(Sizes):
             return Cost(
                 lambda rows: mask + rows * counts + min(rows, _STORED_OUTER_ROWS) * stored,
                 self.span,
-                _STORED_OUTER_ROWS,
+                _FUSED_OUTER_ROWS,
             )
         # The twin rearranges a copy of its products, and keeps the update in fp32 until it has narrowed it.
         products = 2 * min(_TWIN_OUTER_COLUMNS[self.gpu], residues) * OUTER * OUTER * self._element
