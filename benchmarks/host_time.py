@@ -3,8 +3,8 @@
 python -m benchmarks.host_time
 
 PyTorch works out the shapes of meta tensors in Python, at many times the cost of a launch on a GPU. So each part is
-timed whole, and again without the time inside PyTorch's operators. Neither holds the CUDA driver's time for a
-launch, nor copies to the device. The second figure still holds the cost of counting, and of making views.
+timed whole, and its operators are then timed alone, so that they can be left out. Views count as the host's work.
+Neither figure holds the time that Triton and CUDA take for a launch, nor copies to the device.
 """
 
 import argparse
@@ -37,19 +37,21 @@ DRAWS, CLUSTERING, REST = "random draws", "clustering and embedding both MSAs", 
 
 
 class Operators(TorchDispatchMode):
-    """Counts the operators that would launch or allocate, and the time inside them."""
+    """Records the operators that would launch or allocate, to run them again with nothing between them."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.count, self.seconds = 0, 0.0
+        self.calls: list[Callable[[], object]] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        if func.is_view:
-            return func(*args, **(kwargs or {}))
-        started = time.process_time()
-        result = func(*args, **(kwargs or {}))
-        self.count, self.seconds = self.count + 1, self.seconds + time.process_time() - started
-        return result
+        call = partial(func, *args, **(kwargs or {}))
+        if not func.is_view:
+            self.calls.append(call)
+        return call()
+
+    def replay(self) -> None:
+        for call in self.calls:
+            call()
 
 
 def full_msa(residues: int, chains: int) -> Msa:
@@ -77,12 +79,11 @@ def measure(work: Callable[[], object], runs: int) -> dict[str, float]:
     whole, outside = [], []
     for _ in range(runs):
         whole.append(timed(work))
-        with Operators() as inside:
-            outside.append(timed(work) - inside.seconds)
+        outside.append(whole[-1] - timed(operators.replay))
     return {
         "seconds": statistics.median(whole),
         "seconds_outside_operators": statistics.median(outside),
-        "operators": operators.count,
+        "operators": len(operators.calls),
         "triton_launches": len(launches),
     }
 
@@ -127,6 +128,8 @@ def main(arguments: list[str] | None = None) -> None:
     print("| Part | On meta tensors | Outside operators | Operators | Triton launches |\n|---|---|---|---|---|")
     for name, part in parts.items():
         print("| {} | {:.3f} | {:.3f} | {:,} | {:,} |".format(name, *part.values()))
+    whole, outside = (sum(part[key] for part in parts.values()) for key in ("seconds", "seconds_outside_operators"))
+    print(f"| all | {whole:.3f} | {outside:.3f} | | |")
     sampling = parts[DRAWS]["seconds"] + parts[CLUSTERING]["seconds"]
     print(f"\nSampling, the first two parts, takes {sampling:.3f} s. The rest is launched while the device works.")
 
