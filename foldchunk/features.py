@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -59,13 +60,18 @@ class Msa:
         return tokens, deletions
 
     def counts(self) -> np.ndarray:
-        """[N, 22]: how many rows hold each token at each residue."""
+        """[N, 22]: how many rows hold each token at each residue. Every pass asks, so it is counted once."""
+        return self._counts
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
         total = np.zeros((len(self.blocks[0].columns), GAP + 1), np.int64)
         for block in self.blocks:
             covered = block.columns >= 0
             by_column = np.stack([np.bincount(column, minlength=GAP + 1) for column in block.tokens.T])
             total[covered, :GAP] += by_column[block.columns[covered], :GAP]
         total[:, GAP] = self.depth - total.sum(1)
+        total.flags.writeable = False
         return total
 
 
