@@ -12,7 +12,7 @@ import random
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +22,7 @@ from foldchunk.errors import FoldchunkError
 
 # Between attempts. They add up to the minute for which an NFS client may, by default, keep a stale view of a folder.
 PAUSES = (0, 0.01, 0.03, 0.1, 0.3, 1, 2, 4, 8, 16, 32)
+_DISCARDED, _PUBLISHING = "discarded.", "publishing"
 
 Result = TypeVar("Result")
 
@@ -74,6 +75,21 @@ class Stage:
     def publish(self, name: str) -> None:
         (self.folder / name).replace(self.outdir / name)
 
+    def publish_together(self, names: Sequence[str]) -> None:
+        """Meanwhile a list of the names lies beside the stages, so that the next writer ousts it along with them."""
+        (self.folder / _PUBLISHING).write_text("\n".join(names), "utf-8")
+        listed = (self.folder / _PUBLISHING).replace(self.folder.parent / _PUBLISHING)
+        for name in names:
+            self.publish(name)
+        self.discard(listed)
+
+    def half_published(self) -> list[str]:
+        """The names of the files that an ousted rival had begun to publish together."""
+        try:
+            return (self.folder / f"{_DISCARDED}{_PUBLISHING}").read_text("utf-8").split("\n")
+        except FileNotFoundError:
+            return []
+
     def put(self, name: str, writer: Callable[[Path], object]) -> None:
         self.write(name, writer)
         self.publish(name)
@@ -81,7 +97,7 @@ class Stage:
     def discard(self, path: Path) -> None:
         """Delete a file, if it is there."""
         with suppress(FileNotFoundError):
-            path.rename(self.folder / f"discarded.{path.name}")
+            path.rename(self.folder / f"{_DISCARDED}{path.name}")
         self.folder.stat()  # If this stage has been taken away, nothing was deleted.
 
     def oust_rivals(self) -> None:

@@ -183,8 +183,7 @@ class JobWriter:
                 own.adopt(files[part].name, source)
             # Older files give way only now that the new ones are on disk.
             self._make_way(own, model, key, structure.chains, extras)
-            for file in files.values():
-                own.publish(file.name)
+            own.publish_together([file.name for file in files.values()])
         if stored := self._index.load(model.tag):
             return stored
         raise missing(files[Kind.RECORD, None].path)
@@ -198,8 +197,8 @@ class JobWriter:
             for file in sorted(old_files, key=lambda file: file.kind is not Kind.RECORD):
                 if (file.kind, file.recycle) not in extras.kept:
                     own.discard(file.path)
-        elif old_files:
-            moves.supersede(old_files)
+        elif results := _without_leftovers(own, old_files):
+            moves.supersede(results)
         if any((file.kind, file.recycle) not in extras.kept for file in index.files(model.tag)):
             raise missing(self.outdir / f"{self.name}, {model.tag}")  # Another copy renamed one meanwhile.
         earlier = set() if self._checked_earlier_models else {file.tag for file in self._listed().models}
@@ -214,3 +213,12 @@ class JobWriter:
                 path.unlink(missing_ok=True)
 
         persevere(remove, self.outdir)
+
+
+def _without_leftovers(own: Stage, files: Sequence[ModelFile]) -> list[ModelFile]:
+    """Delete what a killed writer published of a model that it never completed, and return the other files."""
+    leftovers = [] if any(file.kind is Kind.RECORD for file in files) else own.half_published()
+    for file in files:
+        if file.name in leftovers:
+            own.discard(file.path)
+    return [file for file in files if file.name not in leftovers]

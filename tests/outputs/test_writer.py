@@ -190,6 +190,23 @@ def test_a_kill_while_ranking_loses_nothing_and_never_doubles_a_rank(make_job, m
         assert len(job.names("*rank*")) == 9 and not job.names(".*")
 
 
+def test_what_a_kill_left_of_a_model_is_not_kept_as_an_older_result(make_job, monkeypatch, caplog):
+    first = make_job()
+    first.write(2)
+    for job in after_each_kill(first, monkeypatch, lambda job: job.write()):
+        job.write()
+        assert job.finished() and not job.names("superseded")
+    assert "older results" not in caplog.text
+
+
+def test_a_model_that_lost_its_record_is_kept_as_an_older_result(make_job):
+    job = make_job()
+    old_cif = job.write().cif_path.read_bytes()
+    (job.outdir / f"job_record_{TAG}.json").unlink()
+    job.again().write(prediction=job.predict(2))
+    assert (job.outdir / "superseded" / f"job_unrelaxed_{TAG}.cif").read_bytes() == old_cif
+
+
 def test_a_kill_while_replacing_a_model_never_mixes_old_and_new(make_job, monkeypatch):
     first = make_job()
     first.write(key="old")
