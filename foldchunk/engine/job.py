@@ -171,7 +171,7 @@ class JobWork:
     def _predict(self, model: ModelId, lost: Callable[[], bool]) -> None:
         leader, settings, identity = self._shop.leader, self._settings, self._preparation.identities[model]
         features, config, label = self._preparation.features(), config_for(settings, model), self._label(model)
-        memory, plan = self.plan()
+        memory, plan = self._shop.plan(self.job, with_options=True)
         self._introduce()
         if not self._announced:
             self._announced = True

@@ -8,7 +8,7 @@ from foldchunk.engine.leader import Leader
 from foldchunk.engine.weight_files import WeightFiles
 from foldchunk.errors import InputError
 from foldchunk.inputs import Job
-from foldchunk.planning.report import Plan, advise, require_fit
+from foldchunk.planning.report import Plan, advise, describe, require_fit
 from foldchunk.planning.schedule import MemoryPlan, choose
 from foldchunk.planning.speed import Forecaster
 from foldchunk.planning.workload import workload_of_job
@@ -30,15 +30,17 @@ class Workshop:
     def __post_init__(self) -> None:
         self._forecasters: dict[bool, Forecaster] = {}  # Faulty kernels are found after the first plans are made.
 
-    def plan(self, job: Job) -> tuple[MemoryPlan, Plan]:
-        """The plan that `foldchunk plan` prints, or the reason why the job cannot run."""
+    def plan(self, job: Job, with_options: bool = False) -> tuple[MemoryPlan, Plan]:
+        """The plan that `foldchunk plan` prints, or the reason why the job cannot run.
+
+        The options for other numbers of GPUs take most of the time, and only a result's record needs them.
+        """
         settings, hardware = self.command.settings, self.leader.hardware
         if hardware.fused not in self._forecasters:
             self._forecasters[hardware.fused] = Forecaster(hardware)
         memory = choose(workload_of_job(job, settings), hardware, settings.schedule)
-        plan = replace(
-            advise(memory, settings.schedule, self._forecasters[hardware.fused]), composition=job.composition
-        )
+        plan = (advise if with_options else describe)(memory, settings.schedule, self._forecasters[hardware.fused])
+        plan = replace(plan, composition=job.composition)
         if settings.memory_limit:
             require_fit(plan)
         if not hardware.card.gpu and settings.device is None and plan.residues > MAX_RESIDUES_ON_UNASKED_CPU:
