@@ -32,6 +32,8 @@ def feed_forward_triton(
     rows, length, channels = x.shape
     tile = dict(tile_for("transition" if values is None else "attention_output", x, channels))
     tile["BLOCK_HIDDEN"] = min(tile["BLOCK_HIDDEN"], len(hidden.bias))
+    if keep is not None and channels > 128:
+        tile["num_warps"] = max(8, tile.get("num_warps", 4))  # With fewer, a mask this wide makes registers spill.
     if len(hidden.bias) % tile["BLOCK_HIDDEN"]:
         raise ValueError(f"the hidden width {len(hidden.bias)} is not a multiple of {tile['BLOCK_HIDDEN']}")
     launch(

@@ -63,8 +63,8 @@ def test_the_first_use_check_covers_every_variant_of_a_fold(residues, model_type
     ] == []
 
 
-def compiled_sample(name, table, capability):
-    launches, sample = [], make_sample(name, 8, 5128, torch.bfloat16, torch.device("meta"))
+def compiled_sample(name, table, capability, dtype=torch.bfloat16):
+    launches, sample = [], make_sample(name, 8, 5128, dtype, torch.device("meta"))
     with using_tiles(table), observing(launches.append):
         sample.run(sample.function(TRITON))
     return launches[0].constants, compile_launch(launches[0], capability)
@@ -79,16 +79,17 @@ def test_triangle_attentions_main_loop_is_short_and_never_waits_for_a_load():
 
 
 @SLOW
-@pytest.mark.parametrize("capability", [80, 90])
-def test_candidate_tiles_and_dropout_do_not_spill(capability):
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("capability", [80, 86, 90])
+def test_candidate_tiles_and_dropout_do_not_spill(capability, dtype):
     table = table_for(capability)
-    users = cases_by_entry(table, [(name, torch.bfloat16) for name in SAMPLES])
+    users = cases_by_entry(table, [(name, dtype) for name in SAMPLES])
     trials = [(name, table) for name in DROPOUT_SAMPLES]
     for entry in table.candidates.keys() & users.keys():
         trials += [
             (name, table.updated({entry: tile})) for name, _ in users[entry] for tile in table.choices(entry)[1:]
         ]
-    compiled = [(name, *compiled_sample(name, each, capability)) for name, each in trials]
+    compiled = [(name, *compiled_sample(name, each, capability, dtype)) for name, each in trials]
     assert [(name, tile) for name, tile, kernel in compiled if kernel.spill_bytes] == []
 
 
