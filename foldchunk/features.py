@@ -61,7 +61,7 @@ class Msa:
 
     def counts(self) -> np.ndarray:
         """[N, 22]: how many rows hold each token at each residue. Every pass asks, so it is counted once."""
-        return self._counts
+        return self._counts.copy()
 
     @cached_property
     def _counts(self) -> np.ndarray:
@@ -71,7 +71,6 @@ class Msa:
             by_column = np.stack([np.bincount(column, minlength=GAP + 1) for column in block.tokens.T])
             total[covered, :GAP] += by_column[block.columns[covered], :GAP]
         total[:, GAP] = self.depth - total.sum(1)
-        total.flags.writeable = False
         return total
 
 

@@ -33,7 +33,7 @@ class Workshop:
     def plan(self, job: Job, with_options: bool = False) -> tuple[MemoryPlan, Plan]:
         """The plan that `foldchunk plan` prints, or the reason why the job cannot run.
 
-        The options for other numbers of GPUs take most of the time, and only a result's record needs them.
+        The options for other numbers of GPUs are slow to work out, and only a result's record needs them.
         """
         settings, hardware = self.command.settings, self.leader.hardware
         if hardware.fused not in self._forecasters:
