@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 
 import torch
@@ -10,14 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .cpu import onednn_product, this_cpu
+from . import onednn_attention
+from .cpu import this_cpu
 from .linear import round_up
 
 # A mask and a bias combine to [rows, heads, queries, keys], so the twin takes this many queries at a time.
 MASKED_QUERY_TILE = 64
-# oneDNN takes one head of one row at a time, and at most this many logits. Its calls repay their cost only with wide
-# heads, and enough logits for each core. Estimated on a Skylake Xeon, with MKL held to older instructions.
-_MOST_LOGITS, _LEAST_LOGITS_PER_CORE, _LEAST_DIM = 2**19, 2**16, 32
 
 
 def attention_torch(
@@ -50,8 +47,8 @@ def _fused_attention(query: Tensor, key: Tensor, value: Tensor, additive: Tensor
     if query.is_cpu and query.itemsize == 2 and not (query.dtype == torch.bfloat16 and this_cpu().amx):
         additive = None if additive is None else additive.float()
         return _fused_attention(query.float(), key.float(), value.float(), additive).to(query.dtype)
-    if _suits_onednn(query, key):
-        return _onednn_attention(query, key, value, additive)
+    if onednn_attention.is_faster(query, key):
+        return onednn_attention.attention(query, key, value, additive)
     q, k, v = (x.transpose(1, 2) for x in (query, key, value))
     if query.is_cuda:
         # That kernel computes offsets along the positions in 32 bits.
@@ -61,28 +58,3 @@ def _fused_attention(query: Tensor, key: Tensor, value: Tensor, additive: Tensor
     else:
         out = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, attn_mask=additive, scale=1.0)[0]
     return out.transpose(1, 2)
-
-
-def _suits_onednn(query: Tensor, key: Tensor) -> bool:
-    if not query.is_cpu or query.dtype != torch.float32 or query.shape[3] < _LEAST_DIM:
-        return False
-    cpu, logits = this_cpu(), min(query.shape[1] * key.shape[1], _MOST_LOGITS)
-    return torch.float32 in cpu.onednn_dtypes and logits >= _LEAST_LOGITS_PER_CORE * cpu.cores
-
-
-def _onednn_attention(query: Tensor, key: Tensor, value: Tensor, additive: Tensor | None) -> Tensor:
-    """For CPUs on which MKL is slow, since PyTorch's own attention always multiplies with it."""
-    (rows, queries, heads, _), keys = query.shape, key.shape[1]
-    out, tiles = query.new_empty(query.shape), math.ceil(queries * keys / _MOST_LOGITS)
-    step = math.ceil(queries / tiles)
-    if additive is not None:
-        additive = additive.expand(rows, heads, queries, keys)
-    # Rows are innermost, so that the bias that they share stays in cache.
-    for head, start, row in itertools.product(range(heads), range(0, queries, step), range(rows)):
-        tile = slice(start, start + step)
-        logits = onednn_product(query[row, tile, head], key[row, :, head].T)
-        if additive is not None:
-            logits += additive[row, head, tile]
-        out[row, tile, head] = onednn_product(torch.softmax(logits, -1, out=logits), value[row, :, head])
-        del logits
-    return out

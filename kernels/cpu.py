@@ -58,3 +58,16 @@ def onednn_product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     row_bias = bias.contiguous() if bias is not None and bias.dim() == 1 else None
     result = torch.ops.mkldnn._linear_pointwise.default(a.contiguous(), _dense(b).T, row_bias, "none", [], "")
     return result if bias is None or row_bias is not None else result.add_(bias)
+
+
+def onednn_products(a: Tensor, b: Tensor) -> Tensor:
+    """result[m, g, n] = sum over k of a[m, g, k] * b[g, n, k], for contiguous operands.
+
+    PyTorch has no way to oneDNN's batched product in fp32, but this is also a grouped 1 x 1 convolution.
+    """
+    length, groups, depth = a.shape
+    if groups == 1:
+        return onednn_product(a[:, 0], b[0].T)[:, None]
+    image = a.view(1, 1, length, groups * depth).permute(0, 3, 1, 2)
+    result = torch.mkldnn_convolution(image, b.view(-1, depth, 1, 1), None, (0, 0), (1, 1), (1, 1), groups)
+    return result.permute(0, 2, 3, 1).reshape(length, groups, -1)

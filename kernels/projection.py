@@ -35,9 +35,7 @@ def project_torch(x: Tensor, linear: Linear, out: Tensor, gate: Linear | None = 
 
 
 def project_heads_torch(x: Tensor, linear: Linear, dim: int) -> Tensor:
-    out = linear.bias.new_empty(*x.shape[:2], len(linear.bias))
-    project_torch(x, linear, out)
-    return out.unflatten(2, (-1, dim))
+    return Normed.of(x, linear.weight.dtype).project(linear).unflatten(2, (-1, dim))
 
 
 def project_triton(x: Tensor, linear: Linear, out: Tensor, gate: Linear | None = None, scale: float = 1.0) -> None:

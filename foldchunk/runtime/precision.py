@@ -44,13 +44,14 @@ def full_precision_products() -> Iterator[None]:
     """Keep cuBLAS and oneDNN from TF32, bf16 and 16-bit partial sums, whatever the calling program has set."""
     import torch
 
-    cublas, onednn = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    cublas, onednn = torch.backends.cuda.matmul, torch.backends.mkldnn
     strict = [
         (cublas, "fp32_precision", "ieee"),
         (cublas, "allow_fp16_reduced_precision_reduction", False),
         (cublas, "allow_bf16_reduced_precision_reduction", False),
         (cublas, "allow_fp16_accumulation", False),
-        (onednn, "fp32_precision", "ieee"),
+        (onednn.matmul, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
+        (onednn.conv, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
     ]
     previous = [(library, name, getattr(library, name)) for library, name, _ in strict]
     try:

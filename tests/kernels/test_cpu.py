@@ -1,12 +1,13 @@
 """The paths of other CPUs, on this one. oneDNN runs anywhere, and emulates bf16 where it has AVX-512."""
 
 from dataclasses import replace
+from random import Random
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from foldchunk.kernels import TORCH, Linear, attention_twin, cpu, normed
+from foldchunk.kernels import TORCH, Linear, attention_twin, cpu, normed, onednn_attention
 from foldchunk.kernels.linear import product, products
 from foldchunk.kernels.samples import SAMPLES, make_sample, relative_error, tolerance
 from tests.cases import CPU, assert_matches_record, fold_case
@@ -38,12 +39,13 @@ def pretend(monkeypatch):
         chosen = cpu.Cpu.of(features)
         if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
             chosen = replace(chosen, onednn_dtypes=chosen.onednn_dtypes - {BF16})
-        for module in cpu, attention_twin, normed:
+        for module in cpu, attention_twin, normed, onednn_attention:
             monkeypatch.setattr(module, "this_cpu", lambda: chosen)
         if small_too:
             monkeypatch.setattr(cpu, "_LEAST_MULTIPLY_ADDS", 1)
-            monkeypatch.setattr(attention_twin, "_LEAST_LOGITS_PER_CORE", 1)
-            monkeypatch.setattr(attention_twin, "_MOST_LOGITS", 1000)
+            monkeypatch.setattr(onednn_attention, "_LEAST_KEYS", 1)
+            monkeypatch.setattr(onednn_attention, "_LEAST_LOGITS_PER_CORE", 1)
+            monkeypatch.setattr(onednn_attention, "_MOST_LOGITS", 3000)
             monkeypatch.setattr(normed, "_LEAST_POSITIONS_PER_CHANNEL", 0)
 
     return become
@@ -118,18 +120,88 @@ def test_every_twin_is_right_with_either_library(pretend, features, dtype):
     [
         (SKYLAKE, BF16, ("_scaled_dot_product_flash_attention_for_cpu", FP32)),
         (SAPPHIRE_RAPIDS, BF16, ("_scaled_dot_product_flash_attention_for_cpu", BF16)),
-        (ZEN_5, FP32, ("_linear_pointwise", FP32)),
+        (ZEN_5, FP32, ("mkldnn_convolution", FP32)),
         ({**ZEN_5, "num_physical_cores": 64}, FP32, ("_scaled_dot_product_flash_attention_for_cpu", FP32)),
     ],
 )
 def test_attention_follows_the_cpu_too(pretend, features, dtype, expected):
     pretend(features)
-    x = torch.randn(1, 731, 1, 32, generator=torch.Generator().manual_seed(0)).to(dtype)
+    x = torch.randn(16, 261, 4, 32, generator=torch.Generator().manual_seed(0)).to(dtype)
     with Calls() as calls:
         result = attention_twin.attention_torch(x / 32, x, x)
     assert expected in calls.seen
     exact = x[0, :, 0].double()
     assert relative_error(result[0, :, 0], (exact @ exact.T / 32).softmax(-1) @ exact) <= tolerance(dtype)
+
+
+def attention_inputs(rows, queries, keys, seed=0):
+    random = torch.Generator().manual_seed(seed)
+    query, (key, value) = (
+        torch.randn(rows, queries, 2, 32, generator=random),
+        torch.randn(2, rows, keys, 2, 32, generator=random),
+    )
+    return query / 8, key, value, torch.randn(2, queries, keys, generator=random)
+
+
+def attention_error(*inputs, mask=None):
+    exact = attention_twin.attention_torch(*(x.double() for x in inputs), mask)
+    return relative_error(attention_twin.attention_torch(*inputs, mask), exact)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_onednns_attention_covers_ragged_groups_of_rows_and_tiles_of_queries(pretend, seed):
+    pretend(ZEN_5, small_too=True)
+    random = Random(seed)
+    rows, queries, keys = random.randint(1, 9), random.choice([1, 7, 19, 83]), random.choice([2, 17, 45, 131])
+    inputs = attention_inputs(rows, queries, keys, seed)
+    mask = torch.tensor([[random.random() < 0.6 * row for _ in range(keys)] for row in range(rows)])
+    assert onednn_attention.is_faster(*inputs[:2])
+    assert attention_error(*inputs[:3]) <= tolerance(FP32)
+    assert attention_error(*inputs) <= tolerance(FP32)
+    assert attention_error(*inputs, mask=mask) <= tolerance(FP32)
+
+
+@pytest.mark.parametrize(
+    ("logit", "keys", "shifted"),
+    [
+        (200, slice(0, 2), True),
+        (200, slice(99, 101), True),
+        (-200, slice(None), True),
+        (-95, slice(None), True),  # weights that are not zero, but have lost their precision
+        (-200, slice(0, 64), False),
+        (55, slice(50, 52), False),
+        (-55, slice(None), False),
+    ],
+)
+def test_onednns_attention_subtracts_the_maximum_where_it_must(pretend, logit, keys, shifted):
+    pretend(ZEN_5, small_too=True)
+    query, key, value, bias = attention_inputs(3, 40, 101)
+    bias[1, 33, keys] += logit
+    with Calls() as calls:
+        attention_twin.attention_torch(query, key, value, bias)
+    assert (("amax", FP32) in calls.seen) == shifted
+    assert attention_error(query, key, value, bias) <= tolerance(FP32)
+
+
+def test_onednns_attention_passes_a_nan_on(pretend):
+    pretend(ZEN_5, small_too=True)
+    query, key, value, bias = attention_inputs(3, 20, 20)
+    query[1, 7, 0, 0] = torch.nan
+    result = attention_twin.attention_torch(query, key, value, bias)
+    assert result.isnan().any(3).nonzero().tolist() == [[1, 7, 0]]
+
+
+@pytest.mark.parametrize(("rows", "length"), [(9, 300), (2, 1100)])
+def test_onednns_logits_stay_within_twice_the_queries(pretend, monkeypatch, rows, length):
+    pretend(ZEN_5)
+    monkeypatch.setattr(onednn_attention, "_LEAST_LOGITS_PER_CORE", 1)
+    sizes = []
+    monkeypatch.setattr(
+        onednn_attention, "onednn_products", lambda a, b: sizes.append(a.numel()) or cpu.onednn_products(a, b)
+    )
+    inputs = attention_inputs(rows, length, length)
+    assert attention_error(*inputs) <= tolerance(FP32)
+    assert inputs[0].numel() < max(sizes) <= 2 * inputs[0].numel()
 
 
 @pytest.mark.exhaustive

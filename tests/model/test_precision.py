@@ -102,9 +102,12 @@ def test_fp16_overflow_suggests_another_precision():
         finish(network, features)
 
 
-@pytest.mark.parametrize(("backend", "lax"), [("cuda", "tf32"), ("mkldnn", "bf16")])
-def test_lax_products_are_off_during_a_fold_and_restored_after(backend, lax):
-    matmul = getattr(torch.backends, backend).matmul
+@pytest.mark.parametrize(
+    ("backend", "operator", "lax"),
+    [("cuda", "matmul", "tf32"), ("mkldnn", "matmul", "bf16"), ("mkldnn", "conv", "bf16")],
+)
+def test_lax_products_are_off_during_a_fold_and_restored_after(backend, operator, lax):
+    matmul = getattr(getattr(torch.backends, backend), operator)
     previous, matmul.fp32_precision = matmul.fp32_precision, lax
     try:
         with full_precision_products():
