@@ -1,10 +1,11 @@
-"""Writing files so that a kill or a full disk never leaves half of one."""
+"""Files that a kill or a full disk never leaves half written, in folders that other processes change."""
 
+import glob
 import hashlib
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from foldchunk.errors import FoldchunkError
@@ -35,6 +36,21 @@ def atomic_path(path: Path, *, durable: bool = True) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomic_path(path) as partial:
         partial.write_text(text, encoding="utf-8")
+
+
+def matching(folder: Path, pattern: str) -> list[Path]:
+    """Unlike `Path.glob` in Python 3.11, this passes over a folder that is deleted meanwhile."""
+    return [folder / name for name in glob.glob(pattern, root_dir=folder, include_hidden=True)]  # noqa: PTH207
+
+
+def bytes_under(folder: Path) -> int:
+    """Of the files that are not deleted meanwhile."""
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                total += Path(parent, name).stat().st_size
+    return total
 
 
 def sha256_of(path: Path) -> str:

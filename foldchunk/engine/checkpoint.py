@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 
 from foldchunk.errors import FoldchunkError
-from foldchunk.files import write_text
+from foldchunk.files import matching, write_text
 from foldchunk.prediction import PassScores
 from foldchunk.runtime.blocks import slices
 from foldchunk.runtime.shards import Shards
@@ -54,7 +54,7 @@ class Checkpoints:
     def save(self, cursor: Cursor, state: Mapping[str, Tensor]) -> bool:
         """`state` has this rank's residues on the first dimension. False if it could not be written."""
         group = self._shards.group
-        taken = [int(path.name) for path in self._folder.glob("*") if path.name.isdecimal()]
+        taken = [int(path.name) for path in matching(self._folder, "*") if path.name.isdecimal()]
         generation = group.maximum(max(taken, default=0)) + 1
         folder = self._folder / str(generation)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from foldchunk.engine.folders import STATE_PREFIX, private_folder, read_note, remove_folder, write_note
 from foldchunk.engine.identity import Identity
+from foldchunk.files import bytes_under, matching
 from foldchunk.prediction import ModelId, PassResult
 from foldchunk.units import format_size
 
@@ -39,11 +40,7 @@ class Kept:
         return self.folder.name.removeprefix(STATE_PREFIX) == key[:16]
 
     def size(self) -> int:
-        total = 0
-        with suppress(OSError):
-            for path in self.folder.rglob("*"):
-                total += path.stat().st_size * path.is_file()
-        return total
+        return bytes_under(self.folder)
 
     def saved_passes(self) -> int:
         with suppress(OSError, ValueError, KeyError, TypeError):
@@ -72,10 +69,7 @@ def note_scores(folder: Path, result: PassResult) -> None:
 
 def find_kept(outdir: Path, job: str | None = None) -> Iterator[Kept]:
     root = private_folder(outdir)
-    found: list[Path] = []
-    with suppress(OSError):
-        found += (root / job).glob("*/*") if job else root.glob("*/*/*")
-    for folder in sorted(found):
+    for folder in sorted(matching(root / job, "*/*") if job else matching(root, "*/*/*")):
         if tag := _TAG.fullmatch(folder.parent.name):
             yield Kept(folder, folder.parent.parent.name, ModelId(tag[1], int(tag[2]), int(tag[3])))
 

@@ -10,12 +10,12 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from foldchunk.engine.diagnosis import Finding
 from foldchunk.engine.kernel_cache import can_write
 from foldchunk.errors import InputError
+from foldchunk.files import bytes_under
 from foldchunk.inputs import Job
 from foldchunk.outputs import relaxation_available
 from foldchunk.planning.report import Plan
@@ -120,8 +120,8 @@ def _check_disk(settings: Settings, plans: Sequence[Plan], outdir: Path) -> Iter
     predictions = settings.num_seeds * min(settings.num_models, len(settings.model_order))
     need = max(*(plan.disk_bytes for plan in plans), predictions * sum(one_each))
     disk = shutil.disk_usage(outdir)
-    # Some network file systems give no sizes.
-    if disk.total and disk.free < need and disk.free + _bytes_under(outdir) < need:
+    # Some network file systems give no sizes. What a resumed run has written already counts towards its need.
+    if disk.total and disk.free < need and disk.free + bytes_under(outdir) < need:
         detail = f"{outdir} has {format_size(disk.free)} free, and checkpoints and results may need {format_size(need)}"
         yield Finding("disk", "failed" if disk.free < min(one_each) else "warning", detail, remedy)
 
@@ -129,12 +129,3 @@ def _check_disk(settings: Settings, plans: Sequence[Plan], outdir: Path) -> Iter
 def _one_model_bytes(plan: Plan) -> int:
     """Its PAE, and its atoms as text."""
     return 2 * plan.residues**2 + 600 * plan.residues
-
-
-def _bytes_under(folder: Path) -> int:
-    """What a resumed run has written already counts towards its need."""
-    total = 0
-    for path in folder.rglob("*"):
-        with suppress(OSError):  # Another copy of the command has removed it.
-            total += path.stat().st_size * path.is_file()
-    return total

@@ -14,6 +14,7 @@ import pytest
 from foldchunk import AlignmentOptions, Settings, fold, read_results
 from foldchunk.engine.checkpoint import Checkpoints
 from foldchunk.engine.predictor import Predictor
+from foldchunk.files import matching
 from foldchunk.locks import FolderShare
 from tests.cases import rms, write_params
 from tests.commands import Forked, best, finish, fold_sequences, heteromer_fold, run, wait_until
@@ -36,7 +37,7 @@ def unbroken(data, tmp_path_factory):
 
 
 def manifest_in(outdir):
-    return next(outdir.glob(".foldchunk/*/*/*/manifest.json"), None)
+    return next(iter(matching(outdir, ".foldchunk/*/*/*/manifest.json")), None)
 
 
 def cursor_in(outdir):
