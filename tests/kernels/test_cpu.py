@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from foldchunk.kernels import TORCH, Linear, attention_twin, cpu, normed, onednn_attention
 from foldchunk.kernels.linear import product, products
 from foldchunk.kernels.samples import SAMPLES, make_sample, relative_error, tolerance
-from tests.cases import CPU, assert_matches_record, fold_case
+from tests.cases import CASES, CPU, assert_matches_record, fold_case
 from tests.kernels import measures
 
 FP32, BF16 = torch.float32, torch.bfloat16
@@ -205,6 +205,7 @@ def test_onednns_logits_stay_within_twice_the_queries(pretend, monkeypatch, rows
 
 
 @pytest.mark.exhaustive
-def test_a_reference_case_through_onednn(pretend):
+@pytest.mark.parametrize("name", CASES)
+def test_the_reference_cases_through_onednn(pretend, name):
     pretend(ZEN_5, small_too=True)
-    assert_matches_record(fold_case("layers"), "layers")
+    assert_matches_record(fold_case(name), name)
