@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .cpu import onednn_products, this_cpu
+from .launch import tiles_in
 
 _MOST_LOGITS = 2**21
 # Measured on two Zen 5 cores: PyTorch's attention is as fast with narrower heads, fewer keys or a smaller step.
@@ -54,7 +55,7 @@ def attention(query: Tensor, key: Tensor, value: Tensor, additive: Tensor | None
 
 
 def _even_slices(length: int, most: int) -> list[slice]:
-    step = math.ceil(length / math.ceil(length / max(most, 1)))
+    step = tiles_in(length, tiles_in(length, max(most, 1)))
     return [slice(start, start + step) for start in range(0, length, step)]
 
 

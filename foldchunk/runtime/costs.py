@@ -81,7 +81,7 @@ class Costs(Sizes):
         """Queries, keys, values and the result. The twin copies a strided input, and its queries under a mask."""
         if self.fused:
             return 4 * channels * self.itemsize
-        copies = twin_copies if self.gpu else 3  # oneDNN's projection is made, and then copied
+        copies = twin_copies if self.gpu else 3  # oneDNN's attention holds logits, and one head's operands
         return self._twin((4 + copies) * channels) + _SOFTMAX_BYTES
 
     def projection(self, channels: int, width: int, rows: int, positions: int) -> Cost:

@@ -130,8 +130,8 @@ def test_attention_follows_the_cpu_too(pretend, features, dtype, expected):
     with Calls() as calls:
         result = attention_twin.attention_torch(x / 32, x, x)
     assert expected in calls.seen
-    exact = x[0, :, 0].double()
-    assert relative_error(result[0, :, 0], (exact @ exact.T / 32).softmax(-1) @ exact) <= tolerance(dtype)
+    exact = x.transpose(1, 2).double()
+    assert relative_error(result.transpose(1, 2), (exact @ exact.mT / 32).softmax(-1) @ exact) <= tolerance(dtype)
 
 
 def attention_inputs(rows, queries, keys, seed=0):
