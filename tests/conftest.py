@@ -1,9 +1,14 @@
 import logging
 import os
 import shutil
+import sys
+from contextlib import ExitStack
+from unittest import mock
 
 import pytest
 from hypothesis import settings
+
+from tests.stand_in import STARTUP, Cards, installed
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -20,15 +25,33 @@ def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="also run the slow, complete forms of sampled tests")
 
 
-def pytest_collection_modifyitems(config, items):
+def real_cards():
     import torch
 
+    return 0 if Cards.from_environment() or not torch.cuda.is_available() else torch.cuda.device_count()
+
+
+def choose_cards(item, real):
+    """For a test marked `gpu`, on a machine with so many real cards."""
+    fields = item.get_closest_marker("gpu").kwargs
+    if real:
+        item.add_marker(pytest.mark.skipif(real < fields.get("count", 1), reason="needs more GPUs"))
+    elif limit := item.get_closest_marker("real_gpu"):
+        item.add_marker(pytest.mark.skip(reason=f"needs a real GPU: {limit.args[0]}"))
+    else:
+        item.add_marker(pytest.mark.stand_in(**fields))
+        if item.get_closest_marker("slow_on_stand_in"):
+            item.add_marker(pytest.mark.exhaustive)
+
+
+def pytest_collection_modifyitems(config, items):
+    real = real_cards()
+    for item in items:
+        if item.get_closest_marker("gpu"):
+            choose_cards(item, real)
     if not config.getoption("--exhaustive"):
         everything, items[:] = len(items), [item for item in items if not item.get_closest_marker("exhaustive")]
         getattr(config, "workeroutput", _COUNTS)["left out"] = everything - len(items)
-    for item in items:
-        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-            item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -61,6 +84,33 @@ def unaffected_by_earlier_commands(away_from_the_users_files):
     """A command raises the log's level, and its timed passes turn later estimates into measurements."""
     logging.getLogger("foldchunk").setLevel(logging.NOTSET)
     shutil.rmtree(away_from_the_users_files / "cache" / "foldchunk" / "timings", ignore_errors=True)
+
+
+@pytest.fixture
+def give_cards(monkeypatch):
+    """Gives stand-in cards to this process and to all that it starts, until the test ends. Returns their Machine."""
+    triton = pytest.importorskip("triton")
+    with ExitStack() as stack:
+
+        def give(**fields):
+            stack.close()
+            cards = Cards(**fields)
+            stack.enter_context(triton.knobs.cache.scope())  # A fold on a card sets its own manager.
+            stack.enter_context(mock.patch.object(sys, "path", [*sys.path, str(STARTUP)]))  # Ranks get this path.
+            for name, value in cards.environment().items():
+                monkeypatch.setenv(name, value)
+            return stack.enter_context(installed(cards))
+
+        for name in "CUDA_VISIBLE_DEVICES", "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF":
+            monkeypatch.delenv(name, raising=False)
+        yield give
+
+
+@pytest.fixture(autouse=True)
+def machine(request):
+    """The stand-in's Machine, for a test that runs on it."""
+    marker = request.node.get_closest_marker("stand_in")
+    return marker and request.getfixturevalue("give_cards")(**marker.kwargs)
 
 
 @pytest.fixture(scope="session")

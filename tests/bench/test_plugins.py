@@ -12,6 +12,7 @@ from foldchunk.bench.correctness import first_fault
 from foldchunk.bench.kernel_trials import ROW_ARGUMENTS, samples_of
 from foldchunk.bench.variants import Variant
 from foldchunk.kernels import TORCH
+from tests.gpu.cards import finds_kernel_faults
 from tests.paths import ROOT
 
 CPU = torch.device("cpu")
@@ -126,7 +127,7 @@ sys.exit(main("bench --plugin examples/my_kernel.py --device cpu --lengths 5 --r
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@finds_kernel_faults
 def test_the_example_passes_on_a_gpu(bench):
     status, run, _ = bench("--json --lengths 200 --kernels triton --seconds 0 --plugin", ROOT / "examples/my_kernel.py")
     assert status == 0 and [row["status"] for row in run["rows"]] == ["ok", "ok"]

@@ -18,6 +18,7 @@ from foldchunk.ops import hosting
 from foldchunk.ops.arguments import product_dtype, require_tensors
 from foldchunk.ops.attention import _can_be_read
 from foldchunk.planning.trace import MemoryTrace, tensors_in
+from tests.gpu.cards import finds_kernel_faults
 from tests.kernels import ops_cases
 from tests.kernels.ops_cases import attention_arguments, exact_attention, exact_update, launches_of, update_arguments
 from tests.paths import ROOT
@@ -110,6 +111,7 @@ def test_attention_past_32_bits(interpreted):
 
 
 @pytest.mark.gpu
+@finds_kernel_faults
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_many_tiles_on_a_gpu(dtype):
     case = {"dtype": dtype, "device": "cuda"}

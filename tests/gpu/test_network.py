@@ -1,4 +1,6 @@
-"""The heads and the waiting weights, on a real device."""
+"""The network, its heads and the waiting weights on a card."""
+
+from itertools import product
 
 import pytest
 import torch
@@ -8,11 +10,33 @@ from foldchunk.engine.predict.weight_cache import WeightCache
 from foldchunk.planning.trace import tensors_in
 from foldchunk.runtime.group import Group
 from foldchunk.runtime.precision import full_precision_products
+from foldchunk.runtime.sizes import SCHEDULES
 from foldchunk.weights.source import WeightSource
+from tests.cases import assert_matches_record, fold_case, recorded, rms
+from tests.gpu.cards import CUDA, sampled
 from tests.model.readouts import assert_matches_dense, read_made_up
 
 pytestmark = pytest.mark.gpu
-CUDA = torch.device("cuda", 0)
+
+
+@pytest.mark.parametrize(
+    ("fused", "name", "schedule"),
+    sampled(
+        product([True, False], ["templates", "monomer_templates"], SCHEDULES),
+        (True, "monomer_templates", "shells-parked"),
+    ),
+    indirect=["fused"],
+)
+def test_reference_answer(fused, name, schedule):
+    assert_matches_record(fold_case(name, fused=fused, schedule=schedule, rows=16, group=Group(CUDA)), name)
+
+
+@pytest.mark.parametrize(
+    ("fused", "precision"), sampled(product([True, False], ["bf16", "fp16"]), (True, "bf16")), indirect=["fused"]
+)
+def test_half_precision(fused, precision):
+    folded = fold_case("heteromer", fused=fused, precision=precision, group=Group(CUDA))
+    assert rms(folded.positions, recorded("heteromer")["atom_positions"]) <= 1.5 * 0.275
 
 
 @pytest.mark.parametrize(("rows", "precision"), [(None, "fp32"), (5, "bf16")])
@@ -28,7 +52,7 @@ def test_waiting_weights_leave_the_device_and_return_unchanged(small_data):
     before = [tensor.cpu() for tensor in tensors_in(cache.get(first, CUDA, torch.bfloat16, 2**40))]
     one_model = torch.cuda.memory_allocated(CUDA)
     cache.get(second, CUDA, torch.bfloat16, 2**40)
-    assert cache.waiting_bytes > 0
-    assert torch.cuda.memory_allocated(CUDA) < one_model + cache.waiting_bytes / 2
+    assert cache.host_bytes > 0
+    assert torch.cuda.memory_allocated(CUDA) < one_model + cache.host_bytes / 2
     after = list(tensors_in(cache.get(first, CUDA, torch.bfloat16, 2**40)))
     assert all(back.device == CUDA and torch.equal(back.cpu(), sent) for back, sent in zip(after, before, strict=True))
