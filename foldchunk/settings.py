@@ -223,7 +223,7 @@ class Settings:
     checkpoint_interval: float = setting(
         Unchosen(1800),
         RARE,
-        "Seconds between checkpoints. Default: by what saving costs, and seldom more than 1800.",
+        "Seconds between checkpoints. Default: by what saving costs, at least 60 and seldom more than 1800.",
         within=_NOT_NEGATIVE,
     )
     rank_timeout: float = setting(600.0, RARE, "Seconds that ranks wait for one another.", within=(1, _MAX_SECONDS))

@@ -76,6 +76,10 @@ def wait_until(condition, process):
         time.sleep(0.01)
 
 
+def in_its_second_pass(outdir):
+    return lambda: (outdir / "log.txt").exists() and "pass 1 of" in (outdir / "log.txt").read_text()
+
+
 def fasta(folder, *chains, name="job"):
     path = folder / f"{name}.fasta"
     path.write_text("".join(f">chain{index}\n{chain}\n" for index, chain in enumerate(chains)))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from foldchunk.planning import estimates
-from foldchunk.planning.checkpointing import SaveCost
+from foldchunk.planning.checkpointing import checkpoint_interval, expected_pause
 from foldchunk.planning.rates import DISK_RATE, SLOW_DISK_RATE
 from foldchunk.planning.schedule import MemoryPlan
 
@@ -66,8 +66,8 @@ class Overheads:
         workload, ranks, steps = plan.workload, plan.hardware.ranks, StepSeconds.of(plan, seconds_per_pass)
         saved, work = workload.saved, seconds_per_pass * workload.passes
         # A plan counts on no spare host memory. With some, a checkpoint costs less.
-        cost = SaveCost.expected(estimates.checkpoint_bytes(plan) // ranks, ranks)
-        saving = cost.seconds_added(work, steps.block / 2, workload.checkpoint_interval)
+        pause = expected_pause(estimates.checkpoint_bytes(plan) // ranks, ranks)
+        saving = pause * (work // max(checkpoint_interval(pause, workload.checkpoint_interval), steps.block / 2))
         earlier_passes = (workload.passes - 1) * estimates.array_bytes(plan) / DISK_RATE if saved.best_pass else 0
         unhidden = max(0, steps.scoring + steps.writing - work)
         host = _SECONDS_BETWEEN_PREDICTIONS + steps.handing_over + earlier_passes + unhidden

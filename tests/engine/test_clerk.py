@@ -137,7 +137,7 @@ def test_a_stop_waits_for_what_has_been_predicted(settings, tmp_path, monkeypatc
 def test_a_full_disk_ends_the_batch_and_the_checkpoint_stays(settings, tmp_path, monkeypatch):
     monkeypatch.setattr(batch, "Scribe", chores.ScribeOnAFullDisk)
     with pytest.raises(FoldchunkError, match=os.strerror(errno.ENOSPC)):
-        fold(JOBS, tmp_path, replace(settings, num_recycle=1))
+        fold(JOBS, tmp_path, replace(settings, num_recycle=1, checkpoint_interval=0))
     first, *_, last = read_status(tmp_path)
     assert (first.state, first.checkpoints[0].passes, last.state) == ("failed", 1, "waiting")
 

@@ -24,7 +24,18 @@ from foldchunk.engine.command import Command
 from foldchunk.engine.status import read_status
 from foldchunk.inputs import list_jobs
 from tests.cases import rms
-from tests.commands import QUICK, best, fasta, finish, heteromer_fold, record_of, run, start, wait_until
+from tests.commands import (
+    QUICK,
+    best,
+    fasta,
+    finish,
+    heteromer_fold,
+    in_its_second_pass,
+    record_of,
+    run,
+    start,
+    wait_until,
+)
 from tests.engine.faults import SLOW_SECONDS, with_fault
 from tests.search.mock_server import MockServer, made_up
 
@@ -85,10 +96,6 @@ def test_srun(small_data, tmp_path, alone):
     outputs = [finish(task) for task in as_srun(*heteromer_fold(tmp_path, small_data))]
     assert outputs[1] == ""
     assert_folded(tmp_path, alone, 2)
-
-
-def in_its_second_pass(outdir):
-    return lambda: (outdir / "log.txt").exists() and "pass 1 of" in (outdir / "log.txt").read_text()
 
 
 def test_under_srun_the_survivor_ends_when_rank_0_is_killed(small_data, tmp_path):

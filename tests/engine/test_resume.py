@@ -17,7 +17,7 @@ from foldchunk.engine.predict.predictor import Predictor
 from foldchunk.files import matching
 from foldchunk.locks import FolderShare
 from tests.cases import rms, write_params
-from tests.commands import Forked, best, finish, fold_sequences, heteromer_fold, run, wait_until
+from tests.commands import Forked, best, finish, fold_sequences, heteromer_fold, in_its_second_pass, run, wait_until
 
 EVERY_SEGMENT = ["--num-recycle", 2, "--checkpoint-interval", 0]
 
@@ -78,7 +78,7 @@ def test_a_signal_saves_and_any_number_of_ranks_resumes(
 ):
     words = heteromer_fold(tmp_path, data, "--num-recycle", 2)
     process = Forked(*words, "--gpus", stopped_on)
-    wait_until(lambda: cursor_in(tmp_path) == (1, 0), process)
+    wait_until(in_its_second_pass(tmp_path), process)
     time.sleep(0.3)
     process.send_signal(number)
     assert "A checkpoint was saved" in finish(process, 75)
@@ -205,8 +205,8 @@ def test_a_full_disk_keeps_the_earlier_checkpoint(small_data, tmp_path, monkeypa
 
 
 def test_a_stop_during_the_second_model_keeps_the_first(small_data, tmp_path, monkeypatch, capfd):
-    words = heteromer_fold(tmp_path, small_data, "--num-models", 2, "--num-recycle", 1)
-    stop_after_saves(2, words, monkeypatch)
+    words = heteromer_fold(tmp_path, small_data, "--num-models", 2, "--checkpoint-interval", 0)
+    stop_after_saves(8, words, monkeypatch)  # A pass of these weights has six places to save at.
     (job,) = read_results(tmp_path)
     assert (job.finished, [result.model.number for result in job.models]) == (False, [1])
     capfd.readouterr()

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from foldchunk import Settings
 from foldchunk.engine.predict import checkpoint, pieces, saver
 from foldchunk.engine.predict.checkpoint import Checkpoints, Cursor
 from foldchunk.errors import StoppedError
-from foldchunk.planning.checkpointing import SaveCost
+from foldchunk.planning.checkpointing import checkpoint_interval, expected_pause
 from foldchunk.runtime.group import Group
 from foldchunk.runtime.shards import Shards
 from foldchunk.units import GIB
@@ -70,23 +71,36 @@ def test_one_that_is_given_up_leaves_the_earlier_one_and_no_pieces(tmp_path):
 
 @pytest.fixture
 def saves(monkeypatch):
-    """Of a prediction whose checkpoints would each cost a minute."""
+    """The cursor of each checkpoint that is begun."""
     begun, save = [], Checkpoints.save
-    monkeypatch.setattr(saver, "NEGLIGIBLE_BYTES", 0)
-    monkeypatch.setattr(SaveCost, "expected", lambda *_: SaveCost(60, 60))
     monkeypatch.setattr(
         Checkpoints, "save", lambda self, cursor, *rest: begun.append(cursor) or save(self, cursor, *rest)
     )
     return begun
 
 
-def test_costly_checkpoints_wait_for_work_at_risk_unless_an_interval_is_given(saves, small_data, tmp_path):
+def test_checkpoints_wait_for_work_at_risk_unless_an_interval_is_given(saves, small_data, tmp_path):
     predict(tmp_path / "default", small_data, num_recycle=1)
     assert saves == []
     predict(tmp_path / "asked", small_data, num_recycle=1, checkpoint_interval=0)
     assert [(cursor.pass_index, cursor.segment) for cursor in saves][5:8] == [(0, 6), (1, 0), (1, 1)]
     assert Settings().checkpoint_interval == Settings(checkpoint_interval=1800).asked_checkpoint_interval == 1800
     assert Settings().asked_checkpoint_interval is None
+
+
+def test_the_smallest_state_is_saved_once_a_minute_of_work_is_at_risk(saves, small_data, tmp_path, monkeypatch):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(saver, "time", clock)
+    predict(tmp_path, small_data, lambda _: setattr(clock, "now", clock.now + 25), num_recycle=4)
+    assert [(cursor.pass_index, cursor.segment) for cursor in saves] == [(3, 0)]
+
+
+@pytest.mark.parametrize("gpu", ["a100-40gb", "a100-80gb", "h100-80gb"])
+@pytest.mark.parametrize("residues", [100, 128, 300, 600, 1000])
+def test_a_short_job_ends_before_its_first_checkpoint_even_with_ample_host_memory(residues, gpu):
+    (plan,) = foldchunk.plan(residues, gpu=gpu)
+    pair_bytes, one_prediction = 256 * residues**2, 21 * plan.estimated_seconds_per_pass
+    assert one_prediction < checkpoint_interval(expected_pause(pair_bytes, 1, room=100 * GIB))
 
 
 @pytest.mark.parametrize("during", ["a pass", "a save", "resuming"])

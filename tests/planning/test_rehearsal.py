@@ -12,7 +12,7 @@ import pytest
 
 import foldchunk
 from foldchunk import InputError, Settings
-from foldchunk.planning.checkpointing import SaveCost
+from foldchunk.planning.checkpointing import checkpoint_interval
 from foldchunk.planning.slurm import Queue, sbatch_script
 from foldchunk.units import parse_duration
 
@@ -77,7 +77,7 @@ def test_no_step_between_two_signs_of_progress_comes_near_the_ranks_timeout(resi
 def test_the_time_that_the_script_asks_for_is_enough(residues, gpus):
     job = rehearsal(residues, gpus, num_relax=1)
     computing = job.one_pass * job.plan.max_passes
-    saving = job.checkpoint * computing / SaveCost(job.checkpoint, job.checkpoint).interval
+    saving = job.checkpoint * computing / checkpoint_interval(job.checkpoint)
     each_model = job.loading + job.handing_over + job.scoring + job.writing
     limit, warning = limits(job)
     assert STARTING + computing + saving + 5 * each_model + job.settings.relax_timeout < limit - warning

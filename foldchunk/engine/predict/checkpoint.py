@@ -7,7 +7,6 @@ state is in host memory; a thread writes it from there.
 import json
 import logging
 import shutil
-import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -77,7 +76,6 @@ class Checkpoints:
         self._manifest = folder / "manifest.json"
         self._save: _Save | None = None
         self.cursors: list[Cursor] = []  # any of which the manifest may hold
-        self.written_at = 0.0  # when this rank's latest pieces were on disk
 
     @property
     def under_way(self) -> bool:
@@ -156,7 +154,6 @@ class Checkpoints:
         for path in companions:
             sync(path)
         writer.finish()
-        self.written_at = time.monotonic()
 
     def _commit(self, save: _Save) -> None:
         if self._group.rank > 0:

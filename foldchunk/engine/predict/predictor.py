@@ -21,7 +21,6 @@ from foldchunk.engine.predict.weight_cache import WeightCache
 from foldchunk.errors import ClaimLostError, InputError
 from foldchunk.features import Features
 from foldchunk.model.network import Network
-from foldchunk.planning.checkpointing import SaveCost
 from foldchunk.planning.timings import record_pass
 from foldchunk.prediction import OnPass, PassResult, PassScores, Prediction, Progress
 from foldchunk.runtime.context import download, make_context
@@ -44,7 +43,7 @@ class Predictor:
         self._settings, self._stop, self._progress = settings, stop, progress
         self._weights, self._job = WeightCache(), ""
         self._draws = Draws()
-        self._save_cost: dict[str, SaveCost] = {}  # as it was last timed, for the latest job
+        self._save_pause: dict[str, float] = {}  # as it was last timed, for the latest job
 
     def predict(
         self, task: Task, features: Features, group: Group, on_pass: OnPass | None = None
@@ -76,7 +75,7 @@ class Predictor:
             network = make_network(features, weights, config, context_for)
             ctx, chosen = network.ctx, ChosenPass(task, settings, network)
             saver = stack.enter_context(closing(Saver(task, settings, self._stop, network, chosen, checkpoint_room)))
-            saver.cost = self._save_cost.get(task.job, saver.cost)
+            saver.pause = self._save_pause.get(task.job, saver.pause)
 
             def after_pass(outcome: Outcome) -> bool:
                 task.require_claim(group)
@@ -99,7 +98,7 @@ class Predictor:
                 chosen.patience,
                 self._draws,
             )
-            self._save_cost = {task.job: saver.cost}
+            self._save_pause = {task.job: saver.pause}
             if settings.keep_state:
                 saver.keep(outcome.cursor)
             if not settings.patience:

@@ -14,7 +14,7 @@ from foldchunk.engine.predict.task import Task
 from foldchunk.errors import WriteError
 from foldchunk.model.network import Network
 from foldchunk.model.readout import confidence
-from foldchunk.planning.checkpointing import NEGLIGIBLE_BYTES, SaveCost
+from foldchunk.planning.checkpointing import checkpoint_interval, expected_pause
 from foldchunk.settings import Settings
 from foldchunk.units import counted
 
@@ -41,9 +41,8 @@ class Saver:
         self._kept = Checkpoints(task.state_folder, task.state_key, shards) if task.state_folder else None
         self._room = max(room, least_room(self._group))
         size = self._group.maximum(network.pair.nbytes)
-        self._negligible = size <= NEGLIGIBLE_BYTES
-        self.cost = SaveCost.expected(size, self._group.size, self._group.minimum(self._room))
-        self._saved_at = self._began_saving = time.monotonic()
+        self.pause = expected_pause(size, self._group.size, self._group.minimum(self._room))  # until one is timed
+        self._saved_at = time.monotonic()
         self._continued_from: Cursor | None = None
 
     @property
@@ -68,10 +67,9 @@ class Saver:
         checkpoints, group, asked = self._checkpoints, self._group, self._settings.asked_checkpoint_interval
         if checkpoints.under_way:
             self._finish(wait=False)
-        at_risk, pass_ended = time.monotonic() - self._saved_at, cursor.segment == 0
-        due = self.cost.is_due(at_risk, pass_ended, asked) or (pass_ended and self._negligible)
+        due = time.monotonic() - self._saved_at >= checkpoint_interval(self.pause, asked)
         # One that is under way is waited for only to keep an interval that the user has asked for.
-        due = due and (not checkpoints.under_way or (asked is not None and at_risk >= asked))
+        due = due and (not checkpoints.under_way or asked is not None)
         if not group.maximum(self.stop.pending or due):
             return
         state = self._state_at(cursor)
@@ -79,14 +77,14 @@ class Saver:
             self._finish(wait=True)
         self._task.require_claim(group)
         with self._timed():
-            self._began_saving = time.monotonic()
+            began = time.monotonic()
             checkpoints.save(cursor, state, self._room, self._chosen.files(cursor))
             # A signal that came during the save must not cost a second one.
             stopping = group.maximum(self.stop.pending)
             self._saved_at = time.monotonic()
-        self.cost = SaveCost(self._saved_at - self._began_saving, self.cost.whole)
-        saved = self._finish(wait=True) if stopping or self._negligible else None
+        self.pause = self._saved_at - began
         if stopping:
+            saved = self._finish(wait=True)
             raise stopped("A checkpoint was saved." if saved else "The latest work could not be saved.")
 
     def close(self) -> None:
@@ -119,10 +117,7 @@ class Saver:
     def _finish(self, wait: bool) -> bool | None:
         with self._timed():
             self._task.require_claim(self._group)
-            saved = self._checkpoints.finish(wait)
-        if saved:
-            self.cost = SaveCost(self.cost.pause, self._checkpoints.written_at - self._began_saving)
-        return saved
+            return self._checkpoints.finish(wait)
 
     @contextmanager
     def _timed(self) -> Iterator[None]:
