@@ -23,6 +23,8 @@ _SMALL_LAUNCHES_IN_A_BLOCK, _SMALL_LAUNCHES_OUTSIDE = 20, 1200
 # Seconds of the host for each cell of the sampled MSAs, measured on a 2 GHz Xeon. They count in full, though only a
 # first pass waits for the draws. Then for each residue of the preview; assumed.
 _SAMPLING_SECONDS, _PREVIEW_SECONDS = 3.5e-8, 4e-5
+# A timed pass stands for another only if their lengths, and their estimated times, are within these factors.
+_LIKE_LENGTH, _LIKE_TIME = 2, 10
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,10 @@ class Forecast:
         )
 
 
+def _factor_between(one: float, other: float) -> float:
+    return max(one / other, other / one)
+
+
 class Forecaster:
     """For one kind of card. It reads the timed passes once, and so serves a whole batch."""
 
@@ -122,15 +128,21 @@ class Forecaster:
 
     def forecast(self, plan: MemoryPlan) -> Forecast:
         own = estimate(plan)
-        if not self._timed:
-            return Forecast(own.layers, None)
         seconds, ranks = own.seconds, plan.hardware.ranks
+        alike = [
+            (timed, expected)
+            for timed, expected in self._timed
+            if _factor_between(timed.shape.residues, plan.shape.residues) <= _LIKE_LENGTH
+            and _factor_between(expected.seconds, seconds) <= _LIKE_TIME
+        ]
+        if not alike:
+            return Forecast(own.layers, None)
 
         def distance(known: tuple[TimedPass, PassTime]) -> float:
-            return abs(math.log(known[1].seconds / seconds)) + 2 * abs(math.log(known[0].ranks / ranks))
+            return _factor_between(known[1].seconds, seconds) * _factor_between(known[0].ranks, ranks) ** 2
 
-        timed, expected = min(self._timed, key=distance)
-        # A short pass, which the host holds back, says little about a long one.
+        timed, expected = min(alike, key=distance)
+        # A pass that the host holds back says little about one that the card does.
         likeness = 1 - abs(expected.host_share - own.host_share)
         factor = (timed.seconds / expected.seconds) ** likeness
         return Forecast({layer: factor * seconds for layer, seconds in own.layers.items()}, timed)

@@ -12,6 +12,7 @@ from foldchunk.bench.plans import plan_for
 from foldchunk.planning import timings
 from foldchunk.planning.hardware import card_named
 from foldchunk.planning.speed import estimate
+from foldchunk.weights.layout import Layout
 from tests.commands import QUICK, fasta, fold_sequences, run
 
 
@@ -55,11 +56,19 @@ def test_a_time_serves_only_its_kind_of_card_and_its_kernels():
     )
 
 
-def test_a_short_pass_hardly_moves_a_long_one_and_the_nearest_time_counts():
-    record(20, 10)
-    assert slower(20) == ("measured", 10) and slower(5000)[1].expected < 1.6
+def test_a_plan_is_estimated_until_a_pass_of_a_like_size_has_been_timed():
+    record(66, 10)  # as `selfcheck` does
+    assert slower(66) == ("measured", 10) and slower(132)[0] == slower(33)[0] == "measured"
+    assert slower(133) == slower(32) == slower(1000) == slower(5128) == ("estimated", 1)
     record(4000, 0.8)
-    assert slower(20) == ("measured", 10) and slower(5000) == ("measured", 0.8)
+    record(2600, 2)
+    assert slower(66) == ("measured", 10) and slower(5128) == ("measured", 0.8) and slower(2700) == ("measured", 2)
+
+
+def test_a_pass_of_the_same_length_but_far_less_work_is_no_measurement():
+    plan = plan_for(3000, Settings(), card_named("a100-80gb"))
+    timings.record_pass(plan.execution(None), plan.costs, Layout.official("multimer_v3", 1), 5)
+    assert slower(3000) == ("estimated", 1)
 
 
 def test_a_slow_first_pass_gives_way_and_so_does_an_old_time(monkeypatch):
