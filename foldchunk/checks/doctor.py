@@ -22,13 +22,14 @@ from foldchunk.distributed.launcher import launch
 from foldchunk.distributed.links import LONG_CHECK_BYTES, time_link
 from foldchunk.distributed.placement import Placement
 from foldchunk.distributed.team import Team
-from foldchunk.engine.preflight import check_limits, check_scratch, check_search_cache
+from foldchunk.engine.preflight import check_limits, check_openmm, check_scratch, check_search_cache
 from foldchunk.errors import FoldchunkError
 from foldchunk.kernels import TRITON
 from foldchunk.kernels.compiler import compile_launch
 from foldchunk.kernels.language import interpreting, triton
 from foldchunk.kernels.launch import Launch, observing
 from foldchunk.kernels.samples import make_sample
+from foldchunk.outputs import relaxation_available
 from foldchunk.planning.hardware import Card, Hardware, visible_gpus
 from foldchunk.runtime.memory import host_free_bytes
 from foldchunk.settings import Settings, data_dir
@@ -58,6 +59,7 @@ def examine(settings: Settings) -> list[Finding]:
         *check_scratch(gpus),
         check_search_cache(settings),
         _check_weights(data_dir(settings)),
+        *([check_openmm(gpus)] if relaxation_available() else []),
         *toolchain,
         *_check_kernels(list(usable.values())),
         *links,
@@ -85,7 +87,7 @@ def _check_gpu(settings: Settings, index: int) -> tuple[Hardware | None, list[Fi
         findings += check_card(f"GPU {index}", hardware.card, torch.cuda.get_device_properties(index).total_memory)
     except RuntimeError as error:
         return None, [*findings, unusable_gpu(index, error)]
-    detail = f"expandable segments are refused ({fault})" if fault else "works as a fold sets it up"
+    detail = f"expandable segments are off ({fault})" if fault else "works as a fold sets it up"
     remedy = "Folds will do without them, so a job that only just fits may run out of memory."
     return hardware, [*findings, Finding.of(f"GPU {index} allocator", fault is None, detail, remedy)]
 

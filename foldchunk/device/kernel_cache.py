@@ -9,11 +9,12 @@ import json
 import logging
 import os
 import tempfile
-import uuid
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from foldchunk.errors import WriteError
+from foldchunk.files import atomic_path
 from foldchunk.kernels.language import triton
 
 log = logging.getLogger(__name__)
@@ -81,8 +82,8 @@ class OwnCache:
     def put(self, data: object, filename: str, binary: bool = True) -> str:
         content = data if isinstance(data, bytes) else str(data).encode()
         _replace(self._own / filename, content)
-        with suppress(OSError):
-            _replace(self._shared / filename, content)
+        with suppress(OSError, WriteError):
+            _replace(self._shared / filename, content, durable=True)
         return str(self._own / filename)
 
     def get_group(self, filename: str) -> dict[str, str] | None:
@@ -97,14 +98,8 @@ class OwnCache:
         return self.put(json.dumps(list(group)), f"{filename}.group")
 
 
-def _replace(path: Path, content: bytes) -> None:
+def _replace(path: Path, content: bytes, *, durable: bool = False) -> None:
+    """Only the shared folder outlasts this process, so only its files have to be `durable`."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}")  # Process numbers repeat across nodes.
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with atomic_path(path, durable=durable) as partial:
+        partial.write_bytes(content)

@@ -22,6 +22,11 @@ from foldchunk.units import MIB, format_size
 
 log = logging.getLogger(__name__)
 
+# PyTorch's cap counts whole pages of 20 MiB, and cuBLAS's workspace of up to 32 MiB. So this much of the context's
+# allowance goes under the cap.
+_CONTEXT_BYTES_UNDER_CAP = 128 * MIB
+_ALLOCATOR_VARIABLES = "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"  # PyTorch reads only the first that is set.
+
 
 def choose_device(settings: Settings, local_rank: int = 0, local_size: int = 1, bound: bool = False) -> torch.device:
     """`bound` says that a scheduler may have shown each rank only its own GPU."""
@@ -63,7 +68,7 @@ def live_hardware(settings: Settings, device: torch.device, ranks: int, local_si
     except RuntimeError as error:
         raise FoldchunkError(str(unusable_gpu(device.index, error))) from error
     if fault:
-        log.warning("Expandable segments are refused here (%s), so a job that only just fits may run out.", fault)
+        log.warning("Expandable segments are off (%s), so a job that only just fits may run out of memory.", fault)
     return hardware
 
 
@@ -95,25 +100,34 @@ def after_connecting(hardware: Hardware, device: torch.device, connect: Callable
 def _cap_tensors(hardware: Hardware, device: torch.device) -> None:
     """Without a cap PyTorch's cache grows into the room that NCCL and cuBLAS need for their own allocations."""
     total = torch.cuda.get_device_properties(device).total_memory
-    torch.cuda.set_per_process_memory_fraction(max(0, hardware.capacity - hardware.context_bytes) / total, device)
+    cap = max(0, hardware.capacity - hardware.context_bytes) + _CONTEXT_BYTES_UNDER_CAP
+    torch.cuda.set_per_process_memory_fraction(cap / total, device)
 
 
 def _allocator_fault(device: torch.device) -> str | None:
-    """Turn expandable segments on, unless the user has configured the allocator. If they fail, off again.
+    """Turn expandable segments on, unless the user has set that very option. Returns why they are off, if they are.
 
     Without them a small tensor cut from a cached block pins it, and the next large block finds no room.
     Some drivers, containers and virtual GPUs refuse them, which shows only at the first allocation.
     """
-    if not {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"} & os.environ.keys():
-        torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
-    try:
+    variable = next((name for name in _ALLOCATOR_VARIABLES if name in os.environ), "")
+    options = [option for option in os.environ.get(variable, "").replace(" ", "").split(",") if option]
+
+    def allocate(expandable: bool) -> None:
+        """PyTorch resets the options that a call leaves out, so the user's are given again."""
+        torch._C._accelerator_setAllocatorSettings(",".join([*options, f"expandable_segments:{expandable}"]))
         _try_allocating(device)
-    except RuntimeError as error:
-        fault = str(error).partition("\n")[0]
+
+    if "expandable_segments:False" in options:
+        fault = f"{variable} turns them off"
     else:
-        return None
-    torch._C._accelerator_setAllocatorSettings("expandable_segments:False")
-    _try_allocating(device)
+        try:
+            allocate(expandable=True)
+        except RuntimeError as error:
+            fault = "they are refused here: " + str(error).partition("\n")[0]
+        else:
+            return None
+    allocate(expandable=False)
     return fault
 
 

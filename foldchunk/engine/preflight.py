@@ -12,14 +12,14 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from foldchunk.device.diagnosis import Finding
+from foldchunk.device.diagnosis import Finding, driver_cuda
 from foldchunk.device.kernel_cache import can_write
 from foldchunk.distributed.placement import Placement
 from foldchunk.engine.command import Command
 from foldchunk.errors import InputError
 from foldchunk.files import bytes_under
 from foldchunk.inputs import Job
-from foldchunk.outputs import relaxation_available
+from foldchunk.outputs import RelaxationError, openmm_platforms, relaxation_available
 from foldchunk.planning.advice import best_division, seconds_with
 from foldchunk.planning.hardware import Hardware, visible_gpus
 from foldchunk.planning.report import Plan
@@ -45,12 +45,26 @@ def check_run(
     findings = [*check_limits(gpus), *check_scratch(gpus), *_check_room(settings, plans, outdir, local_size)]
     if settings.search.searches and any(job.needs_search for job in jobs):
         findings.append(check_search_cache(settings))
+    if settings.num_relax and gpus:
+        findings.append(check_openmm(gpus))
     report_findings(findings)
 
 
 def check_relaxation(settings: Settings) -> None:
     if settings.num_relax and not relaxation_available():
         raise InputError("--num-relax needs OpenMM. Install it with `pip install openmm`, or leave the flag out.")
+
+
+def check_openmm(gpus: int) -> Finding:
+    """OpenMM's CUDA platform is a wheel of its own, and without it OpenMM takes the CPU."""
+    try:
+        platforms = openmm_platforms()
+    except RelaxationError as error:
+        return Finding("OpenMM", "warning", f"it does not load ({error})", "Relaxation will fail. Install it again.")
+    wheel = f"openmm[cuda{13 if (driver_cuda() or 0) >= 13000 else 12}]"
+    remedy = f"Relaxation will run on the CPU while the GPU idles. `pip install '{wheel}'` adds the CUDA platform."
+    uses_gpu = not {"CUDA", "OpenCL"}.isdisjoint(platforms)
+    return Finding.of("OpenMM", uses_gpu or not gpus, f"its platforms are {', '.join(platforms)}", remedy)
 
 
 def report_findings(findings: Sequence[Finding]) -> None:

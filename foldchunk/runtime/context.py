@@ -17,7 +17,7 @@ from foldchunk.runtime.chunks import Cost, padded
 from foldchunk.runtime.costs import Costs
 from foldchunk.runtime.execution import Execution
 from foldchunk.runtime.group import Group, Wait
-from foldchunk.runtime.memory import free_bytes
+from foldchunk.runtime.memory import free_memory_gauge
 from foldchunk.runtime.precision import PRECISIONS, Precision
 from foldchunk.runtime.shards import Shards
 from foldchunk.runtime.sizes import SCHEDULES, SCRATCH_ALIGNMENT, Shape
@@ -110,7 +110,7 @@ def make_context(
     """Allocates scratch. `shape` may be smaller than the one planned for, never larger."""
     precision = PRECISIONS[execution.precision]
     costs = Costs(shape, SCHEDULES[execution.schedule], group.size, precision.itemsize, execution.fused, execution.gpu)
-    free = free or partial(free_bytes, group.device)
+    free = free or free_memory_gauge(group.device)
     return Context(
         kernels=TRITON if execution.fused else TORCH,
         precision=precision,

@@ -2,9 +2,11 @@
 
 import ctypes
 import gc
+import math
 import os
 import resource
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 
 _PEAK_RESET = Path("/proc/self/clear_refs")  # Given a 5, Linux forgets the most that was resident.
+_SECONDS_BETWEEN_READINGS = 10.0  # of a card's free memory. One reading has been reported to take 8 ms.
 
 
 def _cgroup_headroom(membership: Path, mount: Path) -> list[int]:
@@ -85,6 +88,22 @@ def free_bytes(device: "torch.device") -> int:
 
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + cached
+
+
+def free_memory_gauge(device: "torch.device") -> Callable[[], int]:
+    """`free_bytes`, for a caller that asks before every block.
+
+    A card's reading may be some seconds old, since a chunk that runs out there is repeated. On the host it is killed.
+    """
+    reading, read_at = 0, -math.inf
+
+    def read() -> int:
+        nonlocal reading, read_at
+        if device.type != "cuda" or time.monotonic() - read_at >= _SECONDS_BETWEEN_READINGS:
+            reading, read_at = free_bytes(device), time.monotonic()
+        return reading
+
+    return read
 
 
 def release_cached_memory() -> None:

@@ -1,7 +1,7 @@
 """Relaxation with the real OpenMM."""
 
 import importlib.util
-import io
+import re
 import subprocess
 from dataclasses import replace
 
@@ -75,11 +75,13 @@ def test_a_real_prediction_is_relaxed_once(make_job):
     assert relaxed.stat().st_mtime_ns == written
 
 
-def test_a_chain_with_unknown_residues_is_relaxed_around_them_and_follows_its_rank(make_job):
+def test_a_chain_with_unknown_residues_is_relaxed_around_them_and_follows_its_rank(make_job, caplog):
+    caplog.set_level("INFO", "foldchunk")
     job = make_job(["GGGXGGXG"])
     before = finish_with(job, glycines(8))
     relax(job)
     relaxed = job.finished().relaxed_cif_path
+    assert re.search(r"model_1_seed_000 was relaxed on OpenMM's (CPU|CUDA|OpenCL) platform", caplog.text)
     assert peptide_bonds(before.cif_path).min() > 1.65 > 1.45 > peptide_bonds(relaxed).max()
     np.testing.assert_array_equal(atoms_of(relaxed)[-4:], atoms_of(before.cif_path)[-4:])
     job.write(2, prediction=replace(job.predict(2), ptm=0.9))
@@ -104,11 +106,10 @@ def moved(job, **settings):
 
 @pytest.fixture
 def in_process(monkeypatch):
-    from foldchunk.outputs.relax.minimize import minimize
+    from foldchunk.outputs.relax.minimize import answer
 
     def run(command, input, **_):
-        np.save(reply := io.BytesIO(), minimize(**np.load(io.BytesIO(input))))
-        return subprocess.CompletedProcess(command, 0, reply.getvalue())
+        return subprocess.CompletedProcess(command, 0, answer(input))
 
     monkeypatch.setattr(subprocess, "run", run)
 

@@ -83,11 +83,8 @@ def _make(state: JobState, model: ModelId, tenures: Tenures) -> tuple[Prediction
         if state.ledger.is_surplus(model) or state.hopeless:
             return True
         newest = result
-        if state.on_pass:  # The function may look at the preview.
-            show(result)
-            return bool(state.on_pass(result))
         state.later(partial(show, result), light=True)
-        return False
+        return bool(state.on_pass and state.on_pass(result))
 
     with batch.ranks.sharing(task, features, InHand(state.name, model.tag, batch.size == 1)) as group:
         prediction, usage = batch.predictor.predict(task, features, group, on_pass)

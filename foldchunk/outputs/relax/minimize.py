@@ -25,8 +25,10 @@ def minimize(
     tolerance: float,
     stiffness: float,
     max_rounds: int,
-) -> np.ndarray:
-    """New [N, 37, 3] positions. Residues that the force field cannot describe stay where they are.
+) -> tuple[np.ndarray, str]:
+    """New [N, 37, 3] positions, and the name of the platform that computed them.
+
+    Residues that the force field cannot describe stay where they are.
 
     As in AlphaFold, a round restrains heavy atoms to where the last one left them, but for residues that have been
     found in violation, and rounds end when there are no such residues.
@@ -71,7 +73,7 @@ def minimize(
         if not violating.any():
             break
         freed |= violating
-    return relaxed
+    return relaxed, context.getPlatform().getName()
 
 
 def _coordinates(context: openmm.Context, length: unit.Unit) -> np.ndarray:
@@ -114,15 +116,25 @@ def _terminal_oxygen(residue: np.ndarray) -> np.ndarray:
     return carbon + 2 * axis * np.dot(oxygen - carbon, axis) - (oxygen - carbon)
 
 
+def answer(request: bytes) -> bytes:
+    """Both are .npz files. An empty request asks only for the platforms that OpenMM has loaded."""
+    reply = io.BytesIO()
+    if request:
+        positions, platform = minimize(**np.load(io.BytesIO(request)))
+        np.savez(reply, positions=positions, platform=platform)
+    else:
+        loaded = map(openmm.Platform.getPlatform, range(openmm.Platform.getNumPlatforms()))
+        np.savez(reply, platforms=[platform.getName() for platform in loaded])
+    return reply.getvalue()
+
+
 def main() -> None:
     signal.alarm(int(sys.argv[1]))  # ends this process even if the parent was killed
     # GPU drivers and plugins print to standard output, which carries the reply.
     reply = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    with np.load(io.BytesIO(sys.stdin.buffer.read())) as request, reply:
-        positions = io.BytesIO()
-        np.save(positions, minimize(**request))
-        reply.write(positions.getvalue())
+    with reply:
+        reply.write(answer(sys.stdin.buffer.read()))
 
 
 if __name__ == "__main__":

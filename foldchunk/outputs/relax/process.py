@@ -2,10 +2,12 @@
 
 import importlib.util
 import io
+import logging
 import math
 import subprocess
 import sys
 from dataclasses import replace
+from zipfile import BadZipFile
 
 import gemmi
 import numpy as np
@@ -15,6 +17,9 @@ from foldchunk.outputs.results import ModelResult
 from foldchunk.outputs.structure import PredictedStructure
 from foldchunk.settings import FLAG_OF, Settings
 
+log = logging.getLogger(__name__)
+
+_LOADING_SECONDS = 120  # for OpenMM's libraries, from a slow file system
 _SETTINGS = ("relax_max_iterations", "relax_tolerance", "relax_stiffness", "relax_max_outer_iterations")
 
 
@@ -26,9 +31,16 @@ def relaxation_available() -> bool:
     return importlib.util.find_spec("openmm") is not None
 
 
+def openmm_platforms() -> list[str]:
+    """Those that OpenMM can load here, such as CPU and CUDA."""
+    return _ask_minimiser(b"", _LOADING_SECONDS)["platforms"].tolist()
+
+
 def relaxed(structure: PredictedStructure, settings: Settings) -> PredictedStructure:
-    name = _name(structure.model_name, settings)
-    return replace(structure, model_name=name, positions=_relaxed_positions(structure, settings))
+    """The structure after minimisation, which must end within --relax-timeout."""
+    reply = _ask_minimiser(_request(structure, settings), settings.relax_timeout)
+    log.info("%s: %s was relaxed on OpenMM's %s platform", structure.job, structure.model_name, reply["platform"])
+    return replace(structure, model_name=_name(structure.model_name, settings), positions=reply["positions"])
 
 
 def is_relaxed(result: ModelResult, settings: Settings) -> bool:
@@ -43,11 +55,8 @@ def _name(tag: str, settings: Settings) -> str:
     return f"{tag}, relaxed" + "".join(f" {FLAG_OF[name]} {getattr(settings, name):g}" for name in changed)
 
 
-def _relaxed_positions(structure: PredictedStructure, settings: Settings) -> np.ndarray:
-    """[N, 37, 3] after minimisation, within --relax-timeout."""
-    if not relaxation_available():
-        raise RelaxationError("OpenMM is not installed; run `pip install openmm`")
-    request, residues, timeout = io.BytesIO(), structure.residues, settings.relax_timeout
+def _request(structure: PredictedStructure, settings: Settings) -> bytes:
+    request, residues = io.BytesIO(), structure.residues
     np.savez(
         request,
         aatype=residues.aatype,
@@ -58,10 +67,16 @@ def _relaxed_positions(structure: PredictedStructure, settings: Settings) -> np.
         stiffness=settings.relax_stiffness,
         max_rounds=settings.relax_max_outer_iterations,
     )
+    return request.getvalue()
+
+
+def _ask_minimiser(request: bytes, timeout: float) -> dict[str, np.ndarray]:
+    if not relaxation_available():
+        raise RelaxationError("OpenMM is not installed; run `pip install openmm`")
     # -P keeps the working folder off the import path.
     command = [sys.executable, "-P", "-m", "foldchunk.outputs.relax.minimize", str(math.ceil(timeout) + 1)]
     try:
-        child = subprocess.run(command, input=request.getvalue(), capture_output=True, timeout=timeout)
+        child = subprocess.run(command, input=request, capture_output=True, timeout=timeout)
     except subprocess.TimeoutExpired as error:
         raise RelaxationError(f"it did not converge in {timeout:g} s") from error
     except OSError as error:
@@ -70,6 +85,6 @@ def _relaxed_positions(structure: PredictedStructure, settings: Settings) -> np.
         complaint = child.stderr.decode(errors="replace").strip().splitlines()
         raise RelaxationError(complaint[-1] if complaint else f"its process ended with status {child.returncode}")
     try:
-        return np.load(io.BytesIO(child.stdout))
-    except (ValueError, EOFError) as error:
+        return dict(np.load(io.BytesIO(child.stdout)))
+    except (ValueError, EOFError, BadZipFile) as error:
         raise RelaxationError("its process returned no coordinates") from error
