@@ -123,7 +123,7 @@ def _check_toolchain() -> Iterator[Finding]:
 
 
 def _check_kernels(cards: list[tuple[Hardware, torch.device]]) -> Iterator[Finding]:
-    """Without Triton folds still run, on the PyTorch path, so these are warnings."""
+    """Without Triton folds still run, on the PyTorch path, so most of these are warnings."""
     if triton is None:
         yield Finding("Triton", "warning", "not installed", "On Linux, `pip install triton`.")
         return
@@ -136,7 +136,11 @@ def _check_kernels(cards: list[tuple[Hardware, torch.device]]) -> Iterator[Findi
         for hardware, device in cards:
             torch.cuda.set_device(device)
             success = f"every kernel compiles and matches PyTorch in {hardware.precision.name} on {hardware.card.name}"
-            outcomes.append((check_kernels(hardware, device, dropout=True), success))
+            try:
+                outcomes.append((check_kernels(hardware, device, dropout=True), success))
+            except FoldchunkError as error:  # No card can be used after it.
+                yield Finding("Triton", "failed", f"{triton.__version__}: {error}")
+                break
     remedy = (
         "Folds will use the slower PyTorch path. Mend any finding above, or install the Triton that PyTorch asks for."
     )

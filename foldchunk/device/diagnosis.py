@@ -106,6 +106,20 @@ def unusable_gpu(index: int, error: RuntimeError) -> Finding:
     return Finding(f"GPU {index}", "failed", str(error).partition("\n")[0], remedy)
 
 
+def is_card_error(error: Exception) -> bool:
+    """Whether CUDA, one of its libraries, or Triton has raised this."""
+    from_cuda = isinstance(error, RuntimeError) and re.search("CUDA|cuDNN", str(error)) is not None
+    return from_cuda or type(error).__module__.startswith("triton.")
+
+
+def describe_card_error(error: Exception) -> str:
+    cause = str(error).strip().partition("\n")[0].removesuffix(".")[:300] or type(error).__name__
+    return (
+        f"The GPU failed ({cause}). Run the same command to try again. If it fails again, `foldchunk doctor` checks "
+        "the card, and --kernels torch avoids foldchunk's own kernels."
+    )
+
+
 def check_toolchain() -> Iterator[Finding]:
     """Triton builds a small C module before it can launch anything."""
     compiler = shutil.which(os.environ["CC"]) if "CC" in os.environ else shutil.which("gcc") or shutil.which("clang")

@@ -167,9 +167,21 @@ def check_kernels(hardware: Hardware, device: torch.device, dropout: bool = Fals
     names, dtype = [*SAMPLES, *(DROPOUT_SAMPLES if dropout else ())], hardware.precision.dtype
     precompile(device, dtype, names, sharing)
     fault = kernel_fault(device, dtype, TRITON, names)
+    if fault:
+        _require_working_context(device, fault)
     if fault and (missing := [str(finding) for finding in check_toolchain() if finding.status != "ok"]):
         return " ".join(missing).removesuffix(".")
     return fault
+
+
+def _require_working_context(device: torch.device, fault: str) -> None:
+    """After a kernel's illegal access, PyTorch's own kernels cannot take over in this process."""
+    try:
+        torch.cuda.synchronize(device)
+    except RuntimeError as error:
+        raise FoldchunkError(
+            f"A Triton kernel made the GPU fail: {fault}. Run with --kernels torch, and please report this."
+        ) from error
 
 
 def without_faulty_kernels(hardware: Hardware, fault: str | None, settings: Settings) -> Hardware:

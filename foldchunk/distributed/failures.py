@@ -2,13 +2,14 @@
 
 import json
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from foldchunk.errors import FoldchunkError, error_with_status
 
-IN_HAND_KEY = "in hand"
-_FAILURE_KEY = "failure"
+_IN_HAND_KEY, _FAILURE_KEY = "in hand", "failure"
 
 STALL_ADVICE = "If it was only slow, raise --rank-timeout; `foldchunk doctor` checks the links."
 INTERFACE_ADVICE = (
@@ -55,9 +56,30 @@ class RanksEndedError(FoldchunkError):
         self.failure, self.exit_status = failure, failure.status
 
 
+class CardError(Exception):
+    """A lone rank's GPU has failed. After a CUDA error a process can use no card again, so the rank has to end.
+
+    It is no FoldchunkError, since those fail one job and let the process go on.
+    """
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+@contextmanager
+def holding(store: Any, work: Any) -> Iterator[None]:
+    """On rank 0: a failure during the block will name this work."""
+    store.set(_IN_HAND_KEY, json.dumps(work))
+    try:
+        yield
+    finally:
+        store.set(_IN_HAND_KEY, json.dumps(None))
+
+
 def record_failure(store: Any, message: str, status: int = 1) -> Failure:
     """Returns the first failure that any rank recorded: the later ones only follow from it."""
-    in_hand = json.loads(store.get(IN_HAND_KEY)) if store.check([IN_HAND_KEY]) else None
+    in_hand = json.loads(store.get(_IN_HAND_KEY)) if store.check([_IN_HAND_KEY]) else None
     mine = json.dumps(asdict(Failure(message, status, in_hand)))
     return Failure(**json.loads(store.compare_set(_FAILURE_KEY, "", mine)))
 

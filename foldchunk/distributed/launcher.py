@@ -34,9 +34,9 @@ def launch(ranks: int, work: RankWork) -> Any:
     """Run `work` on every rank of this node, and return or raise what rank 0 does."""
     with tempfile.TemporaryDirectory(prefix="foldchunk-") as folder:
         places = [Placement("foldchunk", rank, ranks, rank, ranks, Path(folder, "store")) for rank in range(ranks)]
-        threads = {"OMP_NUM_THREADS": str(max(1, cpu_cores() // ranks))}
+        threads = {"OMP_NUM_THREADS": str(max(1, cpu_cores() // ranks))} if ranks > 1 else {}
         children = [Child(partial(work, place), threads | _environment(place)) for place in places]
-        endings = run_children(children, give_up=any)
+        endings = run_children(children, give_up=any, let_finish=ranks == 1)
         if any(ending.status for ending in endings):
             from foldchunk.distributed.rendezvous import connect  # PyTorch is slow to import, and needed only here.
 
@@ -110,8 +110,9 @@ def _returned(ending: Ending) -> Any:
 def _failure(store: Any, statuses: Sequence[int | None], first: Ending) -> Failure:
     """A killed rank is the cause, even if another noticed its absence before the launcher did."""
     rank, status = min(enumerate(status or 0 for status in statuses), key=lambda pair: (not pair[1], pair[1]))
-    message = f"{describe_exit(f'Rank {rank}', status)} Run the same command to resume."
+    process = f"Rank {rank}" if len(statuses) > 1 else "The process that folds"
+    message = f"{describe_exit(process, status)} Run the same command to resume."
     failure = record_failure(store, message)
     if first.asked_to_stop:
         return Failure(str(stopped()), StoppedError.exit_status)
-    return replace(failure, message=message, status=1) if status < 0 else failure
+    return replace(failure, message=message, status=1) if status < 0 and len(statuses) > 1 else failure

@@ -1,6 +1,7 @@
 """Running functions in child processes that never outlive their parent."""
 
 import ctypes
+import logging
 import math
 import os
 import pickle
@@ -16,8 +17,11 @@ from pathlib import Path
 from typing import Any
 
 from foldchunk.distributed.clock import wait_for
+from foldchunk.distributed.failures import CardError
 from foldchunk.distributed.signals import STOP_SIGNALS, handling
 from foldchunk.errors import FoldchunkError
+
+log = logging.getLogger(__name__)
 
 _PR_SET_PDEATHSIG = 1
 _COMMAND = "from foldchunk.distributed.processes import child_main; child_main()"
@@ -38,8 +42,13 @@ class Ending:
     asked_to_stop: bool
 
 
-def run_children(children: Sequence[Child], give_up: Callable[[Statuses], bool] = lambda _: False) -> list[Ending]:
-    """Passes stop signals on, and returns when all have ended or `give_up` says to end the rest."""
+def run_children(
+    children: Sequence[Child], give_up: Callable[[Statuses], bool] = lambda _: False, let_finish: bool = False
+) -> list[Ending]:
+    """Passes stop signals on, and returns when all have ended or `give_up` says to end the rest.
+
+    Ctrl-C kills them. With `let_finish`, the first Ctrl-C asks them to stop, so that they write what they have.
+    """
     processes: list[subprocess.Popen] = []
     signals: list[int] = []
     passed_on: list[int] = []
@@ -61,6 +70,12 @@ def run_children(children: Sequence[Child], give_up: Callable[[Statuses], bool] 
                 with _signals_held():  # Until the child is on the list, nothing could end it.
                     processes.append(spawn(_COMMAND, str(path), child.environment))
             wait_for(over, math.inf)
+        except KeyboardInterrupt:
+            if let_finish:
+                log.warning("Stopping once the work in hand is saved. Press Ctrl-C again to stop at once.")
+                signals.append(signal.SIGTERM)
+                wait_for(over, math.inf)
+            raise
         finally:
             for process in processes:
                 process.kill()
@@ -109,6 +124,8 @@ def child_main() -> None:
         outcome = pickle.loads(path.read_bytes())()
     except FoldchunkError as error:
         outcome = error
+    except CardError:
+        sys.exit(1)  # The launcher finds the failure in the store.
     except Exception as error:  # noqa: BLE001  The parent reports it, once for all its children.
         outcome = FoldchunkError(f"{type(error).__name__}: {error}")
         outcome.add_note(traceback.format_exc())

@@ -31,6 +31,8 @@ def connect(placement: Placement) -> dist.Store:
     try:
         if isinstance(placement.store, tuple):
             store = dist.TCPStore(*placement.store, timeout=_STORE_TIMEOUT)
+        elif placement.store is None:  # a lone rank that nobody launched
+            store = dist.HashStore()
         else:
             store = dist.FileStore(str(placement.store), -1)
             store.set_timeout(_STORE_TIMEOUT)

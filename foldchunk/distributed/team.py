@@ -16,7 +16,7 @@ import torch
 import torch.distributed as dist
 
 from foldchunk.distributed.clock import wait_for
-from foldchunk.distributed.failures import IN_HAND_KEY, INTERFACE_ADVICE, STALL_ADVICE, describe_error
+from foldchunk.distributed.failures import INTERFACE_ADVICE, STALL_ADVICE, describe_error, holding
 from foldchunk.distributed.links import SHORT_CHECK_BYTES, check_links
 from foldchunk.distributed.placement import Placement
 from foldchunk.distributed.rendezvous import connect
@@ -78,14 +78,8 @@ class Team:
         """For work that all ranks do together."""
         return self._watchdog.expecting_progress(f"for the other ranks: one has died or stalled. {STALL_ADVICE}")
 
-    @contextmanager
-    def holding(self, work: Any) -> Iterator[None]:
-        """On rank 0: a failure during the block will name this work."""
-        self.publish(IN_HAND_KEY, work)
-        try:
-            yield
-        finally:
-            self.publish(IN_HAND_KEY, None)
+    def holding(self, work: Any) -> AbstractContextManager[None]:
+        return holding(self._store, work)
 
     @contextmanager
     def failing_together(self) -> Iterator[None]:

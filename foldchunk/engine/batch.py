@@ -77,7 +77,7 @@ class Batch:
             models=[(model.number, model.seed) for model in states[0].models],
             **vars(Goal.of(settings)),
         )
-        self.membership = membership = Membership(command.outdir, command.copy, note)
+        self.membership = membership = Membership(command.outdir, command.copy, note, restarted=bool(command.failed))
         with membership.held(), folder, frozen_heap(), self._with_clerks():
             log_file.start(shared=not membership.first)
             if not membership.first and not command.failed:
@@ -87,6 +87,7 @@ class Batch:
                 results = self._work_through()
             finally:
                 warn_of_slow_path(self.ranks.kernel_fault)
+                self.predictor.release()
             if any(job.finished and len(job.models) > 1 for job in results):
                 log.info("To see whether the models agree: foldchunk compare %s", shlex.quote(str(command.outdir)))
         self._listing.raise_unread()

@@ -117,10 +117,10 @@ class Claims:
 
 
 class Membership:
-    """One copy's part in a batch."""
+    """One copy's part in a batch. A copy whose ranks have been `restarted` goes on with the batch's notes."""
 
-    def __init__(self, outdir: Path, copy: str, note: BatchNote) -> None:
-        self._outdir, self._note = outdir, note
+    def __init__(self, outdir: Path, copy: str, note: BatchNote, restarted: bool = False) -> None:
+        self._outdir, self._note, self._restarted = outdir, note, restarted
         self._claims = Claims(outdir)
         self._share = FolderShare(outdir, digest_of(note.command)[:16], copy)
         self.first, self._joining = True, threading.Lock()
@@ -145,8 +145,12 @@ class Membership:
             if self.tenure.lost:
                 self._join_again()
 
+    def _notes_are_ours(self) -> bool:
+        theirs = self._claims.batch()
+        return theirs is not None and theirs.command == self._note.command
+
     def _join_again(self) -> None:
-        if (theirs := self._claims.batch()) is None or theirs.command != self._note.command:
+        if not self._notes_are_ours():
             raise ClaimLostError(
                 f"This run lost its place in {self._outdir}: it was suspended or cut off for over "
                 f"{LEASE_SECONDS:.0f} s, and another run has used the folder since. It stops, so as not to replace "
@@ -156,7 +160,8 @@ class Membership:
 
     def _join(self) -> None:
         try:
-            with self._share.entering() as self.first:
+            with self._share.entering() as alone:
+                self.first = alone and not (self._restarted and self._notes_are_ours())
                 if self.first:
                     shutil.rmtree(self._claims.folder, ignore_errors=True)
                     write_note(self._claims.folder / "batch.json", self._note)

@@ -1,11 +1,15 @@
 """One `fold` command, in a form that can be sent to the processes that carry it out."""
 
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from logging.handlers import QueueHandler
 from pathlib import Path
+from queue import SimpleQueue
 from typing import NamedTuple, Protocol
 
+from foldchunk.distributed.helper import handle_here
 from foldchunk.errors import FoldchunkError
 from foldchunk.inputs import Listing
 from foldchunk.prediction import OnPass, Progress
@@ -27,6 +31,37 @@ class InHand(NamedTuple):
 
 
 @dataclass(frozen=True)
+class EarlyReading:
+    """An input that has been read ahead of the fold. Calling it logs, returns and raises what the reading did."""
+
+    outcome: Listing | FoldchunkError
+    messages: Sequence[logging.LogRecord]
+
+    @classmethod
+    def of(cls, read_jobs: Callable[[], Listing]) -> "EarlyReading":
+        logger, messages = logging.getLogger("foldchunk"), SimpleQueue[logging.LogRecord]()
+        logger.addHandler(handler := QueueHandler(messages))
+        try:
+            outcome: Listing | FoldchunkError = read_jobs()
+        except FoldchunkError as error:
+            outcome = error
+        finally:
+            logger.removeHandler(handler)
+        return cls(outcome, [messages.get() for _ in range(messages.qsize())])
+
+    @property
+    def has_several_jobs(self) -> bool:
+        return isinstance(self.outcome, Listing) and len(self.outcome.jobs) > 1
+
+    def __call__(self) -> Listing:
+        for record in self.messages:
+            handle_here(record)
+        if isinstance(self.outcome, FoldchunkError):
+            raise self.outcome
+        return self.outcome
+
+
+@dataclass(frozen=True)
 class Command:
     read_jobs: Callable[[], Listing]  # called by each copy's rank 0 alone
     outdir: Path
@@ -36,4 +71,5 @@ class Command:
     copy: str = "only"  # this copy's name, which it keeps when its ranks are started again
     worker: int = 0  # which of --workers
     cards: int | None = None  # on this node, where a worker sees only its own
+    in_child: bool = False  # Even a lone rank is a child process, which can be replaced if its card fails.
     failed: Mapping[str, FoldchunkError] = field(default_factory=dict)  # the jobs that have ended this copy's ranks

@@ -2,20 +2,21 @@
 
 import os
 import secrets
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from foldchunk.distributed.failures import RanksEndedError, describe_exit
+from foldchunk.distributed.failures import CardError, Failure, RanksEndedError, describe_exit
 from foldchunk.distributed.launcher import RankWork, TaskLauncher, launch
 from foldchunk.distributed.placement import Placement, placement_from_environment
 from foldchunk.distributed.processes import Child, Ending, run_children
 from foldchunk.distributed.relay import relayed
 from foldchunk.distributed.signals import StopRequest
 from foldchunk.engine.claims import Claims
-from foldchunk.engine.command import Command, Display, InHand
+from foldchunk.engine.command import Command, Display, EarlyReading, InHand
 from foldchunk.engine.log_file import LogFile, logging_to_file
 from foldchunk.engine.workdir import private_folder
 from foldchunk.errors import FoldchunkError, InputError, StoppedError, error_with_status
@@ -40,8 +41,13 @@ def run(
     placement, command = placement_from_environment(), Command(read_jobs, outdir, settings, display, on_pass)
     if placement.size > 1:
         _check_tasks(placement, settings)
+    alone = placement.size * settings.gpus * settings.workers == 1
+    # Without a display, messages must reach this process's logger. With PyTorch loaded, it may already hold the card.
+    if alone and settings.device != "cpu" and display and "torch" not in sys.modules:
+        reading = EarlyReading.of(read_jobs)
+        command = replace(command, read_jobs=reading, in_child=reading.has_several_jobs)
     with ExitStack() as stack:
-        if on_pass and placement.size * settings.gpus * settings.workers > 1:
+        if on_pass and (command.in_child or not alone):
             command = replace(command, on_pass=stack.enter_context(relayed(on_pass)))
         if settings.workers > 1:
             return run_workers(command)
@@ -68,9 +74,14 @@ def run_copy(command: Command, placement: Placement = Placement()) -> list[JobRe
         with command.display(placement.rank, bar=False) if command.display else nullcontext():
             tasks = TaskLauncher(placement, private_folder(command.outdir), seconds)
         return run_on_ranks(command, tasks, leads=placement.rank == 0)
-    if settings.gpus > 1:
+    if settings.gpus > 1 or command.in_child:
         return run_on_ranks(command, partial(launch, settings.gpus))
-    return run_rank(command, placement)
+    try:
+        return run_rank(command, placement)
+    except CardError as error:
+        command = _after_failure(command, error.failure)
+    with relayed(command.on_pass) if command.on_pass else nullcontext() as on_pass:
+        return run_on_ranks(replace(command, on_pass=on_pass), partial(launch, 1))
 
 
 def run_on_ranks(command: Command, start: Callable[[RankWork], list[JobResult]], leads: bool = True) -> list[JobResult]:
@@ -79,14 +90,19 @@ def run_on_ranks(command: Command, start: Callable[[RankWork], list[JobResult]],
         try:
             return start(partial(run_rank, command)) or []
         except RanksEndedError as ended:
-            error, in_hand = ended.failure.as_error(), ended.failure.in_hand and InHand(*ended.failure.in_hand)
-        if leads and in_hand:
-            Claims(command.outdir).mark_failed(in_hand.job, in_hand.tag, str(error))
-        if not in_hand or in_hand.only_job:
-            if leads:
-                LogFile(command.outdir).add_error(error)
-            raise error
-        command = replace(command, failed={**command.failed, in_hand.job: error})
+            command = _after_failure(command, ended.failure, leads)
+
+
+def _after_failure(command: Command, failure: Failure, leads: bool = True) -> Command:
+    """The command for the rest of the batch. If there can be none, this raises the failure."""
+    error, in_hand = failure.as_error(), failure.in_hand and InHand(*failure.in_hand)
+    if leads and in_hand:
+        Claims(command.outdir).mark_failed(in_hand.job, in_hand.tag, str(error))
+    if not in_hand or in_hand.only_job:
+        if leads:
+            LogFile(command.outdir).add_error(error)
+        raise error
+    return replace(command, failed={**command.failed, in_hand.job: error})
 
 
 def run_rank(command: Command, placement: Placement) -> list[JobResult]:
@@ -145,7 +161,9 @@ def run_workers(command: Command) -> list[JobResult]:
     cards = visible_cards(command.settings)
     endings = run_children(
         [
-            Child(partial(run_copy, replace(command, worker=worker, cards=len(cards))), environment)
+            Child(
+                partial(run_copy, replace(command, worker=worker, cards=len(cards), in_child=bool(cards))), environment
+            )
             for worker, environment in enumerate(worker_environments(command.settings, cards))
         ]
     )
@@ -157,11 +175,11 @@ def run_workers(command: Command) -> list[JobResult]:
                 f"{describe_exit(f'Worker {worker}', ending.status)} Run the same command to resume."
             )
             LogFile(command.outdir).add_error(death)
-            if not results or not all(result.finished for result in results):  # Else the others took its work over.
-                errors.append(death)
+            errors.append(death)
     if any(isinstance(error, StoppedError) for error in errors):
         raise next(error for error in errors if isinstance(error, StoppedError))
-    if errors:
+    taken_over = results and all(result.finished for result in results)  # by the workers that had no error
+    if errors and not taken_over:
         statuses = {error.exit_status for error in errors}
         message = "\n".join(dict.fromkeys(map(str, errors)))
         raise error_with_status(message, statuses.pop() if len(statuses) == 1 else 1) from errors[0]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from foldchunk.distributed.failures import CardError
 from foldchunk.locks import FolderInUseError
 
 log = logging.getLogger(__name__)
@@ -81,7 +82,7 @@ def logging_to_file(outdir: Path) -> Iterator[LogFile]:
     try:
         yield handler
     except Exception as error:
-        if not isinstance(error, FolderInUseError):
+        if not isinstance(error, FolderInUseError | CardError):  # The launcher reports the latter.
             handler.add_error(error)
         raise
     finally:

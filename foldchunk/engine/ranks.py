@@ -1,5 +1,6 @@
 """The ranks of one copy of the command. Rank 0 leads, and the others do as it says until it ends."""
 
+import ctypes
 import itertools
 import logging
 from collections.abc import Iterator
@@ -8,9 +9,12 @@ from dataclasses import replace
 from enum import StrEnum, auto
 from functools import partial
 
+from foldchunk.device.diagnosis import describe_card_error, is_card_error
 from foldchunk.device.setup import after_connecting, check_kernels, choose_device, live_hardware, without_faulty_kernels
+from foldchunk.distributed.failures import CardError, holding, record_failure
 from foldchunk.distributed.links import LONG_CHECK_BYTES, time_link
 from foldchunk.distributed.placement import Placement
+from foldchunk.distributed.rendezvous import connect
 from foldchunk.distributed.signals import StopRequest
 from foldchunk.distributed.team import Team
 from foldchunk.engine.command import InHand
@@ -42,6 +46,7 @@ class Ranks:
         self.kernel_fault: str | None = None
         self._link_rate = 0.0
         self._team = Team(placement, settings.rank_timeout) if placement.size > 1 else None
+        self._store = None if self._team else connect(placement)
         self._order_keys = (f"order/{number}" for number in itertools.count())
         with self._failing_together():
             bound = placement.launcher == "srun"
@@ -92,7 +97,8 @@ class Ranks:
         If the ranks have to be ended meanwhile, their launcher gets `in_hand`.
         """
         if self._team is None:
-            yield Group(self._device)
+            with self._alone_with(in_hand):
+                yield Group(self._device)
             return
         with atomic_path(task.features_path, durable=False) as partial:
             features.save(partial)
@@ -100,6 +106,20 @@ class Ranks:
             self._tell(_Order.PREDICT, task)
             with self._in_step() as group:
                 yield group
+
+    @contextmanager
+    def _alone_with(self, in_hand: InHand) -> Iterator[None]:
+        """For a rank with no team. An error of its card ends it, and names the prediction, as a team's would."""
+        with holding(self._store, in_hand):
+            try:
+                yield
+            except Exception as error:
+                if self._device.type != "cuda" or not is_card_error(error):
+                    raise
+                log.debug("The GPU failed.", exc_info=True)
+                # Freeing a pinned tensor would now abort the process, so the traceback must keep them all for good.
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(error))
+                raise CardError(record_failure(self._store, describe_card_error(error))) from error
 
     def _examine(self) -> tuple[Hardware, str | None]:
         """Check the kernels and the links. Returns what all ranks have, and the first fault."""

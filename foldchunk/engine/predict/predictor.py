@@ -111,6 +111,11 @@ class Predictor:
         recoveries, peak = group.maximum(ctx.workspace.recoveries), group.maximum(peak or 0) or None
         return prediction, Usage(time.monotonic() - started, peak, group.received_bytes - received, recoveries)
 
+    def release(self) -> None:
+        """Let go of the weights and the last prediction's tensors, whose room a later fold may need."""
+        self._weights = WeightCache()
+        gc.collect()
+
     def _next_source(self, task: Task) -> WeightSource | None:
         with suppress(InputError, OSError):  # That model's own prediction will report it.
             if task.next_model:
