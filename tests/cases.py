@@ -22,6 +22,7 @@ from foldchunk.weights.layout import Layout
 from tests.paths import REFERENCE, external
 
 CPU = torch.device("cpu")
+ALPHAFOLD_BF16_ERROR = 0.275  # in Å, between its own bf16 and fp32 results for `heteromer`
 MODEL_TYPES = {
     "multimer_v3": "alphafold2_multimer_v3",
     "multimer_v2": "alphafold2_multimer_v2",

@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 from hypothesis import settings
 
-from tests.stand_in import STARTUP, Cards, installed
+from tests.stand_in import STARTUP, VARIABLE, Cards, installed
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -16,6 +16,7 @@ pytest.register_assert_rewrite("tests.cases", "tests.commands")
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
+os.environ.pop(VARIABLE, None)  # Under `python -m tests.stand_in` too, each test chooses its own cards.
 
 
 _COUNTS = {"left out": 0}
@@ -23,12 +24,6 @@ _COUNTS = {"left out": 0}
 
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="also run the slow, complete forms of sampled tests")
-
-
-def real_cards():
-    import torch
-
-    return 0 if Cards.from_environment() or not torch.cuda.is_available() else torch.cuda.device_count()
 
 
 def choose_cards(item, real):
@@ -45,7 +40,9 @@ def choose_cards(item, real):
 
 
 def pytest_collection_modifyitems(config, items):
-    real = real_cards()
+    from foldchunk.planning.hardware import visible_gpus
+
+    real = visible_gpus()
     for item in items:
         if item.get_closest_marker("gpu"):
             choose_cards(item, real)
@@ -104,6 +101,7 @@ def give_cards(monkeypatch):
         for name in "CUDA_VISIBLE_DEVICES", "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF":
             monkeypatch.delenv(name, raising=False)
         yield give
+        monkeypatch.undo()  # The test's own patches lie on top of the stand-in's.
 
 
 @pytest.fixture(autouse=True)

@@ -1,8 +1,10 @@
 """Processes share compiled kernels, and none of them can spoil another's compilation."""
 
+import os
 import shutil
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -59,6 +61,14 @@ def test_what_triton_reads_back_is_its_own_whatever_happens_to_the_shared_folder
         "a.ptx": b"text",
     }
     assert cache.get_file("other") is None
+
+
+def test_only_the_shared_copy_of_a_new_file_waits_for_the_disk(shared, monkeypatch):
+    monkeypatch.setattr(os, "fsync", fsync := mock.Mock())
+    kernel_cache.OwnCache("key").put(b"code", "a.cubin")
+    as_a_new_process()
+    assert Path(kernel_cache.OwnCache("key").get_file("a.cubin")).read_bytes() == b"code"
+    assert fsync.call_count == 1
 
 
 def test_an_unwritable_kernel_cache_is_replaced(tmp_path, monkeypatch, caplog):

@@ -1,5 +1,6 @@
 """`fold` and `doctor` on a card."""
 
+import json
 from functools import partial
 from itertools import product
 
@@ -10,12 +11,37 @@ import torch
 from foldchunk import read_results
 from foldchunk.distributed.launcher import launch
 from foldchunk.distributed.team import Team
-from tests.cases import rms
-from tests.commands import best, fasta, finish, heteromer_fold, random_sequence, record_of, start
+from tests.cases import ALPHAFOLD_BF16_ERROR, case_folder, recorded, rms
+from tests.commands import (
+    best,
+    fasta,
+    finish,
+    heteromer_fold,
+    random_sequence,
+    record_of,
+    start,
+)
 from tests.gpu.cards import CUDA, needs_speed
 from tests.paths import REFERENCE, external
 
 pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("name", [pytest.param("3g5o", marks=pytest.mark.slow_on_stand_in), "heteromer"])
+def test_the_tuned_path_is_near_alphafolds_result(name, tmp_path):
+    """On the stand-in, TRITON_INTERPRET=1 makes this run the real kernels, for about an hour."""
+    folder = case_folder(name)
+    inputs = [folder / "input.fasta", "--alignments", folder / "msas"]
+    if name == "3g5o":
+        inputs = [external("real/3g5o/3g5o.a3m")]
+    depth = json.loads((folder / "case.json").read_text())["max_msa"]
+    flags = ["--untrained", "--max-msa", depth, "--no-msa-noise", "--num-models", 1, "--num-recycle", 0]
+    process = start("fold", *inputs, tmp_path, *flags)
+    log = process.communicate(timeout=4 * 3600)[1]
+    assert process.returncode == 0 and "bf16, triton kernels" in log, log
+    error = rms(best(tmp_path).positions(), recorded(name)["atom_positions"])
+    print(f"{name} on {record_of(tmp_path)['plan']['device']} is {error:.3f} Å from AlphaFold's result.")
+    assert error <= 1.5 * ALPHAFOLD_BF16_ERROR
 
 
 @needs_speed
@@ -97,6 +123,7 @@ def test_nccl_starts_beside_gloo_and_ends_on_one_card():
 
 
 @pytest.mark.gpu(count=2)
+@pytest.mark.slow_on_stand_in
 def test_two_workers_share_a_batch(small_data, tmp_path):
     flags = ["--device", "cuda", "--workers", 2, "--num-seeds", 2, "--memory-limit", "4GiB"]
     finish(start(*heteromer_fold(tmp_path, small_data, *flags)))
@@ -105,6 +132,7 @@ def test_two_workers_share_a_batch(small_data, tmp_path):
 
 
 @pytest.mark.gpu(count=2)
+@pytest.mark.slow_on_stand_in
 @pytest.mark.parametrize("schedule", ["whole", "shells-parked"])
 def test_two_gpus_give_the_answer_of_one(schedule, small_data, tmp_path):
     for gpus in 1, 2:

@@ -12,31 +12,31 @@ from foldchunk.runtime.group import Group
 from foldchunk.runtime.precision import full_precision_products
 from foldchunk.runtime.sizes import SCHEDULES
 from foldchunk.weights.source import WeightSource
-from tests.cases import assert_matches_record, fold_case, recorded, rms
-from tests.gpu.cards import CUDA, sampled
+from tests.cases import ALPHAFOLD_BF16_ERROR, assert_matches_record, fold_case, recorded, rms
+from tests.gpu.cards import CUDA
 from tests.model.readouts import assert_matches_dense, read_made_up
 
 pytestmark = pytest.mark.gpu
+ALWAYS = True, "monomer_templates", "shells-parked"  # It differs most from what the folds of other tests run.
 
 
 @pytest.mark.parametrize(
     ("fused", "name", "schedule"),
-    sampled(
-        product([True, False], ["templates", "monomer_templates"], SCHEDULES),
-        (True, "monomer_templates", "shells-parked"),
-    ),
+    [
+        pytest.param(*case, marks=[] if case == ALWAYS else [pytest.mark.slow_on_stand_in])
+        for case in product([True, False], ["templates", "monomer_templates"], SCHEDULES)
+    ],
     indirect=["fused"],
 )
 def test_reference_answer(fused, name, schedule):
     assert_matches_record(fold_case(name, fused=fused, schedule=schedule, rows=16, group=Group(CUDA)), name)
 
 
-@pytest.mark.parametrize(
-    ("fused", "precision"), sampled(product([True, False], ["bf16", "fp16"]), (True, "bf16")), indirect=["fused"]
-)
+@pytest.mark.slow_on_stand_in
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_half_precision(fused, precision):
     folded = fold_case("heteromer", fused=fused, precision=precision, group=Group(CUDA))
-    assert rms(folded.positions, recorded("heteromer")["atom_positions"]) <= 1.5 * 0.275
+    assert rms(folded.positions, recorded("heteromer")["atom_positions"]) <= 1.5 * ALPHAFOLD_BF16_ERROR
 
 
 @pytest.mark.parametrize(("rows", "precision"), [(None, "fp32"), (5, "bf16")])

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from foldchunk.outputs import relaxation_available
 from tests.commands import COMMAND, finish
 from tests.gpu import programs
 
@@ -32,5 +33,5 @@ def test_doctor_passes():
     report = json.loads(finished.stdout)
     statuses = {check["check"]: check["status"] for check in report["checks"]}
     assert statuses["driver"] == statuses["GPU 0 architecture"] == statuses["Triton"] == "ok", report
-    assert "GPU 0 allocator" in statuses
+    assert "GPU 0 allocator" in statuses and ("OpenMM" in statuses) == relaxation_available()
     assert report["versions"]["cuda"] != "none"

@@ -3,8 +3,7 @@
 import subprocess
 import sys
 from functools import partial
-from types import SimpleNamespace
-from unittest.mock import MagicMock, Mock, call
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -141,30 +140,23 @@ def test_a_mask_that_hides_nothing_takes_the_loop_without_one(monkeypatch):
     assert masks == [None, None]
 
 
-@needs_triton
-def test_a_card_is_asked_what_it_can_run(monkeypatch):
-    """The code that only a GPU reaches, with stand-ins for the card and its tensors."""
-    device, card, capturing = torch.device("cuda", 1), SimpleNamespace(major=7, minor=5), False
-    x = Mock(torch.Tensor, is_cuda=True, is_meta=False, device=device, dtype=FP32, layout=torch.strided)
-    x.configure_mock(requires_grad=False, is_complex=lambda: False, numel=lambda: 512**2)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda asked: asked == device and card)
-    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: capturing)
+def test_a_card_is_asked_what_it_can_run(give_cards):
+    give_cards(count=2, capability=75)
+    assert not hosting.triton_runs_on(torch.ones(1, device="cuda:1"))
+    give_cards(count=2, capability=90)
+    x = torch.ones(512, 512, device="cuda:1")
     require_tensors({"x": x}, {})
-    assert not hosting.triton_runs_on(x)
-    card.major, card.minor = 9, 0
     assert hosting.triton_runs_on(x)
     assert _can_be_read(x, 512) and not _can_be_read(x, 511)
-    capturing = True
-    assert not _can_be_read(x, 512)
+    with patch.object(torch.cuda, "is_current_stream_capturing", return_value=True):
+        assert not _can_be_read(x, 512)
 
-    monkeypatch.setattr(torch.cuda, "device_of", MagicMock())
-    monkeypatch.setattr(torch, "autocast", MagicMock())
-    monkeypatch.setattr(torch, "is_autocast_enabled", lambda kind: kind == "cuda")
-    assert product_dtype("x", x) == torch.get_autocast_dtype("cuda") != FP32
-    with hosting.hosted(x):
-        assert tile_for("fast_attention", torch.empty(0, dtype=BF16), 32) == table_for(90).entries["fast_attention/16"]
-        assert torch.cuda.device_of.call_args == call(x) and torch.cuda.device_of().__enter__.called
-        assert torch.autocast.call_args == call("cuda", enabled=False)
+    with torch.autocast("cuda", BF16):
+        assert product_dtype("x", x) == BF16
+        with hosting.hosted(x):
+            assert tile_for("fast_attention", x.to(BF16), 32) == table_for(90).entries["fast_attention/16"]
+            assert torch.cuda.current_device() == 1 and not torch.is_autocast_enabled("cuda")
+    assert torch.cuda.current_device() == 0
 
 
 def test_norms_and_biases_may_be_left_out():

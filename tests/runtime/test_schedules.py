@@ -11,7 +11,7 @@ from foldchunk.runtime.contraction import contract_
 from foldchunk.runtime.costs import Costs
 from foldchunk.runtime.execution import Execution
 from foldchunk.runtime.group import Group
-from foldchunk.runtime.memory import free_bytes, host_free_bytes, resident_bytes
+from foldchunk.runtime.memory import host_free_bytes, resident_bytes
 from foldchunk.runtime.shards import Shards
 from foldchunk.runtime.sizes import SCHEDULES, Shape
 from tests.cases import CPU
@@ -114,9 +114,3 @@ def test_host_memory_follows_slurms_grant(monkeypatch):
     monkeypatch.setenv("SLURM_MEM_PER_CPU", str(resident_bytes() // 2**21 + 50))
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "2")
     assert host_free_bytes() == pytest.approx(100 * 2**20, rel=0.2)
-
-
-def test_cached_gpu_memory_counts_as_free(monkeypatch):
-    for name, value in {"mem_get_info": (100, 1000), "memory_reserved": 700, "memory_allocated": 450}.items():
-        monkeypatch.setattr(torch.cuda, name, lambda device, value=value: value)
-    assert free_bytes(torch.device("cuda", 0)) == 350

@@ -21,7 +21,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 STARTUP = Path(__file__).parent / "startup"
-_VARIABLE = "STAND_IN_CARDS"
+VARIABLE = "STAND_IN_CARDS"
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,11 @@ class Cards:
     def environment(self):
         """The variables that give these cards to a new process, and to all that it starts."""
         search_path = filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")])
-        return {_VARIABLE: json.dumps(asdict(self)), "PYTHONPATH": os.pathsep.join(search_path)}
+        return {VARIABLE: json.dumps(asdict(self)), "PYTHONPATH": os.pathsep.join(search_path)}
 
     @classmethod
     def from_environment(cls):
-        return cls(**json.loads(os.environ[_VARIABLE])) if _VARIABLE in os.environ else None
+        return cls(**json.loads(os.environ[VARIABLE])) if VARIABLE in os.environ else None
 
 
 def install_for_torch(cards, patches):

@@ -15,7 +15,8 @@ options = parser.parse_args()
 if not options.command:
     parser.error("Give the command that is to run on the cards.")
 
-# With the user's own cache, later plans would take these passes' times for an A100's.
+# With the user's own cache, later plans would take these passes' times for an A100's. The operations are small, so
+# further threads would only wait for one another.
 with tempfile.TemporaryDirectory() as cache:
-    environment = os.environ | Cards(options.cards).environment() | {"XDG_CACHE_HOME": cache}
+    environment = {"OMP_NUM_THREADS": "1"} | os.environ | Cards(options.cards).environment() | {"XDG_CACHE_HOME": cache}
     sys.exit(subprocess.call(options.command, env=environment))

@@ -1,6 +1,6 @@
 """Triton's own JIT binds and specializes each launch, but nothing runs. The kernel's twin then supplies the values.
 
-Under TRITON_INTERPRET=1 the real kernels run, in Triton's interpreter.
+Under TRITON_INTERPRET=1 the real kernels run, in Triton's interpreter and with its large tiles.
 """
 
 from functools import partial
@@ -12,20 +12,21 @@ import triton.testing
 from triton.backends.compiler import GPUTarget
 from triton.runtime.interpreter import InterpretedFunction
 
-from foldchunk.kernels import TORCH, TRITON
+from foldchunk.kernels import TORCH, TRITON, launch
 from foldchunk.kernels.language import interpreting
+from foldchunk.kernels.tiles import shipped_table
 from tests.stand_in.tensors import tensors_in, unwrapped
 
 
 def _checked_launch(machine, run, runs_for_real):
-    def launch(kernel, *args, grid, warmup, **constants):
+    def checked(kernel, *args, grid, warmup, **constants):
         card = machine.use()
         for pointer in tensors_in([args, list(constants.values())]):
             if getattr(pointer, "card", None) != card:
                 raise ValueError(f"Pointer argument on {pointer.device} cannot be accessed from Triton on cuda:{card}")
         return run(kernel, *unwrapped(args), grid=grid, warmup=not runs_for_real, **constants)
 
-    return launch
+    return checked
 
 
 def _with_values_of_twin(machine, kernel, twin, *args, **options):
@@ -54,11 +55,12 @@ def install(machine, patches):
     patches.enter_context(patch.object(triton.runtime.driver, "_active", driver))
     patches.enter_context(patch.object(triton.testing, "do_bench", _time_nothing))
     if interpreting():
-        launch = _checked_launch(machine, InterpretedFunction.run, runs_for_real=True)
-        patches.enter_context(patch.object(InterpretedFunction, "run", launch))
+        run = _checked_launch(machine, InterpretedFunction.run, runs_for_real=True)
+        patches.enter_context(patch.object(InterpretedFunction, "run", run))
+        patches.enter_context(patch.object(launch, "current_table", lambda operand: shipped_table("interpreter")))
         return
-    launch = _checked_launch(machine, triton.JITFunction.run, runs_for_real=False)
-    patches.enter_context(patch.object(triton.JITFunction, "run", launch))
+    run = _checked_launch(machine, triton.JITFunction.run, runs_for_real=False)
+    patches.enter_context(patch.object(triton.JITFunction, "run", run))
     if not machine.cards.compiles:
         for module in triton, triton.compiler:
             patches.enter_context(patch.object(module, "compile", lambda *_, **__: object()))

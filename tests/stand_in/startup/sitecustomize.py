@@ -13,8 +13,8 @@ from tests.stand_in import Cards, install_for_torch, install_for_triton
 class Installer:
     """An import hook that acts once a module has loaded."""
 
-    def __init__(self, cards):
-        self._cards, self._patches, self._machine = cards, ExitStack(), None
+    def __init__(self):
+        self._patches, self._machine = ExitStack(), None
         self._after = {"torch": self._after_torch, "foldchunk.kernels": self._after_kernels}
 
     def find_spec(self, name, path, target=None):
@@ -31,11 +31,12 @@ class Installer:
         return spec
 
     def _after_torch(self):
-        self._machine = install_for_torch(self._cards, self._patches)
+        if cards := Cards.from_environment():
+            self._machine = install_for_torch(cards, self._patches)
 
     def _after_kernels(self):
-        install_for_triton(self._machine, self._patches)
+        if self._machine:
+            install_for_triton(self._machine, self._patches)
 
 
-if cards := Cards.from_environment():
-    sys.meta_path.insert(0, Installer(cards))
+sys.meta_path.insert(0, Installer())
