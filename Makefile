@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: install bytecode demo test test-exhaustive test-oldest test-newest lint
+.PHONY: install bytecode demo test test-exhaustive test-oldest test-newest lint gpu-report gpu-rehearsal
 
 install: $(VENV)/.installed
 
@@ -35,6 +35,13 @@ test-oldest test-newest: test-%:
 	$(ENDS)/$*/bin/pip install $(PIP_FLAGS) 'torch==$(TORCH_$*)' -e . pytest hypothesis
 	$(ENDS)/$*/bin/python -m pytest tests/kernels/test_numerics.py tests/kernels/test_cpu.py \
 		tests/kernels/test_compilation.py tests/device/test_kernel_cache.py $(PYTEST_FLAGS)
+
+# For whoever has a card. It takes under ten minutes, and its last line names the one file to send.
+gpu-report: bytecode
+	$(BIN)/python -m benchmarks.gpu_report out/gpu-report --part folds
+
+gpu-rehearsal: bytecode
+	$(BIN)/python -m tests.stand_in $(BIN)/python -m benchmarks.gpu_report out/gpu-rehearsal --part folds --tiny
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,6 +1,6 @@
 """Whole folds on one GPU, for the GPU report. Rows are saved as they are measured.
 
-python -m benchmarks.whole_folds {command,passes,batch,colabfold} ROWS.json
+python -m benchmarks.whole_folds {passes,batch,ours,colabfold} ROWS.json
 
 Alignments are random and weights untrained, and both are files, so neither program uses the network.
 """
@@ -16,7 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -27,15 +27,17 @@ import torch
 import foldchunk
 from benchmarks.cpu_against_colabfold import COLABFOLD, write_weights
 from foldchunk.files import write_text
+from foldchunk.planning.hardware import visible_gpus
 from foldchunk.residues import ALPHABET, UNKNOWN
 
 SKIPPED = 77  # the exit status when ColabFold is not installed
-MEASURES = "command", "passes", "batch", "colabfold"
+MEASURES = "passes", "batch", "ours", "colabfold"
 
 
 @dataclass(frozen=True)
 class FoldSizes:
-    lengths: tuple[int, ...]  # of the whole passes
+    lengths: tuple[int, ...]  # of the passes beside ColabFold
+    long_length: int  # One pass of this length follows those of the first.
     batch_length: int
     batch_jobs: int
     batch_models: int
@@ -60,8 +62,8 @@ class FoldSizes:
         return "triton" if self.device == "cuda" else "torch"
 
 
-FULL = FoldSizes((1000, 2000), 600, 3, 5, 4, (508, 2048), None, "cuda")
-TINY = FoldSizes((12,), 12, 1, 2, 2, (4, 4), 1, "cpu")
+FULL = FoldSizes((1000, 2000), 5128, 600, 3, 5, 4, (508, 2048), None, "cuda")
+TINY = FoldSizes((12,), 20, 12, 2, 2, 2, (4, 4), 1, "cpu")
 
 
 def write_alignment(path: Path, residues: int, sizes: FoldSizes, seed: int = 0) -> Path:
@@ -79,15 +81,6 @@ def write_alignment(path: Path, residues: int, sizes: FoldSizes, seed: int = 0) 
     path.parent.mkdir(exist_ok=True)
     path.write_text("\n".join(lines) + "\n")
     return path
-
-
-def command(folder: Path, sizes: FoldSizes) -> Iterator[dict]:
-    write_weights(folder, sizes.blocks)
-    source = write_alignment(folder / "job.a3m", sizes.batch_length, sizes)
-    flags = "--data", str(folder), "--device", sizes.device, "--kernels", sizes.kernels, *sizes.flags
-    started = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "foldchunk", "fold", source, folder / "out", *flags], check=True)
-    yield {"residues": sizes.batch_length, "seconds": time.perf_counter() - started}
 
 
 def _timed_fold(source: Path, folder: Path, sizes: FoldSizes, models: int) -> tuple[np.ndarray, np.ndarray, float]:
@@ -114,18 +107,42 @@ def _timed_fold(source: Path, folder: Path, sizes: FoldSizes, models: int) -> tu
     return ends, seconds, time.perf_counter() - started
 
 
-def passes(folder: Path, sizes: FoldSizes) -> Iterator[dict]:
+def _timed_passes(folder: Path, residues: int, sizes: FoldSizes) -> dict:
     """By the same clock as ColabFold's, so whatever happens between two passes counts."""
+    ends, seconds, _ = _timed_fold(write_alignment(folder / f"job{residues}.a3m", residues, sizes), folder, sizes, 1)
+    (job,) = foldchunk.read_results(folder / f"out_job{residues}")
+    run = json.loads(job.models[0].record_path.read_text())["run"]
+    plan = run["plan"]
+    return {
+        "residues": residues,
+        "seconds": statistics.median(np.diff(ends)) if len(ends) > 1 else seconds[0],
+        "seconds_in_each_pass": seconds.tolist(),
+        "planned_seconds": plan["estimated_seconds_per_pass"],
+        "tensor_bytes": run["measured"]["peak_bytes"],
+        "planned_tensor_bytes": plan["tensor_bytes"],
+        "context_bytes": _bytes_outside_pytorch() if sizes.device == "cuda" else 0,
+        "planned_context_bytes": plan["context_bytes"],
+        "program": f"foldchunk {foldchunk.__version__} on {plan['device']}, with an MSA of {sizes.depth}",
+    }
+
+
+def _bytes_outside_pytorch() -> int:
+    """The CUDA context, and whatever other processes hold on the card."""
+    free, total = torch.cuda.mem_get_info()
+    return total - free - torch.cuda.memory_reserved()
+
+
+def passes(folder: Path, sizes: FoldSizes) -> Iterator[dict]:
+    write_weights(folder, sizes.blocks)
+    yield _timed_passes(folder, sizes.lengths[0], sizes)
+    yield _timed_passes(folder, sizes.long_length, replace(sizes, passes=1))
+
+
+def ours(folder: Path, sizes: FoldSizes) -> Iterator[dict]:
+    """The passes that are set beside ColabFold's."""
     write_weights(folder, sizes.blocks)
     for length in sizes.lengths:
-        ends, seconds, _ = _timed_fold(write_alignment(folder / f"job{length}.a3m", length, sizes), folder, sizes, 1)
-        card = torch.cuda.get_device_name() if sizes.device == "cuda" else "a CPU"
-        yield {
-            "residues": length,
-            "seconds": statistics.median(np.diff(ends)),
-            "seconds_in_each_pass": seconds.tolist(),
-            "program": f"foldchunk {foldchunk.__version__} on {card}, with an MSA of {sizes.depth}",
-        }
+        yield _timed_passes(folder, length, sizes)
 
 
 def batch(folder: Path, sizes: FoldSizes) -> Iterator[dict]:
@@ -177,15 +194,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=MEASURES)
     parser.add_argument("output", type=Path)
-    parser.add_argument("--tiny", action="store_true", help="rehearse on a CPU at toy sizes")
+    parser.add_argument("--tiny", action="store_true", help="rehearse at toy sizes, on the CPU if there is no card")
     parser.add_argument("--colabfold-python", default=sys.executable, help="if ColabFold has its own environment")
     options = parser.parse_args()
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("foldchunk").setLevel(logging.INFO)
-    measures = command, passes, batch, partial(colabfold, python=options.colabfold_python)
-    rows = []
+    measures = passes, batch, ours, partial(colabfold, python=options.colabfold_python)
+    rows, sizes = [], replace(TINY, device="cuda" if visible_gpus() else "cpu") if options.tiny else FULL
     with tempfile.TemporaryDirectory() as folder:
-        for row in measures[MEASURES.index(options.what)](Path(folder), TINY if options.tiny else FULL):
+        for row in measures[MEASURES.index(options.what)](Path(folder), sizes):
             rows.append(row)
             write_text(options.output, json.dumps(rows, indent=2))
             print(f"{row['residues']:,} residues: {row['seconds']:.2f} s")

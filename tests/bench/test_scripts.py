@@ -4,6 +4,7 @@ import json
 import time
 from contextlib import suppress
 from importlib.util import find_spec
+from pathlib import Path
 
 import psutil
 import pytest
@@ -12,27 +13,37 @@ from matplotlib.image import imread
 import foldchunk
 from benchmarks import capacity, gpu_report, scaling, whole_folds
 from foldchunk.planning.hardware import card_named
+from tests.paths import ROOT
+from tests.stand_in.machine import CONTEXT_BYTES
 
 
 @pytest.mark.exhaustive
-def test_the_gpu_report_runs_on_a_cpu_at_tiny_sizes(tmp_path):
+@pytest.mark.stand_in
+def test_the_gpu_report_runs_on_the_stand_in_at_toy_sizes(tmp_path):
     tests = tmp_path / "test_marked.py"
     tests.write_text("import pytest\n@pytest.mark.gpu\ndef test_chosen(): assert 1\ndef test_left_out(): assert 0\n")
     assert gpu_report.main([str(tmp_path), "--tiny", "--tests", str(tests)]) == 0
     report, text = json.loads((tmp_path / "report.json").read_text()), (tmp_path / "report.md").read_text()
     statuses = {step["name"]: step["status"] for step in report["steps"]}
     assert statuses.pop("colabfold") == ("done" if find_spec("colabfold") else "skipped")
-    assert list(statuses.values()) == ["done"] * 8 and list(statuses)[:4] == ["doctor", "command", "passes", "batch"]
+    assert list(statuses.values()) == ["done"] * 8
+    assert list(statuses)[:5] == ["doctor", "reference", "passes", "batch", "tests"]
     (batch,), (beside,) = report["folds"]["batch"], report["beside_colabfold"]
     assert 0 < batch["busy_share"] < 1 and beside["seconds"] > 0 and beside["target_met"] is None
+    assert [(row["residues"], row["context_bytes"]) for row in report["folds"]["passes"]] == [
+        (12, CONTEXT_BYTES),
+        (20, CONTEXT_BYTES),
+    ]
     assert all(line["seconds"] > 0 and line["time_met"] is None for line in report["headline"])
-    assert "1 passed, 1 deselected" in text and "341 ms" in text and "say nothing about a GPU" in text
+    for words in "1 passed", "341 ms", "say nothing about a GPU", "Å from AlphaFold's result", "GPU 0 allocator":
+        assert words in text
 
 
 @pytest.mark.parametrize("part", gpu_report.PARTS)
 def test_the_steps_of_a_part_share_less_than_ten_minutes(tmp_path, monkeypatch, part):
     deadlines = []
     monkeypatch.setattr(gpu_report, "visible_gpus", lambda: 1)
+    monkeypatch.setattr(gpu_report, "write_report", lambda *_: None)
     monkeypatch.setattr(
         gpu_report,
         "_run_step",
@@ -71,9 +82,11 @@ def test_the_pass_beside_colabfold_is_judged_only_against_its_fast_kernels(tmp_p
     theirs = [
         whole_folds.read_colabfold_log(log, length, size) for log, length in zip(logs, size.lengths, strict=False)
     ]
-    for name, rows in ("passes", ours), ("colabfold", theirs):
-        (tmp_path / f"{name}.json").write_text(json.dumps(rows))
-    outcomes = [gpu_report.StepResult("passes", "done", 1, ""), gpu_report.StepResult("colabfold", status, 1, "why")]
+    (tmp_path / "steps").mkdir()
+    for name, rows in ("ours", ours), ("colabfold", theirs):
+        (tmp_path / "steps" / f"{name}.json").write_text(json.dumps(rows))
+        (tmp_path / "steps" / f"{name}.log").touch()
+    outcomes = [gpu_report.StepResult("ours", "done", 1, ""), gpu_report.StepResult("colabfold", status, 1, "why")]
     gpu_report.write_report(tmp_path, outcomes, tiny=False)
     lines = json.loads((tmp_path / "report.json").read_text())["beside_colabfold"]
     assert [line["target_met"] for line in lines] == met and words in (tmp_path / "report.md").read_text()
@@ -88,14 +101,14 @@ def test_colabfold_is_not_timed_on_other_work(whole, damaged, words):
 
 
 def test_a_step_is_cut_with_its_children_and_the_report_says_so(tmp_path):
-    stalls = "import os, time; child = os.fork(); child and print(child); time.sleep(600)"
     steps = [
-        gpu_report.Step("pass", 0.01, ("-S", "-c", stalls)),
-        gpu_report.Step("tests", 0.99, ("-c", "exit('broke')")),
+        gpu_report.Step("passes", 0.01, ("-S", str(ROOT / "tests" / "bench" / "stalling_step.py"))),
+        gpu_report.Step("tests", 0.99, ("-c", f"print('In {Path.home()}/env'); exit('broke')")),
     ]
-    outcomes = gpu_report.run_steps(steps, tmp_path, budget=70)
+    (tmp_path / "steps").mkdir()
+    outcomes = gpu_report.run_steps(steps, tmp_path / "steps", budget=70)
     assert [outcome.status for outcome in outcomes] == ["cut", "failed"] and outcomes[1].detail == "broke"
-    child = int((tmp_path / "pass.log").read_text())
+    child = int((tmp_path / "steps" / "passes.log").read_text().split()[0])
     with suppress(psutil.NoSuchProcess):
         deadline = time.monotonic() + 10
         while psutil.Process(child).status() != psutil.STATUS_ZOMBIE:
@@ -103,7 +116,9 @@ def test_a_step_is_cut_with_its_children_and_the_report_says_so(tmp_path):
             time.sleep(0.01)
     gpu_report.write_report(tmp_path, outcomes, tiny=False)
     text = (tmp_path / "report.md").read_text()
-    assert "| pass | cut |" in text and "not measured" in text
+    assert "| passes | cut |" in text and "No whole pass was measured" in text
+    assert "    Interrupted, and says what it found.\n" in text
+    assert "    In ~/env\n    broke\n" in text, "the one file holds the logs, without the user's name"
 
 
 @pytest.mark.exhaustive
