@@ -59,7 +59,10 @@ def test_the_readme_lists_every_page():
 
 @each_page
 def test_named_flags_exist(page):
-    scripts = "".join(path.read_text() for path in (*ROOT.glob("benchmarks/*.py"), ROOT / "tests/conftest.py"))
+    scripts = "".join(
+        path.read_text()
+        for path in (*ROOT.glob("benchmarks/*.py"), *ROOT.glob("tests/stand_in/*.py"), ROOT / "tests/conftest.py")
+    )
     known = {*flags_of(COMMAND), *COLABFOLD_FLAGS, *FLAG.findall(scripts), *OTHERS, "--debug"}
     known |= {"--list", "--compare", "--compile-only", "--traffic", "--tune"}  # bench's subcommands, as flags
     spans = [span for span in re.findall(r"`([^`]+)`", prose(page)) if span.startswith(("--", "foldchunk "))]
