@@ -12,7 +12,7 @@ import numpy as np
 
 from foldchunk import AlignmentOptions, Settings, read_results
 from foldchunk.cli import main
-from tests.paths import REFERENCE
+from tests.paths import PROGRAMS, REFERENCE
 
 HETEROMER = REFERENCE / "heteromer"
 COMMAND = [sys.executable, "-m", "foldchunk"]
@@ -21,6 +21,14 @@ QUICK = ["--device", "cpu", "--num-models", "1", "--num-recycle", "0"]
 
 def run(*words):
     return main([str(word) for word in words])
+
+
+def modules_loaded_by(*words):
+    """In a new process. The words are a command's, or "import" and the names of modules."""
+    printed = subprocess.check_output(
+        [sys.executable, PROGRAMS / "list_loaded_modules.py", *map(str, words)], text=True
+    )
+    return set(printed.splitlines()[-1].split())
 
 
 def start(*words, prefix=COMMAND, **options):

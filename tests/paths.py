@@ -6,6 +6,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "tests" / "reference"
+PROGRAMS = ROOT / "tests" / "programs"  # which tests run in a process of their own
 
 
 def external(relative):

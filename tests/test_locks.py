@@ -9,20 +9,7 @@ import pytest
 from foldchunk import locks
 from foldchunk.errors import InputError
 from foldchunk.locks import FolderShare, exclusive, if_free, seems_held, still_held
-
-HOLDER = """
-import pathlib, socket, sys
-from foldchunk import locks
-
-locks.LEASE_SECONDS = 3.0
-if sys.argv[2] == "another node":
-    socket.gethostname = lambda: "elsewhere"
-share = locks.FolderShare(pathlib.Path(sys.argv[1]), "theirs", "holder")
-with share.entering():
-    pass
-print("held", flush=True)
-sys.stdin.read()
-"""
+from tests.paths import PROGRAMS
 
 
 def visit(outdir, purpose):
@@ -42,7 +29,7 @@ def test_without_flock_a_second_run_is_refused_until_the_first_is_killed(tmp_pat
     monkeypatch.setattr(fcntl, "flock", no_flock)
     monkeypatch.setattr(locks, "LEASE_SECONDS", 3.0)
     outdir = tmp_path / "new" / "out"
-    command = [sys.executable, "-c", HOLDER, outdir, node]
+    command = [sys.executable, PROGRAMS / "hold_a_folder.py", outdir, node]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline() == b"held\n"
         with pytest.raises(InputError, match="Another foldchunk run"):

@@ -13,7 +13,7 @@ from foldchunk.bench.kernel_trials import ROW_ARGUMENTS, samples_of
 from foldchunk.bench.variants import Variant
 from foldchunk.kernels import TORCH
 from tests.gpu.cards import finds_kernel_faults
-from tests.paths import ROOT
+from tests.paths import PROGRAMS, ROOT
 
 CPU = torch.device("cpu")
 QUICK = "--device cpu --seconds 0 --json --lengths 6 --kernels torch"
@@ -109,17 +109,10 @@ def test_an_unusable_file_is_refused(bench, tmp_path, body, cause):
 
 
 def test_the_example_passes_its_checks_and_is_timed():
-    # The interpreter is slow, so only the sample with both a bias and a mask is checked.
-    script = """
-import sys
-from foldchunk.bench import correctness
-from foldchunk.cli import main
-correctness.samples_of = lambda kernel: ["masked_row_attention"]
-assert main("bench --compile-only --gpu a100-80gb --residues 100".split()) == 2
-sys.exit(main("bench --plugin examples/my_kernel.py --device cpu --lengths 5 --rows 2 --seconds 0".split()))
-"""
     environment = {**os.environ, "TRITON_INTERPRET": "1"}
-    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, PROGRAMS / "bench_the_example.py"], cwd=ROOT, env=environment, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     assert "Unset TRITON_INTERPRET" in done.stderr and "passed its checks" in done.stderr
     assert "my_kernel.py: ok" in done.stderr and "triton: ok" in done.stderr

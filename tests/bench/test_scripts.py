@@ -13,7 +13,7 @@ from matplotlib.image import imread
 import foldchunk
 from benchmarks import capacity, gpu_report, scaling, whole_folds
 from foldchunk.planning.hardware import card_named
-from tests.paths import ROOT
+from tests.paths import PROGRAMS
 from tests.stand_in.machine import CONTEXT_BYTES
 
 
@@ -102,7 +102,7 @@ def test_colabfold_is_not_timed_on_other_work(whole, damaged, words):
 
 def test_a_step_is_cut_with_its_children_and_the_report_says_so(tmp_path):
     steps = [
-        gpu_report.Step("passes", 0.01, ("-S", str(ROOT / "tests" / "bench" / "stalling_step.py"))),
+        gpu_report.Step("passes", 0.01, ("-S", str(PROGRAMS / "stall_with_a_child.py"))),
         gpu_report.Step("tests", 0.99, ("-c", f"print('In {Path.home()}/env'); exit('broke')")),
     ]
     (tmp_path / "steps").mkdir()

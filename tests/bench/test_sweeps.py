@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 import types
 from dataclasses import replace
 
@@ -16,6 +14,7 @@ from foldchunk.bench.results import Row, Run, Status
 from foldchunk.bench.trial import Implementation, Work
 from foldchunk.kernels import TORCH
 from foldchunk.kernels.samples import SAMPLES, make_sample, relative_error
+from tests.commands import modules_loaded_by
 
 CPU = torch.device("cpu")
 QUICK = "--device cpu --seconds 0 --json"
@@ -181,4 +180,4 @@ def test_bad_input_names_its_cause(bench, line, cause):
 
 
 def test_the_command_line_loads_without_torch():
-    subprocess.run([sys.executable, "-c", "import sys, foldchunk.cli; assert 'torch' not in sys.modules"], check=True)
+    assert "torch" not in modules_loaded_by("import", "foldchunk.cli")

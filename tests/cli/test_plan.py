@@ -1,12 +1,10 @@
 import json
-import subprocess
-import sys
 
 import pytest
 
 from foldchunk.errors import InputError
 from foldchunk.units import GIB, parse_duration, parse_size
-from tests.commands import fasta, run
+from tests.commands import fasta, modules_loaded_by, run
 
 
 @pytest.fixture
@@ -171,13 +169,7 @@ def test_bad_usage(flags, capsys):
 
 
 def test_planning_for_a_card_imports_no_torch():
-    script = "import sys; from foldchunk.cli import main; sys.exit(main() or 'torch' in sys.modules)"
-    assert (
-        subprocess.run(
-            [sys.executable, "-c", script, "plan", "--residues", "9000", "--gpu", "h200"], capture_output=True
-        ).returncode
-        == 0
-    )
+    assert "torch" not in modules_loaded_by("plan", "--residues", 9000, "--gpu", "h200")
 
 
 def test_sizes():

@@ -9,23 +9,7 @@ import pytest
 
 from foldchunk.cli import folding
 from tests.commands import COMMAND, best, fasta, finish, heteromer_fold, run, start
-
-SIGNALLED_AT_AN_IMPORT = """
-import os, runpy, signal, sys
-number, module = int(sys.argv.pop(1)), sys.argv.pop(1)
-signal.signal(signal.SIGINT, signal.default_int_handler)
-
-class Sender:
-    def find_spec(self, name, *rest):
-        if name == module:
-            try:
-                os.kill(os.getpid(), number)
-            except BaseException:  # as libraries do round optional imports
-                pass
-
-sys.meta_path.insert(0, Sender())
-runpy.run_module("foldchunk", run_name="__main__")
-"""
+from tests.paths import PROGRAMS
 
 
 @pytest.mark.parametrize(
@@ -33,7 +17,7 @@ runpy.run_module("foldchunk", run_name="__main__")
     [(signal.SIGINT, "numpy"), (signal.SIGUSR1, "typer"), (signal.SIGTERM, "numpy"), (signal.SIGUSR1, "torch._C")],
 )
 def test_a_signal_during_the_slow_imports_gives_75(number, module, tmp_path):
-    prefix = [sys.executable, "-c", SIGNALLED_AT_AN_IMPORT]
+    prefix = [sys.executable, PROGRAMS / "signal_at_an_import.py"]
     errors = finish(start(int(number), module, "fold", fasta(tmp_path, "ACD"), tmp_path / "out", prefix=prefix), 75)
     assert errors.startswith("error:")
     assert errors.endswith("Run the same command to resume.\n")

@@ -15,6 +15,7 @@ from tests.commands import run
 from tests.comparing.assemblies import globule, rod, write
 from tests.outputs.conftest import Job
 from tests.outputs.synthetic import model_id, random_sequence
+from tests.paths import PROGRAMS
 
 PAIR = [rod(30).unsure_of((21, 30)), rod(15, seed=1, start=(0, 4, 0))]
 CHAINS = random_sequence(20, 0), random_sequence(12, 1)
@@ -202,8 +203,7 @@ def test_a_large_collapsed_model_is_refused(compared):
 
 
 def test_comparing_does_not_load_pytorch(tmp_path):
-    script = "import sys, foldchunk; print(bool(foldchunk.compare(sys.argv[1])[0].saving), 'torch' in sys.modules)"
-    command = [sys.executable, "-c", script, write(tmp_path / "a.cif", PAIR)]
+    command = [sys.executable, PROGRAMS / "compare_from_python.py", write(tmp_path / "a.cif", PAIR)]
     assert subprocess.check_output(command, text=True) == "True False\n"
 
 

@@ -9,15 +9,7 @@ from foldchunk.engine.predict import predictor
 from foldchunk.units import MIB
 from tests.cases import rms
 from tests.commands import QUICK, best, fasta, finish, fold_sequences, random_sequence, record_of, run_of, start
-
-REPORTING_ITS_PEAK = """
-import sys
-from foldchunk.cli import main
-from foldchunk.runtime.memory import peak_resident_bytes
-status = main()
-print(peak_resident_bytes(), file=sys.stderr)
-sys.exit(status)
-"""
+from tests.paths import PROGRAMS
 
 
 @pytest.mark.parametrize(
@@ -42,7 +34,11 @@ def test_a_limited_fold_stays_within_its_limit_and_gives_the_same_answer(
             "--skip-output",
             "plots",
         ]
-        return int(finish(start(*words, *QUICK, *flags, prefix=[sys.executable, "-c", REPORTING_ITS_PEAK])).split()[-1])
+        return int(
+            finish(start(*words, *QUICK, *flags, prefix=[sys.executable, PROGRAMS / "report_peak_memory.py"])).split()[
+                -1
+            ]
+        )
 
     extra = peak("limited", residues, "--memory-limit", f"{limit}MiB") - peak("tiny", 10)
     peak("unlimited", residues)

@@ -20,7 +20,7 @@ from foldchunk.planning.trace import MemoryTrace, tensors_in
 from tests.gpu.cards import finds_kernel_faults
 from tests.kernels import ops_cases
 from tests.kernels.ops_cases import attention_arguments, exact_attention, exact_update, launches_of, update_arguments
-from tests.paths import ROOT
+from tests.paths import PROGRAMS, ROOT
 
 BF16, FP16, FP32 = DTYPES = torch.bfloat16, torch.float16, torch.float32
 SLOW = pytest.mark.exhaustive
@@ -254,22 +254,9 @@ def test_a_compiled_model_can_call_them():
 
 
 def test_importing_and_calling_load_no_more_and_change_no_setting():
-    script = """
-import os, sys, torch
-def settings():
-    matmul = torch.backends.cuda.matmul
-    return (dict(os.environ), torch.get_rng_state().tolist(), torch.get_num_threads(), torch.is_grad_enabled(),
-        torch.get_float32_matmul_precision(), matmul.allow_tf32, matmul.allow_bf16_reduced_precision_reduction)
-torch.set_float32_matmul_precision("high")
-before = settings()
-from foldchunk import ops
-x, w = torch.ones(1, 2, 2, 2, 2), torch.ones(4, 2)
-ops.triangle_attention(x, x, x, x[:, :1])
-ops.triangle_multiplicative_update(x, p_in_weight=w, g_in_weight=w, p_out_weight=w[:2], g_out_weight=w[:2])
-assert settings() == before
-print(*sys.modules)
-"""
-    loaded = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True)
+    loaded = subprocess.run(
+        [sys.executable, PROGRAMS / "call_the_ops.py"], cwd=ROOT, capture_output=True, text=True, check=True
+    )
     parts = "engine", "inputs", "outputs", "search", "planning", "weights", "cli", "bench"
     unwanted = {"matplotlib", "gemmi", "Bio", "httpx", "torch._dynamo", *(f"foldchunk.{part}" for part in parts)}
     assert unwanted & set(loaded.stdout.split()) == set()

@@ -33,6 +33,7 @@ from tests.model.readouts import (
     read_made_up,
     read_out,
 )
+from tests.paths import PROGRAMS
 from tests.runtime.test_recovery import Shortage
 
 
@@ -72,25 +73,12 @@ def test_running_out_of_memory_at_any_place_changes_nothing():
     assert len(seen) > 40
 
 
-COLABFOLD = """
-import json, sys
-import numpy as np
-from colabfold.alphafold.extra_ptm import get_chain_and_interface_metrics
-given = np.load(sys.argv[1])
-result = {
-    "distogram": {"logits": given["distogram"]},
-    "predicted_aligned_error": {"logits": given["error"], "breaks": np.linspace(0, 31, 63)},
-}
-print(json.dumps([get_chain_and_interface_metrics(result, given["asym_id"], soft) for soft in (True, False)]))
-"""
-
-
 def test_interface_scores_match_colabfold(tmp_path):
     if not (path := os.environ.get("FOLDCHUNK_TEST_COLABFOLD")):
         pytest.skip("FOLDCHUNK_TEST_COLABFOLD is not the PYTHONPATH of ColabFold 1.6, its AlphaFold and JAX")
     error, distogram = dense_logits(LENGTHS)
     np.savez(tmp_path / "result", error=error, distogram=distogram, asym_id=np.repeat(range(len(LENGTHS)), LENGTHS))
-    command = [sys.executable, "-c", COLABFOLD, tmp_path / "result.npz"]
+    command = [sys.executable, PROGRAMS / "score_with_colabfold.py", tmp_path / "result.npz"]
     printed = subprocess.check_output(command, env={**os.environ, "PYTHONPATH": path})
     for found in read_made_up(), dense_read_out():
         for name, theirs in zip(("soft", "hard"), json.loads(printed), strict=True):

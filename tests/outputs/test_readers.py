@@ -7,17 +7,7 @@ import subprocess
 import pytest
 
 from foldchunk import AlignmentOptions, Settings, fold
-
-READ = """
-import json, sys
-import af_analysis, foldmetrics
-from af_analysis import analysis
-
-data = af_analysis.Data(sys.argv[1], verbose=False)
-analysis.pdockq2(data)
-metrics = foldmetrics.evaluate(sys.argv[1])
-print(json.dumps([json.loads(table.to_json(orient="records", default_handler=str)) for table in (data.df, metrics)]))
-"""
+from tests.paths import PROGRAMS
 
 
 @pytest.mark.skipif(
@@ -31,7 +21,9 @@ def test_af_analysis_and_foldmetrics_read_a_result_folder(tmp_path, small_data):
         data=small_data, model_order=(1,), num_seeds=2, num_recycle=1, save_recycles=True, search=search
     )
     models = [model for job in fold(jobs, tmp_path, settings) for model in job.models]
-    output = subprocess.check_output([os.environ["FOLDCHUNK_TEST_READERS"], "-c", READ, tmp_path], text=True)
+    output = subprocess.check_output(
+        [os.environ["FOLDCHUNK_TEST_READERS"], PROGRAMS / "read_with_other_tools.py", tmp_path], text=True
+    )
     from_log, from_files = json.loads(output.splitlines()[-1])
 
     rows = {row["pdb"]: row for row in from_log}

@@ -5,8 +5,6 @@ import itertools
 import json
 import os
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +14,7 @@ import pytest
 from foldchunk.errors import FoldchunkError, InputError
 from foldchunk.outputs import ranking_score, read_results
 from foldchunk.prediction import PAE
+from tests.commands import modules_loaded_by
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
 
@@ -349,5 +348,4 @@ def test_a_full_disk_is_named_and_loses_nothing(make_job, monkeypatch):
 
 
 def test_importing_the_outputs_loads_no_heavy_library():
-    code = "import sys, foldchunk.outputs; print(*{'torch', 'matplotlib', 'openmm'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+    assert not {"torch", "matplotlib", "openmm"} & modules_loaded_by("import", "foldchunk.outputs")

@@ -1,8 +1,6 @@
 """Options are refused before any work, and decide between sources."""
 
 import pickle
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +9,7 @@ import pytest
 from foldchunk.errors import InputError
 from foldchunk.inputs import job_from_sequences, read_jobs
 from foldchunk.search import AlignmentOptions, check_options, prepare_features
+from tests.commands import modules_loaded_by
 from tests.paths import REFERENCE
 from tests.search.mock_server import MockServer
 from tests.search.support import rows_of
@@ -86,5 +85,4 @@ def test_multimer_features_lose_their_templates_under_monomer_weights(tmp_path, 
 
 
 def test_reading_and_searching_do_not_import_torch():
-    code = "import sys, foldchunk.inputs, foldchunk.search; print('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=True, capture_output=True).stdout == b"False\n"
+    assert "torch" not in modules_loaded_by("import", "foldchunk.inputs", "foldchunk.search")
