@@ -29,7 +29,7 @@ pytestmark = pytest.mark.gpu
 
 @pytest.mark.parametrize("name", [pytest.param("3g5o", marks=pytest.mark.slow_on_stand_in), "heteromer"])
 def test_the_tuned_path_is_near_alphafolds_result(name, tmp_path):
-    """On the stand-in, TRITON_INTERPRET=1 makes this run the real kernels, for about an hour."""
+    """On the stand-in, TRITON_INTERPRET=1 makes this run the real kernels, for an hour or two."""
     folder = case_folder(name)
     inputs = [folder / "input.fasta", "--alignments", folder / "msas"]
     if name == "3g5o":
