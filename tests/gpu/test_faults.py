@@ -2,13 +2,18 @@
 
 import json
 import signal
+from contextlib import nullcontext
 from functools import partial
 from subprocess import PIPE
+from types import SimpleNamespace
 
 import pytest
 
-from foldchunk import read_results
+from foldchunk import FoldchunkError, Settings, read_results
 from foldchunk.device.precompile import CHECKED_SIZE
+from foldchunk.distributed.processes import Ending
+from foldchunk.engine import launch
+from foldchunk.engine.command import Command
 from foldchunk.engine.status import read_status
 from tests.commands import fasta, finish, in_its_second_pass, run, start, wait_until
 from tests.gpu import programs
@@ -72,6 +77,16 @@ def test_a_fault_costs_two_cards_only_that_job(division, give_cards, jobs, flags
     errors = finish(start("fold", jobs, tmp_path / "out", *flags, division, 2), status=1)
     assert "1 of 3 jobs failed:\n  second: " in errors and "illegal memory access" in errors
     assert [job.name for job in read_results(tmp_path / "out") if job.finished] == ["first", "third"]
+
+
+@pytest.mark.stand_in(count=2)
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_workers_bad_card_fails_the_command_only_if_no_other_worker_finished(finished, tmp_path, monkeypatch):
+    results = [SimpleNamespace(name="job", finished=finished)]
+    endings = [Ending(0, FoldchunkError(ILLEGAL_ACCESS), False), Ending(0, results, False)]
+    monkeypatch.setattr(launch, "run_children", lambda _: endings)
+    with nullcontext() if finished else pytest.raises(FoldchunkError, match="The GPU failed"):
+        assert launch.run_workers(Command(list, tmp_path, Settings(workers=2))) == results
 
 
 @pytest.mark.stand_in(faulty_length=SECOND_LENGTH)

@@ -1,4 +1,4 @@
-"""A real heterodimer through the Triton kernels, in the interpreter. tests/test_gpu.py does the same on a card."""
+"""A real heterodimer through the Triton kernels, in the interpreter. tests/gpu/ does the same on a card."""
 
 import pytest
 
