@@ -36,7 +36,7 @@ test-oldest test-newest: test-%:
 	$(ENDS)/$*/bin/python -m pytest tests/kernels/test_numerics.py tests/kernels/test_cpu.py \
 		tests/kernels/test_compilation.py tests/device/test_kernel_cache.py $(PYTEST_FLAGS)
 
-# For whoever has a card. It takes under ten minutes, and its last line names the one file to send.
+# For whoever has a card. Deadlines hold it to ten minutes, and its last line names the one file to send.
 gpu-report: bytecode
 	$(BIN)/python -m benchmarks.gpu_report out/gpu-report --part folds
 

@@ -83,8 +83,10 @@ def write_alignment(path: Path, residues: int, sizes: FoldSizes, seed: int = 0) 
     return path
 
 
-def _timed_fold(source: Path, folder: Path, sizes: FoldSizes, models: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """When each pass ended, what it took, and when the fold ended. All default outputs are written."""
+def _timed_fold(
+    source: Path, folder: Path, sizes: FoldSizes, models: int
+) -> tuple[np.ndarray, np.ndarray, float, list[foldchunk.JobResult]]:
+    """When each pass ended, what it took, when the fold ended, and its results. All default outputs are written."""
     settings = foldchunk.Settings(
         data=folder,
         device=sizes.device,
@@ -97,20 +99,20 @@ def _timed_fold(source: Path, folder: Path, sizes: FoldSizes, models: int) -> tu
     )
     heard: list[tuple[float, float | None]] = []
     started = time.perf_counter()
-    foldchunk.fold(
+    jobs = foldchunk.fold(
         source,
         folder / f"out_{source.stem}",
         settings,
         on_pass=lambda result: heard.append((time.perf_counter() - started, result.seconds)),
     )
     ends, seconds = np.array(heard).T
-    return ends, seconds, time.perf_counter() - started
+    return ends, seconds, time.perf_counter() - started, jobs
 
 
 def _timed_passes(folder: Path, residues: int, sizes: FoldSizes) -> dict:
     """By the same clock as ColabFold's, so whatever happens between two passes counts."""
-    ends, seconds, _ = _timed_fold(write_alignment(folder / f"job{residues}.a3m", residues, sizes), folder, sizes, 1)
-    (job,) = foldchunk.read_results(folder / f"out_job{residues}")
+    source = write_alignment(folder / f"job{residues}.a3m", residues, sizes)
+    ends, seconds, _, (job,) = _timed_fold(source, folder, sizes, 1)
     run = json.loads(job.models[0].record_path.read_text())["run"]
     plan = run["plan"]
     return {
@@ -149,7 +151,7 @@ def batch(folder: Path, sizes: FoldSizes) -> Iterator[dict]:
     write_weights(folder, sizes.blocks, distinct=True)
     for job in range(sizes.batch_jobs):
         write_alignment(folder / "jobs" / f"job{job}.a3m", sizes.batch_length, sizes, seed=job)
-    ends, seconds, wall = _timed_fold(folder / "jobs", folder, sizes, sizes.batch_models)
+    ends, seconds, wall, _ = _timed_fold(folder / "jobs", folder, sizes, sizes.batch_models)
     yield {
         "residues": sizes.batch_length,
         "passes": len(seconds),

@@ -70,8 +70,8 @@ def _run_forked(words, stderr, before):
     sys.exit(run(*words))
 
 
-def finish(process, status=0):
-    _, errors = process.communicate(timeout=900)
+def finish(process, status=0, timeout=900):
+    _, errors = process.communicate(timeout=timeout)
     assert process.returncode == status, errors
     return errors
 

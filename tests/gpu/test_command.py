@@ -12,15 +12,7 @@ from foldchunk import read_results
 from foldchunk.distributed.launcher import launch
 from foldchunk.distributed.team import Team
 from tests.cases import ALPHAFOLD_BF16_ERROR, case_folder, recorded, rms
-from tests.commands import (
-    best,
-    fasta,
-    finish,
-    heteromer_fold,
-    random_sequence,
-    record_of,
-    start,
-)
+from tests.commands import best, fasta, finish, heteromer_fold, random_sequence, record_of, start
 from tests.gpu.cards import CUDA, needs_speed
 from tests.paths import REFERENCE, external
 
@@ -36,9 +28,7 @@ def test_the_tuned_path_is_near_alphafolds_result(name, tmp_path):
         inputs = [external("real/3g5o/3g5o.a3m")]
     depth = json.loads((folder / "case.json").read_text())["max_msa"]
     flags = ["--untrained", "--max-msa", depth, "--no-msa-noise", "--num-models", 1, "--num-recycle", 0]
-    process = start("fold", *inputs, tmp_path, *flags)
-    log = process.communicate(timeout=4 * 3600)[1]
-    assert process.returncode == 0 and "bf16, triton kernels" in log, log
+    assert "bf16, triton kernels" in finish(start("fold", *inputs, tmp_path, *flags), timeout=4 * 3600)
     error = rms(best(tmp_path).positions(), recorded(name)["atom_positions"])
     print(f"{name} on {record_of(tmp_path)['plan']['device']} is {error:.3f} Å from AlphaFold's result.")
     assert error <= 1.5 * ALPHAFOLD_BF16_ERROR
