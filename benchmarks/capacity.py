@@ -11,13 +11,13 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
+from foldchunk.alignment_options import AlignmentOptions
 from foldchunk.bench.plans import plan_for
 from foldchunk.bench.tables import Table
 from foldchunk.config import load_yaml
 from foldchunk.files import atomic_path, write_text
 from foldchunk.planning.hardware import Card
 from foldchunk.planning.schedule import longest_job
-from foldchunk.search import AlignmentOptions
 from foldchunk.settings import Settings
 from foldchunk.units import GIB
 

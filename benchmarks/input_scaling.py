@@ -19,10 +19,11 @@ from pathlib import Path
 
 import numpy as np
 
+from foldchunk.alignment_options import AlignmentOptions
 from foldchunk.errors import InputError
-from foldchunk.inputs import read_jobs
+from foldchunk.inputs.reading import read_jobs
 from foldchunk.residues import ALPHABET, UNKNOWN
-from foldchunk.search import AlignmentOptions, prepare_features
+from foldchunk.search.pipeline import prepare_features
 
 LETTERS = np.frombuffer(ALPHABET[:UNKNOWN].encode(), np.uint8)
 CHAINS, LENGTH = 20, 300

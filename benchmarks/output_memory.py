@@ -9,7 +9,7 @@ import re
 import time
 from pathlib import Path
 
-from foldchunk.outputs import ResultFolder
+from foldchunk.outputs.folder.result_folder import ResultFolder
 from foldchunk.settings import Settings
 from tests.outputs.synthetic import make_msa, make_prediction, model_id, random_sequence
 

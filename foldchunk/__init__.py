@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from foldchunk.api import fold, plan
     from foldchunk.comparing.comparison import compare
     from foldchunk.comparing.results import Comparison
-    from foldchunk.outputs import Interface, JobResult, ModelResult, read_results
+    from foldchunk.outputs.folder.index import read_results
+    from foldchunk.outputs.results import JobResult, ModelResult
+    from foldchunk.outputs.scoring.interfaces import Interface
     from foldchunk.planning.report import Plan
     from foldchunk.planning.schedule import StageMemory
     from foldchunk.prediction import ModelId, PassResult
@@ -24,10 +26,10 @@ if TYPE_CHECKING:
 _HOMES = {
     "AlignmentOptions": "alignment_options",
     "Comparison": "comparing.results",
-    "Interface": "outputs",
-    "JobResult": "outputs",
+    "Interface": "outputs.scoring.interfaces",
+    "JobResult": "outputs.results",
     "ModelId": "prediction",
-    "ModelResult": "outputs",
+    "ModelResult": "outputs.results",
     "PassResult": "prediction",
     "Plan": "planning.report",
     "Settings": "settings",
@@ -35,7 +37,7 @@ _HOMES = {
     "compare": "comparing.comparison",
     "fold": "api",
     "plan": "api",
-    "read_results": "outputs",
+    "read_results": "outputs.folder.index",
 }
 
 __all__ = [

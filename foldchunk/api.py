@@ -12,8 +12,9 @@ import psutil
 
 from foldchunk.distributed.placement import placement_from_environment
 from foldchunk.errors import InputError
-from foldchunk.inputs import Copies, JobSource, list_jobs, read_jobs
-from foldchunk.outputs import JobResult
+from foldchunk.inputs.reading import JobSource, list_jobs, read_jobs
+from foldchunk.inputs.written import Copies
+from foldchunk.outputs.results import JobResult
 from foldchunk.planning.hardware import Hardware, card_for
 from foldchunk.planning.report import Plan, plan_jobs, plan_length
 from foldchunk.prediction import OnPass

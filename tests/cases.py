@@ -10,7 +10,7 @@ import torch
 from foldchunk.config import model_config
 from foldchunk.engine.predict.assembly import make_network
 from foldchunk.engine.predict.recycling import run_passes
-from foldchunk.inputs import features_from_arrays
+from foldchunk.inputs.arrays import features_from_arrays
 from foldchunk.model import readout
 from foldchunk.prediction import PAE
 from foldchunk.runtime.context import make_context

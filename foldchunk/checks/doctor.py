@@ -29,7 +29,7 @@ from foldchunk.kernels.compiler import compile_launch
 from foldchunk.kernels.language import interpreting, triton
 from foldchunk.kernels.launch import Launch, observing
 from foldchunk.kernels.samples import make_sample
-from foldchunk.outputs import relaxation_available
+from foldchunk.outputs.relax.process import relaxation_available
 from foldchunk.planning.hardware import Card, Hardware, visible_gpus
 from foldchunk.runtime.memory import host_free_bytes
 from foldchunk.settings import Settings, data_dir

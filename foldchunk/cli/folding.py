@@ -11,8 +11,9 @@ from foldchunk.api import run_fold
 from foldchunk.cli.display import display, display_for_ranks
 from foldchunk.cli.options import reading_from, settings_from, with_flags
 from foldchunk.errors import each_in_turn
-from foldchunk.inputs import list_jobs
-from foldchunk.search import check_options, save_alignments
+from foldchunk.inputs.reading import list_jobs
+from foldchunk.search.checks import check_options
+from foldchunk.search.pipeline import save_alignments
 
 log = logging.getLogger(__name__)
 

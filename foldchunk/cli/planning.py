@@ -17,7 +17,8 @@ from foldchunk.cli.folding import INPUT_HELP
 from foldchunk.cli.options import reading_from, settings_from, with_flags
 from foldchunk.errors import DoesNotFitError, InputError
 from foldchunk.flags import as_path
-from foldchunk.inputs import Job, list_jobs
+from foldchunk.inputs.job import Job
+from foldchunk.inputs.reading import list_jobs
 from foldchunk.planning.hardware import GPUS_IN_A_NODE, Hardware, card_for
 from foldchunk.planning.report import Plan, json_fields, plan_jobs, plan_length
 from foldchunk.planning.slurm import Queue, sbatch_script

@@ -13,10 +13,11 @@ from foldchunk.comparing.assembly import Assembly, read_assembly
 from foldchunk.errors import InputError
 from foldchunk.inputs.structures import STRUCTURE_SUFFIXES
 from foldchunk.inputs.text import Embedded, split_name, visible_files
-from foldchunk.outputs import JobResult, read_results
 from foldchunk.outputs.archive import members, read_bytes
 from foldchunk.outputs.file_names import JobFile, Kind, ModelFile, parse
 from foldchunk.outputs.folder.drafts import persevere
+from foldchunk.outputs.folder.index import read_results
+from foldchunk.outputs.results import JobResult
 from foldchunk.prediction import ModelId
 from foldchunk.units import counted
 

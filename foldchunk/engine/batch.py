@@ -24,9 +24,10 @@ from foldchunk.engine.preparation import WeightFiles
 from foldchunk.engine.ranks import Ranks
 from foldchunk.engine.scribe import Scribe
 from foldchunk.errors import Failures, FoldchunkError, InputError, StoppedError, WriteError
-from foldchunk.inputs import Job
+from foldchunk.inputs.job import Job
 from foldchunk.locks import still_held
-from foldchunk.outputs import JobResult, ResultFolder
+from foldchunk.outputs.folder.result_folder import ResultFolder
+from foldchunk.outputs.results import JobResult
 from foldchunk.planning.hardware import Hardware
 from foldchunk.planning.report import Plan, add_options, describe, require_fit
 from foldchunk.planning.schedule import MemoryPlan, choose
@@ -34,7 +35,7 @@ from foldchunk.planning.speed import Forecaster
 from foldchunk.planning.workload import workload_of_job
 from foldchunk.prediction import Progress
 from foldchunk.runtime.memory import frozen_heap
-from foldchunk.search import check_options
+from foldchunk.search.checks import check_options
 from foldchunk.units import counted, format_duration
 
 log = logging.getLogger(__name__)

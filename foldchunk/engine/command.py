@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 from foldchunk.distributed.helper import handle_here
 from foldchunk.errors import FoldchunkError
-from foldchunk.inputs import Listing
+from foldchunk.inputs.reading import Listing
 from foldchunk.prediction import OnPass, Progress
 from foldchunk.settings import Settings
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from foldchunk.files import digest_of
-from foldchunk.inputs import Job
+from foldchunk.inputs.job import Job
 from foldchunk.prediction import ModelId
 from foldchunk.runtime.precision import PRECISIONS
 from foldchunk.settings import FLAG_OF, SAVED_BY, Settings, config_for, data_dir

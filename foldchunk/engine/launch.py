@@ -20,8 +20,8 @@ from foldchunk.engine.command import Command, Display, EarlyReading, InHand
 from foldchunk.engine.log_file import LogFile, logging_to_file
 from foldchunk.engine.workdir import private_folder
 from foldchunk.errors import FoldchunkError, InputError, StoppedError, error_with_status
-from foldchunk.inputs import Listing
-from foldchunk.outputs import JobResult
+from foldchunk.inputs.reading import Listing
+from foldchunk.outputs.results import JobResult
 from foldchunk.planning.hardware import cpu_cores, uses_gpu, visible_gpus
 from foldchunk.prediction import OnPass
 from foldchunk.runtime.memory import without_collecting

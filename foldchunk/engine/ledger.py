@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from foldchunk.engine.claims import Claims, Goal
-from foldchunk.outputs import ModelResult, Scored, ranking_score
+from foldchunk.outputs.results import ModelResult, Scored, ranking_score
 from foldchunk.prediction import ModelId
 
 

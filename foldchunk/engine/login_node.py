@@ -13,10 +13,10 @@ from foldchunk.alignment_options import AlignmentOptions
 from foldchunk.engine.preflight import check_disk, check_relaxation, report_findings
 from foldchunk.engine.preparation import make_features
 from foldchunk.errors import InputError, each_in_turn
-from foldchunk.inputs import Job
-from foldchunk.outputs import ResultFolder
+from foldchunk.inputs.job import Job
+from foldchunk.outputs.folder.result_folder import ResultFolder
 from foldchunk.planning.report import Plan, require_fit
-from foldchunk.search import check_options
+from foldchunk.search.checks import check_options
 from foldchunk.settings import Settings, config_for, data_dir, models_for
 from foldchunk.units import counted
 from foldchunk.weights.download import params_path

@@ -11,7 +11,7 @@ from ml_collections import FrozenConfigDict
 
 from foldchunk.chain_names import chain_labels
 from foldchunk.features import Msa
-from foldchunk.inputs import Job
+from foldchunk.inputs.job import Job
 from foldchunk.inputs.text import listed
 from foldchunk.planning.report import Plan
 from foldchunk.sampling import FEW_ROWS, rows_in_a_pass, sampled_depths

@@ -18,8 +18,8 @@ from foldchunk.distributed.placement import Placement
 from foldchunk.engine.command import Command
 from foldchunk.errors import InputError
 from foldchunk.files import bytes_under
-from foldchunk.inputs import Job
-from foldchunk.outputs import RelaxationError, openmm_platforms, relaxation_available
+from foldchunk.inputs.job import Job
+from foldchunk.outputs.relax.process import RelaxationError, openmm_platforms, relaxation_available
 from foldchunk.planning.advice import best_division, seconds_with
 from foldchunk.planning.hardware import Hardware, visible_gpus
 from foldchunk.planning.report import Plan

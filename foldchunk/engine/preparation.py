@@ -16,9 +16,9 @@ from foldchunk.engine.workdir import checkpoint_folder, make_folder, state_folde
 from foldchunk.errors import FoldchunkError, WriteError
 from foldchunk.features import Features
 from foldchunk.files import atomic_path
-from foldchunk.inputs import Job
+from foldchunk.inputs.job import Job
 from foldchunk.prediction import ModelId, Progress
-from foldchunk.search import prepare_features
+from foldchunk.search.pipeline import prepare_features
 from foldchunk.search.steering import read_steering
 from foldchunk.settings import Settings, config_for, data_dir, models_for
 from foldchunk.weights.download import ensure_params

@@ -12,7 +12,7 @@ from ml_collections import FrozenConfigDict
 from foldchunk.engine.identity import Identity
 from foldchunk.engine.predict.task import Usage
 from foldchunk.errors import InputError
-from foldchunk.outputs import ModelResult, StoredModel
+from foldchunk.outputs.results import ModelResult, StoredModel
 from foldchunk.planning.report import Plan, json_fields
 from foldchunk.prediction import ModelId
 from foldchunk.sampling import sampled_depths

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from foldchunk.locks import Tenure, require_held
-from foldchunk.outputs import JobFiles, JobWriter
 from foldchunk.outputs.folder.results_table import draw_pairs
+from foldchunk.outputs.folder.writer import JobFiles, JobWriter
 from foldchunk.outputs.formats.batch_tables import TableRow
 from foldchunk.settings import Settings
 

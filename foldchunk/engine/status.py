@@ -12,7 +12,9 @@ from foldchunk.engine.ledger import Ledger
 from foldchunk.engine.workdir import KeptWork, find_kept
 from foldchunk.errors import InputError
 from foldchunk.locks import seems_held
-from foldchunk.outputs import JobResult, preview_path, ranking_score, read_results
+from foldchunk.outputs.file_names import preview_path
+from foldchunk.outputs.folder.index import read_results
+from foldchunk.outputs.results import JobResult, ranking_score
 from foldchunk.prediction import ModelId
 
 State = Literal["waiting", "running", "stopped", "failed", "done"]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from foldchunk.inputs import Job
+from foldchunk.inputs.job import Job
 from foldchunk.planning.hardware import Hardware
 from foldchunk.planning.schedule import MemoryPlan, choose
 from foldchunk.planning.speed import Forecaster

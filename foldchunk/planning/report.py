@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from foldchunk.errors import DoesNotFitError, InputError
-from foldchunk.inputs import Job
+from foldchunk.inputs.job import Job
 from foldchunk.inputs.limits import MAX_RESIDUES
 from foldchunk.planning import estimates
 from foldchunk.planning.advice import GPU_COUNTS, Option, option_for

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from foldchunk.features import MAX_TEMPLATES
-from foldchunk.inputs import Job
+from foldchunk.inputs.job import Job
 from foldchunk.prediction import PAE, Array
 from foldchunk.runtime.sizes import Shape
 from foldchunk.sampling import sampled_depths

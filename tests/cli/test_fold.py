@@ -20,7 +20,7 @@ import foldchunk
 from foldchunk import read_results
 from foldchunk.checks.selfcheck import ORDERED, SEQUENCE, known_structure, rmsd_from_known
 from foldchunk.engine import preparation
-from foldchunk.outputs import JobWriter
+from foldchunk.outputs.folder.writer import JobWriter
 from tests.cases import rms
 from tests.commands import (
     COMMAND,

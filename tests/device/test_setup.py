@@ -16,7 +16,7 @@ from foldchunk.distributed.signals import StopRequest
 from foldchunk.engine import ranks
 from foldchunk.engine.command import Command
 from foldchunk.engine.preflight import advise_on_cards
-from foldchunk.inputs import job_from_sequences
+from foldchunk.inputs.sequences import job_from_sequences
 from foldchunk.kernels import TORCH
 from foldchunk.kernels.language import triton
 from foldchunk.planning.hardware import Hardware, card_named

@@ -22,7 +22,7 @@ from foldchunk.distributed.rendezvous import meet
 from foldchunk.engine import launch as starting
 from foldchunk.engine.command import Command
 from foldchunk.engine.status import read_status
-from foldchunk.inputs import list_jobs
+from foldchunk.inputs.reading import list_jobs
 from tests.cases import rms
 from tests.commands import (
     QUICK,

@@ -11,7 +11,7 @@ import pytest
 import foldchunk
 from foldchunk import AlignmentOptions, InputError, Settings
 from foldchunk.engine import preflight
-from foldchunk.inputs import job_from_sequences
+from foldchunk.inputs.sequences import job_from_sequences
 from foldchunk.units import GIB, MIB
 from tests.commands import QUICK, fasta, run
 from tests.search.mock_server import MockServer

@@ -14,8 +14,8 @@ import foldchunk
 from foldchunk import FoldchunkError, Settings, fold, locks, read_results
 from foldchunk.engine import batch
 from foldchunk.engine.status import read_status
-from foldchunk.outputs import ranking_score
 from foldchunk.outputs.folder import index
+from foldchunk.outputs.results import ranking_score
 from foldchunk.runtime import memory
 from foldchunk.units import MIB
 from tests.commands import quick_settings, random_sequence, run, run_of

@@ -19,7 +19,7 @@ from foldchunk.distributed.launcher import launch
 from foldchunk.engine import batch, preflight
 from foldchunk.engine.job.state import JobState
 from foldchunk.engine.predict import checkpoint, recycling
-from foldchunk.inputs import read_jobs
+from foldchunk.inputs.reading import read_jobs
 from foldchunk.kernels.launch import tile_for
 from foldchunk.kernels.samples import make_sample
 from foldchunk.kernels.tiles import table_for

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from foldchunk.outputs import relaxation_available
+from foldchunk.outputs.relax.process import relaxation_available
 from tests.commands import COMMAND, finish
 from tests.gpu import programs
 

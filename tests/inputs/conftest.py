@@ -1,6 +1,6 @@
 import pytest
 
-from foldchunk.inputs import read_jobs
+from foldchunk.inputs.reading import read_jobs
 
 
 @pytest.fixture

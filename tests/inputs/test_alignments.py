@@ -2,10 +2,11 @@
 
 import pytest
 
+from foldchunk.alignment_options import AlignmentOptions
 from foldchunk.errors import InputError
 from foldchunk.inputs.stockholm import read_stockholm
 from foldchunk.inputs.text import Embedded
-from foldchunk.search import AlignmentOptions, prepare_features
+from foldchunk.search.pipeline import prepare_features
 from tests.search.support import dense, rows_of
 
 

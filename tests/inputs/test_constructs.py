@@ -6,7 +6,7 @@ import re
 import pytest
 
 from foldchunk import InputError, plan
-from foldchunk.inputs import read_jobs
+from foldchunk.inputs.reading import read_jobs
 from tests.commands import random_sequence, run
 
 POL, OTHER = random_sequence(100, 1), random_sequence(30, 2)

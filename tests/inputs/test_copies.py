@@ -5,7 +5,7 @@ import json
 import pytest
 
 from foldchunk.errors import InputError
-from foldchunk.inputs import read_jobs
+from foldchunk.inputs.reading import read_jobs
 
 CAPSID, PORTAL = "MKV" * 61, "GSHM" * 128
 ASSEMBLY = (CAPSID,) * 12 + (PORTAL,) * 2

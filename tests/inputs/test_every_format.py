@@ -16,7 +16,7 @@ import pytest
 import zstandard
 
 from foldchunk.features import Residues
-from foldchunk.inputs import read_jobs
+from foldchunk.inputs.reading import read_jobs
 from foldchunk.residues import ALPHABET, UNKNOWN
 from tests.search.structures import pdb_text
 

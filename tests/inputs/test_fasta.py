@@ -10,7 +10,8 @@ import pytest
 import zstandard
 
 from foldchunk.errors import InputError
-from foldchunk.inputs import job_from_sequences, read_jobs
+from foldchunk.inputs.reading import read_jobs
+from foldchunk.inputs.sequences import job_from_sequences
 from foldchunk.inputs.text import MAX_LIST_BYTES
 from tests.search.structures import pdb_text
 

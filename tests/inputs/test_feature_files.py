@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from foldchunk.errors import InputError
-from foldchunk.inputs import features_from_arrays
+from foldchunk.inputs.arrays import features_from_arrays
 from foldchunk.inputs.pickles import read_features
 from tests.paths import REFERENCE
 

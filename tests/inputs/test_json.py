@@ -5,9 +5,10 @@ import lzma
 
 import pytest
 
+from foldchunk.alignment_options import AlignmentOptions
 from foldchunk.errors import InputError
-from foldchunk.inputs import read_jobs
-from foldchunk.search import AlignmentOptions, prepare_features
+from foldchunk.inputs.reading import read_jobs
+from foldchunk.search.pipeline import prepare_features
 from tests.paths import external
 from tests.search.mock_server import MockServer
 from tests.search.structures import cif_text, placed

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from foldchunk import InputError, plan
-from foldchunk.inputs import read_jobs
+from foldchunk.inputs.reading import read_jobs
 from tests.commands import fasta, random_sequence, run
 
 A, B, C = (random_sequence(length, length) for length in (20, 21, 22))

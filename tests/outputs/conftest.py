@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from foldchunk.outputs import ResultFolder
+from foldchunk.outputs.folder.result_folder import ResultFolder
 from foldchunk.outputs.formats import job_files
 from foldchunk.settings import Settings
 from tests.outputs.synthetic import make_msa, make_prediction, model_id

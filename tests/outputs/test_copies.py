@@ -15,9 +15,9 @@ import gemmi
 import numpy as np
 import pytest
 
-from foldchunk.outputs import read_results
 from foldchunk.outputs.archive import read_bytes
 from foldchunk.outputs.folder import drafts
+from foldchunk.outputs.folder.index import read_results
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
 

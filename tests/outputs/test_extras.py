@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 from foldchunk.errors import InputError
-from foldchunk.outputs import arrays, preview_path, read_results
+from foldchunk.outputs import arrays
+from foldchunk.outputs.file_names import preview_path
+from foldchunk.outputs.folder.index import read_results
 from foldchunk.outputs.formats import scores
 from foldchunk.prediction import DISTOGRAM_BIN_EDGES, PAE, PassResult
 from foldchunk.settings import ARRAYS

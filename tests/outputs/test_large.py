@@ -8,7 +8,8 @@ from pathlib import Path
 import gemmi
 import pytest
 
-from foldchunk.outputs import arrays, read_results
+from foldchunk.outputs import arrays
+from foldchunk.outputs.folder.index import read_results
 from foldchunk.outputs.formats import scores
 from foldchunk.prediction import PAE
 from foldchunk.settings import ARRAYS

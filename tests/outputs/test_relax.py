@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from foldchunk.inputs.constructs import Construct
-from foldchunk.outputs import relaxation_available
 from foldchunk.outputs.archive import read_bytes
+from foldchunk.outputs.relax.process import relaxation_available
 from foldchunk.outputs.relax.violations import violations
 from foldchunk.residues import ATOM_INDEX, ATOM_MASK, GEOMETRY, encode_sequence
 from tests.paths import external

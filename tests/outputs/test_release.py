@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from foldchunk.outputs import read_results
+from foldchunk.outputs.folder.index import read_results
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
 

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 from foldchunk.errors import FoldchunkError, InputError
-from foldchunk.outputs import ranking_score, read_results
+from foldchunk.outputs.folder.index import read_results
+from foldchunk.outputs.results import ranking_score
 from foldchunk.prediction import PAE
 from tests.commands import modules_loaded_by
 
@@ -348,4 +349,4 @@ def test_a_full_disk_is_named_and_loses_nothing(make_job, monkeypatch):
 
 
 def test_importing_the_outputs_loads_no_heavy_library():
-    assert not {"torch", "matplotlib", "openmm"} & modules_loaded_by("import", "foldchunk.outputs")
+    assert not {"torch", "matplotlib", "openmm"} & modules_loaded_by("import", "foldchunk.outputs.folder.result_folder")

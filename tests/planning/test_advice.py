@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foldchunk.inputs import job_from_sequences
+from foldchunk.alignment_options import AlignmentOptions
+from foldchunk.inputs.sequences import job_from_sequences
 from foldchunk.planning.advice import batch_wait, best_division
 from foldchunk.planning.hardware import Hardware, card_named, cpu_card
 from foldchunk.planning.schedule import candidates, least_bytes
 from foldchunk.planning.workload import workload_of_job, workload_of_length, workloads_of
-from foldchunk.search import AlignmentOptions
 from foldchunk.settings import Settings
 
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from foldchunk.search import AlignmentOptions
+from foldchunk.alignment_options import AlignmentOptions
 from tests.search.support import mutated, random_sequence
 
 SPECIES = ("HUMAN", "MOUSE", "YEAST", "ECOLI")

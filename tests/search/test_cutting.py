@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from foldchunk import AlignmentOptions, Settings
 from foldchunk.engine.preparation import make_features
-from foldchunk.inputs import read_jobs
 from foldchunk.inputs.constructs import Construct
+from foldchunk.inputs.reading import read_jobs
 from foldchunk.residues import ALPHABET
-from foldchunk.search import prepare_features
+from foldchunk.search.pipeline import prepare_features
 from tests.commands import HETEROMER, random_sequence, run
 from tests.paths import REFERENCE, external
 from tests.search.complexes import as_pdb, assert_laid, molecule, steered

@@ -6,9 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from foldchunk.alignment_options import AlignmentOptions
 from foldchunk.errors import InputError
-from foldchunk.inputs import job_from_sequences, read_jobs
-from foldchunk.search import AlignmentOptions, check_options, prepare_features
+from foldchunk.inputs.reading import read_jobs
+from foldchunk.inputs.sequences import job_from_sequences
+from foldchunk.search.checks import check_options
+from foldchunk.search.pipeline import prepare_features
 from tests.commands import modules_loaded_by
 from tests.paths import REFERENCE
 from tests.search.mock_server import MockServer
@@ -85,4 +88,4 @@ def test_multimer_features_lose_their_templates_under_monomer_weights(tmp_path, 
 
 
 def test_reading_and_searching_do_not_import_torch():
-    assert "torch" not in modules_loaded_by("import", "foldchunk.inputs", "foldchunk.search")
+    assert "torch" not in modules_loaded_by("import", "foldchunk.inputs.reading", "foldchunk.search.pipeline")

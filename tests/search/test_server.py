@@ -8,11 +8,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from foldchunk.alignment_options import AlignmentOptions
 from foldchunk.errors import FoldchunkError
-from foldchunk.inputs import features_from_arrays, job_from_sequences, read_jobs
+from foldchunk.inputs.arrays import features_from_arrays
+from foldchunk.inputs.reading import read_jobs
+from foldchunk.inputs.sequences import job_from_sequences
 from foldchunk.locks import if_free
-from foldchunk.search import AlignmentOptions, prepare_features, save_alignments
 from foldchunk.search.cache import Cache
+from foldchunk.search.pipeline import prepare_features, save_alignments
 from tests.commands import fasta, run
 from tests.paths import external
 from tests.search.mock_server import ENVIRONMENTAL, PAIRED, UNIREF, MockServer, blocks, made_up, replaying

@@ -15,9 +15,11 @@ from foldchunk.engine.preparation import Preparation
 from foldchunk.engine.scribe import Scribe
 from foldchunk.engine.workdir import remove_folder
 from foldchunk.errors import FoldchunkError, StoppedError
-from foldchunk.inputs import Job
+from foldchunk.inputs.job import Job
 from foldchunk.locks import Tenure, if_free
-from foldchunk.outputs import JobResult, JobWriter, ModelResult, preview_path
+from foldchunk.outputs.file_names import preview_path
+from foldchunk.outputs.folder.writer import JobWriter
+from foldchunk.outputs.results import JobResult, ModelResult
 from foldchunk.prediction import ModelId
 from foldchunk.settings import models_for
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from foldchunk.outputs import ranking_score
+from foldchunk.outputs.results import ranking_score
 from foldchunk.prediction import PassScores
 
 LEAST_GAIN = 1.0  # out of 100

@@ -6,8 +6,8 @@ from pathlib import Path
 from types import TracebackType
 
 from foldchunk.errors import ClaimLostError, InputError, StoppedError
-from foldchunk.inputs import Job
 from foldchunk.inputs.constructs import Construct
+from foldchunk.inputs.job import Job
 from foldchunk.outputs.folder.drafts import persevere
 from foldchunk.outputs.folder.index import Listed, list_folder
 from foldchunk.outputs.folder.results_table import Painter, ResultsTables, draw_pairs
