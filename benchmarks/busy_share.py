@@ -26,7 +26,7 @@ from unittest import mock
 import numpy as np
 
 from foldchunk import Settings, fold, plan
-from foldchunk.residues import ALPHABET, UNKNOWN
+from foldchunk.protein.residues import ALPHABET, UNKNOWN
 from foldchunk.weights.layout import Layout
 
 MODELS, PASSES, CARD = 5, 4, "a100-80gb"

@@ -11,15 +11,15 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
-from foldchunk.alignment_options import AlignmentOptions
+from foldchunk.base.files import atomic_path, write_text
+from foldchunk.base.units import GIB
 from foldchunk.bench.plans import plan_for
 from foldchunk.bench.tables import Table
-from foldchunk.config import load_yaml
-from foldchunk.files import atomic_path, write_text
 from foldchunk.planning.hardware import Card
 from foldchunk.planning.schedule import longest_job
-from foldchunk.settings import Settings
-from foldchunk.units import GIB
+from foldchunk.settings.alignments import AlignmentOptions
+from foldchunk.settings.fold import Settings
+from foldchunk.settings.models import load_yaml
 
 GPU_COUNTS = (1, 2, 4, 8)
 _MANY_CHAINS = 10_000  # From this length on, the planner assumes its most chains.

@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from foldchunk.units import format_size
+from foldchunk.base.units import format_size
 from tests.comparing.assemblies import globule, scrambled, shell, write
 
 

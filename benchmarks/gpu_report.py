@@ -23,12 +23,12 @@ from datetime import date
 from pathlib import Path
 
 from benchmarks import whole_folds
+from foldchunk.base.files import write_text
+from foldchunk.base.units import format_size
 from foldchunk.bench.results import FORMAT_VERSION, Run, read_run
 from foldchunk.bench.tables import Table, format_seconds, run_notes, run_tables
 from foldchunk.checks.privacy import anonymous
-from foldchunk.files import write_text
 from foldchunk.planning.hardware import cpu_cores, visible_gpus
-from foldchunk.units import format_size
 
 ROOT = Path(__file__).parents[1]
 PARTS = "folds", "kernels", "colabfold"

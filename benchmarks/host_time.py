@@ -21,15 +21,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.cpu_timing import cpu_description
 from foldchunk import Settings
-from foldchunk.features import Msa, MsaBlock
 from foldchunk.kernels.launch import Launch, observing
 from foldchunk.planning.hardware import Hardware, card_named
 from foldchunk.planning.schedule import choose
 from foldchunk.planning.trace import meta_network
 from foldchunk.planning.workload import workload_of_length
-from foldchunk.residues import GAP
-from foldchunk.sampling import sample_msa
-from foldchunk.settings import config_for, models_for
+from foldchunk.protein.features import Msa, MsaBlock
+from foldchunk.protein.residues import GAP
+from foldchunk.runtime.sampling import sample_msa
+from foldchunk.settings.fold import config_for, models_for
 from foldchunk.weights.layout import Layout
 
 PAIRED_ROWS, UNPAIRED_ROWS = 1024, 2048  # all that is kept of a search, for each chain

@@ -19,11 +19,11 @@ from pathlib import Path
 
 import numpy as np
 
-from foldchunk.alignment_options import AlignmentOptions
-from foldchunk.errors import InputError
+from foldchunk.base.errors import InputError
 from foldchunk.inputs.reading import read_jobs
-from foldchunk.residues import ALPHABET, UNKNOWN
+from foldchunk.protein.residues import ALPHABET, UNKNOWN
 from foldchunk.search.pipeline import prepare_features
+from foldchunk.settings.alignments import AlignmentOptions
 
 LETTERS = np.frombuffer(ALPHABET[:UNKNOWN].encode(), np.uint8)
 CHAINS, LENGTH = 20, 300

@@ -18,7 +18,7 @@ from foldchunk.outputs.arrays import StoredArray
 from foldchunk.outputs.formats.model_files import ModelContent
 from foldchunk.outputs.formats.tables import interfaces_csv
 from foldchunk.outputs.structure import PredictedStructure
-from foldchunk.prediction import PAE
+from foldchunk.protein.prediction import PAE
 from tests.outputs.synthetic import make_prediction, model_id
 
 RESIDUE_SPACING = 5.2  # Å: one residue in a cube of this side is a protein's density

@@ -7,16 +7,16 @@ import argparse
 from collections import defaultdict
 from pathlib import Path
 
+from foldchunk.base.files import write_text
 from foldchunk.bench.launches import distinct_launches
 from foldchunk.bench.machine_code import launch_demand
 from foldchunk.bench.plans import plan_for, with_ample_memory
-from foldchunk.files import write_text
 from foldchunk.kernels.compiler import compile_launch
 from foldchunk.kernels.language import triton
 from foldchunk.planning.hardware import card_named
 from foldchunk.planning.kernel_facts import UNIT_FLOPS, Demand
 from foldchunk.runtime.precision import PRECISIONS
-from foldchunk.settings import Settings
+from foldchunk.settings.fold import Settings
 
 CARDS = {80: "a100-80gb", 90: "h100-80gb"}
 RESIDUES = 5128

@@ -13,10 +13,10 @@ from pathlib import Path
 import gemmi
 import numpy as np
 
-from foldchunk.config import model_config
-from foldchunk.inputs.structures import read_structure
-from foldchunk.residues import ALPHABET, ATOM_INDEX, GEOMETRY, RESIDUE_NAMES, UNKNOWN, decode_sequence
+from foldchunk.protein.residues import ALPHABET, ATOM_INDEX, GEOMETRY, RESIDUE_NAMES, UNKNOWN, decode_sequence
 from foldchunk.search.steering import read_steering
+from foldchunk.settings.models import model_config
+from foldchunk.structures.reading import read_structure
 
 Molecule = tuple[str, range, int]  # a sequence, its resolved residues, and its place in the lattice
 

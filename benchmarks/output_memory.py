@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from foldchunk.outputs.folder.result_folder import ResultFolder
-from foldchunk.settings import Settings
+from foldchunk.settings.fold import Settings
 from tests.outputs.synthetic import make_msa, make_prediction, model_id, random_sequence
 
 

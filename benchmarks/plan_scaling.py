@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from foldchunk.residues import UNKNOWN, decode_sequence
+from foldchunk.protein.residues import UNKNOWN, decode_sequence
 
 
 def write_batch(path: Path, jobs: int) -> None:

@@ -15,17 +15,17 @@ from pathlib import Path
 
 import numpy as np
 
+from foldchunk.base.errors import FoldchunkError
+from foldchunk.base.units import format_size
 from foldchunk.bench.plans import plan_for, with_ample_memory, with_blocks
 from foldchunk.bench.tables import Table, format_seconds
 from foldchunk.cli.display import stdout
-from foldchunk.errors import FoldchunkError
 from foldchunk.planning.hardware import card_named
 from foldchunk.planning.schedule import MemoryPlan
 from foldchunk.planning.speed import estimate
-from foldchunk.residues import UNKNOWN, decode_sequence
+from foldchunk.protein.residues import UNKNOWN, decode_sequence
 from foldchunk.runtime.sizes import SCHEDULES
-from foldchunk.settings import Settings
-from foldchunk.units import format_size
+from foldchunk.settings.fold import Settings
 from foldchunk.weights.download import params_path
 from foldchunk.weights.layout import Layout
 

@@ -19,7 +19,7 @@ from typing import Any
 from unittest import mock
 
 from foldchunk import AlignmentOptions, Settings, fold, read_results
-from foldchunk.residues import ALPHABET, UNKNOWN
+from foldchunk.protein.residues import ALPHABET, UNKNOWN
 
 PREDICTIONS = 8
 

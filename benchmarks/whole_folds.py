@@ -26,9 +26,9 @@ import torch
 
 import foldchunk
 from benchmarks.cpu_against_colabfold import COLABFOLD, write_weights
-from foldchunk.files import write_text
+from foldchunk.base.files import write_text
 from foldchunk.planning.hardware import visible_gpus
-from foldchunk.residues import ALPHABET, UNKNOWN
+from foldchunk.protein.residues import ALPHABET, UNKNOWN
 
 SKIPPED = 77  # the exit status when ColabFold is not installed
 MEASURES = "passes", "batch", "ours", "colabfold"

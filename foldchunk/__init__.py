@@ -6,11 +6,10 @@ The names exported here and by `foldchunk.ops` are the public API. Everything el
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from foldchunk.errors import DoesNotFitError, FoldchunkError, InputError, StoppedError
-from foldchunk.version import __version__
+from foldchunk.base.errors import DoesNotFitError, FoldchunkError, InputError, StoppedError
+from foldchunk.base.version import __version__
 
 if TYPE_CHECKING:
-    from foldchunk.alignment_options import AlignmentOptions
     from foldchunk.api import fold, plan
     from foldchunk.comparing.comparison import compare
     from foldchunk.comparing.results import Comparison
@@ -19,20 +18,21 @@ if TYPE_CHECKING:
     from foldchunk.outputs.scoring.interfaces import Interface
     from foldchunk.planning.report import Plan
     from foldchunk.planning.schedule import StageMemory
-    from foldchunk.prediction import ModelId, PassResult
-    from foldchunk.settings import Settings
+    from foldchunk.protein.prediction import ModelId, PassResult
+    from foldchunk.settings.alignments import AlignmentOptions
+    from foldchunk.settings.fold import Settings
 
 # Imported at first use: the command line passes through here, and must hear signals before anything slow loads.
 _HOMES = {
-    "AlignmentOptions": "alignment_options",
+    "AlignmentOptions": "settings.alignments",
     "Comparison": "comparing.results",
     "Interface": "outputs.scoring.interfaces",
     "JobResult": "outputs.results",
-    "ModelId": "prediction",
+    "ModelId": "protein.prediction",
     "ModelResult": "outputs.results",
-    "PassResult": "prediction",
+    "PassResult": "protein.prediction",
     "Plan": "planning.report",
-    "Settings": "settings",
+    "Settings": "settings.fold",
     "StageMemory": "planning.schedule",
     "compare": "comparing.comparison",
     "fold": "api",

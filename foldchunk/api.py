@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
+from foldchunk.base.errors import InputError
+from foldchunk.base.units import MIB
 from foldchunk.distributed.placement import placement_from_environment
-from foldchunk.errors import InputError
 from foldchunk.inputs.reading import JobSource, list_jobs, read_jobs
-from foldchunk.inputs.written import Copies
 from foldchunk.outputs.results import JobResult
 from foldchunk.planning.hardware import Hardware, card_for
 from foldchunk.planning.report import Plan, plan_jobs, plan_length
-from foldchunk.prediction import OnPass
-from foldchunk.settings import Settings
-from foldchunk.units import MIB
+from foldchunk.protein.prediction import OnPass
+from foldchunk.protein.written import Copies
+from foldchunk.settings.fold import Settings
 
 if TYPE_CHECKING:
     from foldchunk.engine.command import Display

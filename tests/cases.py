@@ -7,16 +7,16 @@ from functools import cache, lru_cache, partial
 import numpy as np
 import torch
 
-from foldchunk.config import model_config
 from foldchunk.engine.predict.assembly import make_network
 from foldchunk.engine.predict.recycling import run_passes
 from foldchunk.inputs.arrays import features_from_arrays
 from foldchunk.model import readout
-from foldchunk.prediction import PAE
+from foldchunk.protein.prediction import PAE
 from foldchunk.runtime.context import make_context
 from foldchunk.runtime.execution import Execution
 from foldchunk.runtime.group import Group
 from foldchunk.runtime.precision import PRECISIONS, full_precision_products
+from foldchunk.settings.models import model_config
 from foldchunk.weights.convert import convert
 from foldchunk.weights.layout import Layout
 from tests.paths import REFERENCE, external

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from foldchunk import locks
-from foldchunk.errors import InputError
-from foldchunk.locks import FolderShare, exclusive, if_free, seems_held, still_held
+from foldchunk.base import locks
+from foldchunk.base.errors import InputError
+from foldchunk.base.locks import FolderShare, exclusive, if_free, seems_held, still_held
 from tests.paths import PROGRAMS
 
 

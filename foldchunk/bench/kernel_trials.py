@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from foldchunk.base.units import counted
 from foldchunk.bench.traffic import real_bytes
 from foldchunk.bench.trial import GROSS_ERROR, Implementation, Trial, UnavailableError, Work
 from foldchunk.kernels.samples import SAMPLES, Sample, make_sample, relative_error, tolerance
-from foldchunk.units import counted
 
 # For each kernel, the arguments whose first dimension is the rows.
 ROW_ARGUMENTS: Mapping[str, tuple[int, ...]] = MappingProxyType(

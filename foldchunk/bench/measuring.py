@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
+from foldchunk.base.units import MIB
 from foldchunk.bench.results import Ceilings
 from foldchunk.kernels.linear import product
 from foldchunk.planning.trace import tensors_in
-from foldchunk.units import MIB
 
 _MOST_REPEATS = 100
 

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from foldchunk.base.errors import DoesNotFitError
+from foldchunk.base.units import counted, format_size
 from foldchunk.bench.plans import plan_for, with_blocks
 from foldchunk.bench.trial import GROSS_ERROR, Implementation, Trial, UnavailableError, Work
 from foldchunk.engine.predict.assembly import make_network
-from foldchunk.errors import DoesNotFitError
-from foldchunk.features import Features, Msa, MsaBlock, Residues, Templates
 from foldchunk.kernels import TORCH
 from foldchunk.kernels.samples import relative_error
 from foldchunk.model.network import Segment
@@ -27,14 +27,14 @@ from foldchunk.planning import estimates
 from foldchunk.planning.hardware import Card
 from foldchunk.planning.operations import FP32
 from foldchunk.planning.schedule import MemoryPlan, choose
-from foldchunk.residues import ATOM_NAMES, UNKNOWN, decode_sequence
+from foldchunk.protein.features import Features, Msa, MsaBlock, Residues, Templates
+from foldchunk.protein.residues import ATOM_NAMES, UNKNOWN, decode_sequence
 from foldchunk.runtime.context import Context, make_context
 from foldchunk.runtime.group import Group
 from foldchunk.runtime.precision import Precision
+from foldchunk.runtime.sampling import sample_msa
 from foldchunk.runtime.sizes import EXTRA, MSA, PAIR, SCHEDULES, Shape
-from foldchunk.sampling import sample_msa
-from foldchunk.settings import Settings, config_for, models_for
-from foldchunk.units import counted, format_size
+from foldchunk.settings.fold import Settings, config_for, models_for
 from foldchunk.weights.convert import convert
 from foldchunk.weights.layout import Layout
 

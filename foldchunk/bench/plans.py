@@ -3,12 +3,12 @@
 import logging
 from dataclasses import replace
 
-from foldchunk.errors import InputError
-from foldchunk.inputs.limits import MAX_RESIDUES
+from foldchunk.base.errors import InputError
 from foldchunk.planning.hardware import Card, Hardware
 from foldchunk.planning.schedule import MemoryPlan, choose
 from foldchunk.planning.workload import workload_of_length
-from foldchunk.settings import Settings
+from foldchunk.protein.limits import MAX_RESIDUES
+from foldchunk.settings.fold import Settings
 from foldchunk.weights.layout import Layout
 
 log = logging.getLogger(__name__)

@@ -7,10 +7,10 @@ import matplotlib.style
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, NullLocator, StrMethodFormatter
 
+from foldchunk.base.errors import FoldchunkError
+from foldchunk.base.files import atomic_path
+from foldchunk.base.units import MIB
 from foldchunk.bench.results import Row, Run, Status
-from foldchunk.errors import FoldchunkError
-from foldchunk.files import atomic_path
-from foldchunk.units import MIB
 
 _MARKERS = "osD"
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from foldchunk.base.errors import InputError
 from foldchunk.bench.whole_multiplication import UPDATE, KernelsWithUpdate
-from foldchunk.errors import InputError
 from foldchunk.kernels import Kernels
 
 

@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from foldchunk.errors import InputError
-from foldchunk.files import NewerFormatError, as_versioned, from_versioned
+from foldchunk.base.errors import InputError
+from foldchunk.base.files import NewerFormatError, as_versioned, from_versioned
 
 FORMAT_VERSION = 1
 

@@ -14,6 +14,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from foldchunk.base.errors import DoesNotFitError, FoldchunkError, InputError
+from foldchunk.base.units import format_size
+from foldchunk.base.version import versions_of
 from foldchunk.bench.correctness import DECLINED, first_fault
 from foldchunk.bench.kernel_trials import KernelTrials, kernel_of, samples_of
 from foldchunk.bench.measuring import allocated_peak, clocked_seconds, held_bytes, measure_ceilings, repeated_seconds
@@ -25,20 +28,17 @@ from foldchunk.bench.traffic import real_bytes
 from foldchunk.bench.trial import Implementation, Trial, UnavailableError
 from foldchunk.bench.whole_multiplication import UPDATE, update_work
 from foldchunk.device.setup import choose_device, live_hardware, writable_kernel_cache
-from foldchunk.errors import DoesNotFitError, FoldchunkError, InputError
-from foldchunk.inputs.limits import MAX_RESIDUES
 from foldchunk.kernels import TORCH, TRITON
 from foldchunk.kernels.language import interpreting, triton
 from foldchunk.kernels.samples import SAMPLES, make_sample
 from foldchunk.planning.hardware import Card, Hardware
 from foldchunk.planning.trace import META
+from foldchunk.protein.limits import MAX_RESIDUES
 from foldchunk.runtime.memory import host_free_bytes
 from foldchunk.runtime.precision import PRECISIONS, full_precision_products
 from foldchunk.runtime.sizes import PAIR
 from foldchunk.runtime.workspace import is_out_of_memory
-from foldchunk.settings import Settings
-from foldchunk.units import format_size
-from foldchunk.version import versions_of
+from foldchunk.settings.fold import Settings
 
 log = logging.getLogger(__name__)
 

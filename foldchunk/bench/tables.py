@@ -8,8 +8,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
+from foldchunk.base.units import format_size
 from foldchunk.bench.results import Change, Row, Run, Status
-from foldchunk.units import format_size
 
 if TYPE_CHECKING:  # These import PyTorch, which a comparison does without.
     from foldchunk.bench.traffic import BlockTraffic

@@ -11,13 +11,13 @@ from pathlib import Path
 import torch
 import yaml
 
+from foldchunk.base.errors import FoldchunkError, InputError
+from foldchunk.base.files import write_text
 from foldchunk.bench.kernel_trials import KernelTrials
 from foldchunk.bench.measuring import repeated_seconds
 from foldchunk.bench.trial import Implementation
 from foldchunk.device.setup import kernel_fault
 from foldchunk.device.tile_choice import LEAST_GAIN
-from foldchunk.errors import FoldchunkError, InputError
-from foldchunk.files import write_text
 from foldchunk.kernels import TRITON, Kernels
 from foldchunk.kernels.launch import using_tiles
 from foldchunk.kernels.samples import Case, cases_by_entry

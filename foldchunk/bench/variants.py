@@ -6,13 +6,13 @@ from pathlib import Path
 
 from torch import Tensor
 
+from foldchunk.base.errors import FoldchunkError, InputError
 from foldchunk.bench.launches import Launches, distinct_launches
 from foldchunk.bench.machine_code import launch_demand
 from foldchunk.bench.plans import traceable_plan
 from foldchunk.bench.plugin import Plugin, load_plugin
 from foldchunk.bench.whole_multiplication import UPDATE
 from foldchunk.device.kernel_cache import writable_kernel_cache
-from foldchunk.errors import FoldchunkError, InputError
 from foldchunk.kernels import TRITON
 from foldchunk.kernels.compiler import SHARED_MEMORY_LIMITS, compile_launch
 from foldchunk.kernels.language import interpreting, triton
@@ -20,7 +20,7 @@ from foldchunk.kernels.launch import Launch
 from foldchunk.planning.hardware import Card
 from foldchunk.planning.rates import Rates, rates_of
 from foldchunk.planning.schedule import MemoryPlan
-from foldchunk.settings import Settings
+from foldchunk.settings.fold import Settings
 
 log = logging.getLogger(__name__)
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import torch
 
+from foldchunk.base.errors import FoldchunkError
+from foldchunk.base.units import GIB, format_size
 from foldchunk.checks.privacy import anonymous
 from foldchunk.device.diagnosis import (
     Finding,
@@ -23,7 +25,6 @@ from foldchunk.distributed.links import LONG_CHECK_BYTES, time_link
 from foldchunk.distributed.placement import Placement
 from foldchunk.distributed.team import Team
 from foldchunk.engine.preflight import check_limits, check_openmm, check_scratch, check_search_cache
-from foldchunk.errors import FoldchunkError
 from foldchunk.kernels import TRITON
 from foldchunk.kernels.compiler import compile_launch
 from foldchunk.kernels.language import interpreting, triton
@@ -32,8 +33,7 @@ from foldchunk.kernels.samples import make_sample
 from foldchunk.outputs.relax.process import relaxation_available
 from foldchunk.planning.hardware import Card, Hardware, visible_gpus
 from foldchunk.runtime.memory import host_free_bytes
-from foldchunk.settings import Settings, data_dir
-from foldchunk.units import GIB, format_size
+from foldchunk.settings.fold import Settings, data_dir
 from foldchunk.weights.catalog import FileStatus
 from foldchunk.weights.download import verify_params
 

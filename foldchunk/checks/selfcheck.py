@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 from Bio.SVDSuperimposer import SVDSuperimposer
 
-from foldchunk.alignment_options import AlignmentOptions
 from foldchunk.api import run_fold
 from foldchunk.engine.launch import Display
-from foldchunk.residues import ATOM_INDEX
-from foldchunk.settings import Settings
+from foldchunk.protein.residues import ATOM_INDEX
+from foldchunk.settings.alignments import AlignmentOptions
+from foldchunk.settings.fold import Settings
 
 PROTEIN = "the GCN4 leucine zipper"
 SEQUENCE = "RMKQLEDKVEELLSKNYHLENEVARLKKLVGER"

@@ -6,7 +6,7 @@ import subprocess
 
 import torch
 
-from foldchunk.version import versions_of
+from foldchunk.base.version import versions_of
 
 # Named one by one, since other variables may hold anything.
 _VARIABLES = (

@@ -5,8 +5,8 @@ import sys
 import traceback
 from collections.abc import Sequence
 
+from foldchunk.base.errors import FoldchunkError
 from foldchunk.cli.process import outlive_stderr, stopping_on_signals
-from foldchunk.errors import FoldchunkError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from foldchunk.base.version import __version__
 from foldchunk.cli import bench, checks, comparing, folding, planning, status, weights
 from foldchunk.cli.foreign_flags import translate
-from foldchunk.version import __version__
 
 
 class _Command(TyperCommand):

@@ -10,17 +10,17 @@ from typing import Annotated, Any
 
 import typer
 
+from foldchunk.base.errors import FoldchunkError, InputError
+from foldchunk.base.files import write_text
 from foldchunk.bench import tables
 from foldchunk.bench.results import FORMAT_VERSION, Run, read_run
 from foldchunk.bench.results import compare as compare_runs
 from foldchunk.cli.display import display, stdout
 from foldchunk.cli.options import settings_from, with_flags
 from foldchunk.cli.planning import AsJson
-from foldchunk.errors import FoldchunkError, InputError
-from foldchunk.files import write_text
 from foldchunk.planning.hardware import Card, Hardware, card_named, gpu_card, uses_gpu
 from foldchunk.runtime.precision import PRECISIONS
-from foldchunk.settings import Settings
+from foldchunk.settings.fold import Settings
 
 HELP = "Time kernels, layers, a block or a pass beside their peers; inspect or tune the Triton kernels."
 _PLOT_FORMATS = (".png", ".svg", ".pdf")

@@ -6,10 +6,10 @@ import sys
 from dataclasses import asdict
 from typing import Any
 
+from foldchunk.base.errors import FoldchunkError
 from foldchunk.cli.display import display_for_ranks, notice, stdout
 from foldchunk.cli.options import settings_from, with_flags
 from foldchunk.cli.planning import AsJson
-from foldchunk.errors import FoldchunkError
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 

@@ -8,12 +8,12 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
+from foldchunk.base.text import listed
+from foldchunk.base.units import counted, format_duration
 from foldchunk.cli.display import display, stdout
 from foldchunk.cli.planning import AsJson
 from foldchunk.comparing.results import Comparison, Saving, as_json
-from foldchunk.inputs.text import listed
 from foldchunk.outputs.file_names import UNTRAINED_NOTICE
-from foldchunk.units import counted, format_duration
 
 _MOST_KINDS = 20
 

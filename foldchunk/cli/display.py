@@ -10,7 +10,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from foldchunk.cli.process import outlive_stderr
-from foldchunk.prediction import Progress
+from foldchunk.protein.prediction import Progress
 
 
 class _Lines(logging.Handler):

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from foldchunk.api import run_fold
+from foldchunk.base.errors import each_in_turn
 from foldchunk.cli.display import display, display_for_ranks
 from foldchunk.cli.options import reading_from, settings_from, with_flags
-from foldchunk.errors import each_in_turn
 from foldchunk.inputs.reading import list_jobs
 from foldchunk.search.checks import check_options
 from foldchunk.search.pipeline import save_alignments

@@ -4,8 +4,8 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
+from foldchunk.base.errors import InputError
 from foldchunk.cli.display import notice
-from foldchunk.errors import InputError
 
 _COMMANDS = ("fold", "plan", "msa")
 _DEBUG = ("--debug", "--debug-logging")

@@ -8,10 +8,10 @@ from typing import Annotated, Any, get_args, get_origin
 
 import typer
 
-from foldchunk.alignment_options import ALIGNMENTS, AlignmentOptions
 from foldchunk.cli.display import notice
-from foldchunk.flags import Flag, Unchosen, as_path, declared, setting, spellings_of
-from foldchunk.settings import (
+from foldchunk.settings.alignments import ALIGNMENTS, AlignmentOptions
+from foldchunk.settings.flags import Flag, Unchosen, as_path, declared, setting, spellings_of
+from foldchunk.settings.fold import (
     DEVICES,
     MODEL,
     RARE,

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
+from foldchunk.base.units import GIB, counted, format_duration, format_size
 from foldchunk.bench.tables import Table
 from foldchunk.cli.display import stdout
 from foldchunk.planning.advice import Option, batch_wait, best_of
 from foldchunk.planning.report import Plan
 from foldchunk.planning.slurm import memory_to_ask_for
 from foldchunk.runtime.chunks import ceil_div
-from foldchunk.units import GIB, counted, format_duration, format_size
 
 _LEAST_SHOWN_SHARE = 0.03
 _MOST_LISTED, _LISTED_OF_MANY = 30, 5

@@ -11,19 +11,19 @@ from typing import Annotated, Any
 import typer
 
 from foldchunk.api import refuse_without_chains
+from foldchunk.base.errors import DoesNotFitError, InputError
+from foldchunk.base.units import parse_duration
 from foldchunk.cli import plan_text
 from foldchunk.cli.display import display
 from foldchunk.cli.folding import INPUT_HELP
 from foldchunk.cli.options import reading_from, settings_from, with_flags
-from foldchunk.errors import DoesNotFitError, InputError
-from foldchunk.flags import as_path
-from foldchunk.inputs.job import Job
 from foldchunk.inputs.reading import list_jobs
 from foldchunk.planning.hardware import GPUS_IN_A_NODE, Hardware, card_for
 from foldchunk.planning.report import Plan, json_fields, plan_jobs, plan_length
 from foldchunk.planning.slurm import Queue, sbatch_script
-from foldchunk.settings import Settings
-from foldchunk.units import parse_duration
+from foldchunk.protein.job import Job
+from foldchunk.settings.flags import as_path
+from foldchunk.settings.fold import Settings
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any
 
-from foldchunk.errors import StoppedError
+from foldchunk.base.errors import StoppedError
 
 INTERRUPTED = "Interrupted. Run the same command to resume."
 _STDERR = 2

@@ -10,10 +10,10 @@ from typing import Annotated, get_args
 import typer
 from rich.table import Table
 
+from foldchunk.base.locks import any_run_in
+from foldchunk.base.units import counted, format_duration, format_size
 from foldchunk.cli.display import stdout
 from foldchunk.engine.status import PredictionStatus, State, read_status
-from foldchunk.locks import any_run_in
-from foldchunk.units import counted, format_duration, format_size
 
 _MOST_ROWS = 60
 

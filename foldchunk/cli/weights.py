@@ -4,11 +4,11 @@ from typing import Annotated, Any
 
 import typer
 
+from foldchunk.base.errors import FoldchunkError
+from foldchunk.base.units import format_size
 from foldchunk.cli.display import display, stdout
 from foldchunk.cli.options import settings_from, with_flags
-from foldchunk.errors import FoldchunkError
-from foldchunk.settings import config_for, data_dir, models_for
-from foldchunk.units import format_size
+from foldchunk.settings.fold import config_for, data_dir, models_for
 from foldchunk.weights.catalog import FileStatus
 from foldchunk.weights.download import ensure_params, verify_params
 

@@ -5,6 +5,8 @@ from statistics import fmean
 
 import numpy as np
 
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import listed
 from foldchunk.comparing.assembly import Assembly, ChainPair
 from foldchunk.comparing.chain_map import ChainMap, map_chains
 from foldchunk.comparing.dockq import ACCEPTABLE_DOCKQ, Counterpart, Junction
@@ -13,8 +15,6 @@ from foldchunk.comparing.loose_ends import UNSEEN, Verdicts, add_verdicts, kept_
 from foldchunk.comparing.results import ComparedInterface, ComparedModel, Comparison, InterfaceKind
 from foldchunk.comparing.sources import Lineup
 from foldchunk.comparing.superposition import Motion, rmsd, superposition, tm_score
-from foldchunk.errors import InputError
-from foldchunk.inputs.text import listed
 
 
 class NothingInCommonError(InputError):

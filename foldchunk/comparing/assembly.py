@@ -9,15 +9,15 @@ import gemmi
 import numpy as np
 from scipy.spatial import KDTree
 
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import MAX_DOCUMENT_BYTES, Embedded, Source, read_text
+from foldchunk.base.units import counted
 from foldchunk.comparing.confidence import plddt_factor
-from foldchunk.errors import InputError
-from foldchunk.inputs.structure_chain import StructureChain
-from foldchunk.inputs.structures import read_structure
-from foldchunk.inputs.text import MAX_DOCUMENT_BYTES, Embedded, Source, read_text
 from foldchunk.outputs.file_names import UNTRAINED_NOTICE
 from foldchunk.outputs.scoring.contacts import CONTACT_DISTANCE
-from foldchunk.residues import ATOM_INDEX
-from foldchunk.units import counted
+from foldchunk.protein.residues import ATOM_INDEX
+from foldchunk.structures.chain import StructureChain
+from foldchunk.structures.reading import read_structure
 
 log = logging.getLogger(__name__)
 

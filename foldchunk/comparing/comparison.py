@@ -6,13 +6,13 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import listed
 from foldchunk.comparing.agreement import Agreement, NothingInCommonError, Yardstick
 from foldchunk.comparing.exhibit import Exhibit, exhibits_for
 from foldchunk.comparing.results import Comparison
 from foldchunk.comparing.sources import GivenFile, Lineup, list_lineups
-from foldchunk.errors import InputError
-from foldchunk.flags import as_path
-from foldchunk.inputs.text import listed
+from foldchunk.settings.flags import as_path
 
 log = logging.getLogger(__name__)
 

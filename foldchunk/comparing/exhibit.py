@@ -9,7 +9,9 @@ from typing import Any
 import gemmi
 import numpy as np
 
-from foldchunk.chain_names import chain_names
+from foldchunk.base.errors import InputError, WriteError
+from foldchunk.base.files import atomic_path, write_text
+from foldchunk.base.text import split_name
 from foldchunk.comparing.agreement import Agreement
 from foldchunk.comparing.assembly import Assembly
 from foldchunk.comparing.chain_map import ChainMap
@@ -18,11 +20,9 @@ from foldchunk.comparing.results import Comparison, as_json
 from foldchunk.comparing.sources import Lineup
 from foldchunk.comparing.superposition import Motion
 from foldchunk.comparing.viewers import Scene, chimerax_script, pymol_script
-from foldchunk.errors import InputError, WriteError
-from foldchunk.files import atomic_path, write_text
-from foldchunk.inputs.text import split_name
 from foldchunk.outputs.file_names import UNTRAINED_NOTICE
 from foldchunk.outputs.formats.tables import as_csv
+from foldchunk.protein.chain_names import chain_names
 
 _LONGEST_NAME = 120
 _PLAIN_CHAIN = re.compile(r"[A-Za-z0-9]{1,4}")

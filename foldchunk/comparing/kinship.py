@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from foldchunk.comparing.assembly import Numbering
-from foldchunk.search.pairwise import align, codes_of, words_of
+from foldchunk.structures.pairwise import align, codes_of, words_of
 
 _FEW_MUTATIONS = 3
 _CLEARLY_CLOSER = 0.1  # in identity. A paralogue gives way to the protein itself

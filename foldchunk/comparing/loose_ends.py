@@ -7,18 +7,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from foldchunk.base.text import listed
 from foldchunk.comparing.assembly import Assembly, Numbering
 from foldchunk.comparing.confidence import LOW_PLDDT
 from foldchunk.comparing.kinship import Kinship
 from foldchunk.comparing.results import Saving, Trim
-from foldchunk.features import ranges_text
-from foldchunk.inputs.text import listed
 from foldchunk.planning.advice import GPU_COUNTS
 from foldchunk.planning.hardware import Hardware, card_named
 from foldchunk.planning.schedule import choose, fits
 from foldchunk.planning.speed import estimate
 from foldchunk.planning.workload import workload_of_length
-from foldchunk.settings import Settings
+from foldchunk.protein.features import ranges_text
+from foldchunk.settings.fold import Settings
 
 log = logging.getLogger(__name__)
 

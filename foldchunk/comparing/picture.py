@@ -10,14 +10,14 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_hex, to_rgba_array
 
+from foldchunk.base.units import counted
 from foldchunk.comparing.agreement import Agreement
 from foldchunk.comparing.results import Comparison, InterfaceKind
-from foldchunk.inputs.amino_acids import MAX_CA_STEP
 from foldchunk.outputs.file_names import UNTRAINED_NOTICE
 from foldchunk.outputs.formats.plots import shortened
 from foldchunk.outputs.formats.sheet import COLOUR_BAR_MARGIN, Box, Sheet, coloured, saved_sheet, widest
 from foldchunk.runtime.chunks import ceil_div
-from foldchunk.units import counted
+from foldchunk.structures.amino_acids import MAX_CA_STEP
 
 _SIDE, _GAP, _HEAD, _FOOT = 4.6, 0.2, 0.4, 0.65  # inches
 _ROW_INCHES, _MOST_KINDS, _MOST_LABELLED = 0.42, 15, 26

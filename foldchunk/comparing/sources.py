@@ -8,18 +8,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from foldchunk.chain_names import chain_names
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import Embedded, split_name, visible_files
+from foldchunk.base.units import counted
 from foldchunk.comparing.assembly import Assembly, read_assembly
-from foldchunk.errors import InputError
-from foldchunk.inputs.structures import STRUCTURE_SUFFIXES
-from foldchunk.inputs.text import Embedded, split_name, visible_files
 from foldchunk.outputs.archive import members, read_bytes
 from foldchunk.outputs.file_names import JobFile, Kind, ModelFile, parse
 from foldchunk.outputs.folder.drafts import persevere
 from foldchunk.outputs.folder.index import read_results
 from foldchunk.outputs.results import JobResult
-from foldchunk.prediction import ModelId
-from foldchunk.units import counted
+from foldchunk.protein.chain_names import chain_names
+from foldchunk.protein.prediction import ModelId
+from foldchunk.structures.reading import STRUCTURE_SUFFIXES
 
 log = logging.getLogger(__name__)
 

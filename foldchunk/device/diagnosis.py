@@ -12,8 +12,8 @@ from typing import Literal
 
 import torch
 
+from foldchunk.base.units import counted
 from foldchunk.kernels.launch import capability_of
-from foldchunk.units import counted
 
 # The range in pyproject.toml. 2.14 is also the last release that is built for CUDA 12.6.
 TORCH_REQUIREMENT = "torch>=2.11,<2.15"

@@ -13,8 +13,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from foldchunk.errors import WriteError
-from foldchunk.files import atomic_path
+from foldchunk.base.errors import WriteError
+from foldchunk.base.files import atomic_path
 from foldchunk.kernels.language import triton
 
 log = logging.getLogger(__name__)

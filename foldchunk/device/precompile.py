@@ -19,16 +19,16 @@ from typing import Any
 
 import torch
 
+from foldchunk.base.errors import StoppedError
+from foldchunk.base.units import GIB
 from foldchunk.device.kernel_cache import use_own_kernel_cache
 from foldchunk.distributed.processes import Child, run_children
 from foldchunk.distributed.signals import handling
-from foldchunk.errors import StoppedError
 from foldchunk.kernels import TRITON
 from foldchunk.kernels.language import interpreting, triton
 from foldchunk.kernels.samples import make_sample
 from foldchunk.planning.hardware import cpu_cores
 from foldchunk.runtime.memory import host_free_bytes
-from foldchunk.units import GIB
 
 log = logging.getLogger(__name__)
 

@@ -7,18 +7,18 @@ from dataclasses import replace
 
 import torch
 
+from foldchunk.base.errors import FoldchunkError, InputError, StoppedError
+from foldchunk.base.units import MIB, format_size
 from foldchunk.device.diagnosis import check_architecture, check_driver, check_toolchain, driver_cuda, unusable_gpu
 from foldchunk.device.kernel_cache import use_own_kernel_cache, writable_kernel_cache
 from foldchunk.device.precompile import CHECKED_SIZE, precompile
-from foldchunk.errors import FoldchunkError, InputError, StoppedError
 from foldchunk.kernels import TRITON, Kernels
 from foldchunk.kernels.language import interpreting, triton
 from foldchunk.kernels.samples import DROPOUT_SAMPLES, SAMPLES, make_sample, relative_error, tolerance
 from foldchunk.planning.hardware import Hardware, cpu_card, gpu_card, uses_gpu, visible_gpus
 from foldchunk.runtime.memory import free_bytes
 from foldchunk.runtime.precision import full_precision_products
-from foldchunk.settings import Settings
-from foldchunk.units import MIB, format_size
+from foldchunk.settings.fold import Settings
 
 log = logging.getLogger(__name__)
 

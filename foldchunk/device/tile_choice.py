@@ -11,9 +11,10 @@ from pathlib import Path
 import platformdirs
 import torch
 
+from foldchunk.base.errors import WriteError
+from foldchunk.base.files import as_versioned, digest_of, read_if_usable, write_text
+from foldchunk.base.version import __version__
 from foldchunk.device.setup import kernel_fault
-from foldchunk.errors import WriteError
-from foldchunk.files import as_versioned, digest_of, read_if_usable, write_text
 from foldchunk.kernels import TRITON
 from foldchunk.kernels.language import triton
 from foldchunk.kernels.launch import capability_of, using_tiles
@@ -22,7 +23,6 @@ from foldchunk.kernels.tiles import TileTable, table_for
 from foldchunk.runtime.execution import Execution
 from foldchunk.runtime.group import Group
 from foldchunk.runtime.precision import PRECISIONS
-from foldchunk.version import __version__
 
 log = logging.getLogger(__name__)
 

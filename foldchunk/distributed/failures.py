@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from foldchunk.errors import FoldchunkError, error_with_status
+from foldchunk.base.errors import FoldchunkError, error_with_status
 
 _IN_HAND_KEY, _FAILURE_KEY = "in hand", "failure"
 

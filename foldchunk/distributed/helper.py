@@ -13,10 +13,10 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
+from foldchunk.base.errors import FoldchunkError
 from foldchunk.distributed.failures import describe_exit
 from foldchunk.distributed.processes import become_child, spawn
 from foldchunk.distributed.signals import stopped
-from foldchunk.errors import FoldchunkError
 
 _COMMAND = "from foldchunk.distributed.helper import serve; serve()"
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}

@@ -16,12 +16,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from foldchunk.base.errors import FoldchunkError, StoppedError, error_with_status
 from foldchunk.distributed.clock import wait_for
 from foldchunk.distributed.failures import Failure, RanksEndedError, describe_exit, has_failed, record_failure
 from foldchunk.distributed.placement import Placement
 from foldchunk.distributed.processes import Child, Ending, run_children
 from foldchunk.distributed.signals import stopped
-from foldchunk.errors import FoldchunkError, StoppedError, error_with_status
 from foldchunk.planning.hardware import cpu_cores
 
 RankWork = Callable[[Placement], Any]

@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 import torch
 
-from foldchunk.errors import FoldchunkError
+from foldchunk.base.errors import FoldchunkError
 from foldchunk.runtime.group import Group
 
 SHORT_CHECK_BYTES, LONG_CHECK_BYTES = 2**20, 2**26

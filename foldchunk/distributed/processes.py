@@ -16,10 +16,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from foldchunk.base.errors import FoldchunkError
 from foldchunk.distributed.clock import wait_for
 from foldchunk.distributed.failures import CardError
 from foldchunk.distributed.signals import STOP_SIGNALS, handling
-from foldchunk.errors import FoldchunkError
 
 log = logging.getLogger(__name__)
 

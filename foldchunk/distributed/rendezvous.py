@@ -10,10 +10,10 @@ from pathlib import Path
 
 import torch.distributed as dist
 
+from foldchunk.base.errors import FoldchunkError
+from foldchunk.base.files import has_appeared, write_text
 from foldchunk.distributed.clock import wait_for
 from foldchunk.distributed.placement import Placement
-from foldchunk.errors import FoldchunkError
-from foldchunk.files import has_appeared, write_text
 
 log = logging.getLogger(__name__)
 

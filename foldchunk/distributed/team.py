@@ -15,13 +15,13 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from foldchunk.base.errors import ON_EVERY_RANK, FoldchunkError
 from foldchunk.distributed.clock import wait_for
 from foldchunk.distributed.failures import INTERFACE_ADVICE, STALL_ADVICE, describe_error, holding
 from foldchunk.distributed.links import SHORT_CHECK_BYTES, check_links
 from foldchunk.distributed.placement import Placement
 from foldchunk.distributed.rendezvous import connect
 from foldchunk.distributed.watchdog import Activity, Watchdog
-from foldchunk.errors import ON_EVERY_RANK, FoldchunkError
 from foldchunk.runtime.group import Group
 
 log = logging.getLogger(__name__)

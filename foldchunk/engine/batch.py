@@ -8,6 +8,9 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
+from foldchunk.base.errors import Failures, FoldchunkError, InputError, StoppedError, WriteError
+from foldchunk.base.locks import still_held
+from foldchunk.base.units import counted, format_duration
 from foldchunk.device.setup import warn_of_slow_path
 from foldchunk.distributed.signals import StopRequest
 from foldchunk.engine.claims import BatchNote, Claims, Goal, Membership, PaceNote
@@ -23,9 +26,6 @@ from foldchunk.engine.preflight import advise_on_cards, check_relaxation, check_
 from foldchunk.engine.preparation import WeightFiles
 from foldchunk.engine.ranks import Ranks
 from foldchunk.engine.scribe import Scribe
-from foldchunk.errors import Failures, FoldchunkError, InputError, StoppedError, WriteError
-from foldchunk.inputs.job import Job
-from foldchunk.locks import still_held
 from foldchunk.outputs.folder.result_folder import ResultFolder
 from foldchunk.outputs.results import JobResult
 from foldchunk.planning.hardware import Hardware
@@ -33,10 +33,10 @@ from foldchunk.planning.report import Plan, add_options, describe, require_fit
 from foldchunk.planning.schedule import MemoryPlan, choose
 from foldchunk.planning.speed import Forecaster
 from foldchunk.planning.workload import workload_of_job
-from foldchunk.prediction import Progress
+from foldchunk.protein.job import Job
+from foldchunk.protein.prediction import Progress
 from foldchunk.runtime.memory import frozen_heap
 from foldchunk.search.checks import check_options
-from foldchunk.units import counted, format_duration
 
 log = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
+from foldchunk.base.errors import ClaimLostError
+from foldchunk.base.files import digest_of
+from foldchunk.base.locks import LEASE_SECONDS, FolderInUseError, FolderShare, Tenure
 from foldchunk.engine.workdir import private_folder, read_note, remove_folder, write_note
-from foldchunk.errors import ClaimLostError
-from foldchunk.files import digest_of
-from foldchunk.locks import LEASE_SECONDS, FolderInUseError, FolderShare, Tenure
-from foldchunk.prediction import ModelId
-from foldchunk.settings import Settings
+from foldchunk.protein.prediction import ModelId
+from foldchunk.settings.fold import Settings
 
 # Beside its predictions, which go by their tags, a job has these two pieces of work.
 SEARCH, RANKING = "search", "ranking"

@@ -9,11 +9,11 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import NamedTuple, Protocol
 
+from foldchunk.base.errors import FoldchunkError
 from foldchunk.distributed.helper import handle_here
-from foldchunk.errors import FoldchunkError
 from foldchunk.inputs.reading import Listing
-from foldchunk.prediction import OnPass, Progress
-from foldchunk.settings import Settings
+from foldchunk.protein.prediction import OnPass, Progress
+from foldchunk.settings.fold import Settings
 
 
 class Display(Protocol):

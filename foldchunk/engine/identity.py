@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
-from foldchunk.files import digest_of
-from foldchunk.inputs.job import Job
-from foldchunk.prediction import ModelId
+from foldchunk.base.files import digest_of
+from foldchunk.protein.job import Job
+from foldchunk.protein.prediction import ModelId
 from foldchunk.runtime.precision import PRECISIONS
-from foldchunk.settings import FLAG_OF, SAVED_BY, Settings, config_for, data_dir
+from foldchunk.settings.fold import FLAG_OF, SAVED_BY, Settings, config_for, data_dir
 
 # These reach the key through the features, the weights or the model's configuration, so files count by their content.
 KEYED_BY_EFFECT = frozenset(

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from foldchunk.base.errors import FoldchunkError, InputError, StoppedError, error_with_status
 from foldchunk.distributed.failures import CardError, Failure, RanksEndedError, describe_exit
 from foldchunk.distributed.launcher import RankWork, TaskLauncher, launch
 from foldchunk.distributed.placement import Placement, placement_from_environment
@@ -19,13 +20,12 @@ from foldchunk.engine.claims import Claims
 from foldchunk.engine.command import Command, Display, EarlyReading, InHand
 from foldchunk.engine.log_file import LogFile, logging_to_file
 from foldchunk.engine.workdir import private_folder
-from foldchunk.errors import FoldchunkError, InputError, StoppedError, error_with_status
 from foldchunk.inputs.reading import Listing
 from foldchunk.outputs.results import JobResult
 from foldchunk.planning.hardware import cpu_cores, uses_gpu, visible_gpus
-from foldchunk.prediction import OnPass
+from foldchunk.protein.prediction import OnPass
 from foldchunk.runtime.memory import without_collecting
-from foldchunk.settings import Settings
+from foldchunk.settings.fold import Settings
 
 _LEAST_WAIT_FOR_TASKS = 20.0
 

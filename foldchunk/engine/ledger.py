@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from foldchunk.engine.claims import Claims, Goal
 from foldchunk.outputs.results import ModelResult, Scored, ranking_score
-from foldchunk.prediction import ModelId
+from foldchunk.protein.prediction import ModelId
 
 
 @dataclass

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from foldchunk.base.locks import FolderInUseError
 from foldchunk.distributed.failures import CardError
-from foldchunk.locks import FolderInUseError
 
 log = logging.getLogger(__name__)
 

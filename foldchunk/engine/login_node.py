@@ -9,16 +9,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from foldchunk.alignment_options import AlignmentOptions
+from foldchunk.base.errors import InputError, each_in_turn
+from foldchunk.base.units import counted
 from foldchunk.engine.preflight import check_disk, check_relaxation, report_findings
 from foldchunk.engine.preparation import make_features
-from foldchunk.errors import InputError, each_in_turn
-from foldchunk.inputs.job import Job
 from foldchunk.outputs.folder.result_folder import ResultFolder
 from foldchunk.planning.report import Plan, require_fit
+from foldchunk.protein.job import Job
 from foldchunk.search.checks import check_options
-from foldchunk.settings import Settings, config_for, data_dir, models_for
-from foldchunk.units import counted
+from foldchunk.settings.alignments import AlignmentOptions
+from foldchunk.settings.fold import Settings, config_for, data_dir, models_for
 from foldchunk.weights.download import params_path
 from foldchunk.weights.source import WeightSource
 
@@ -62,7 +62,9 @@ def _without_searching(options: AlignmentOptions, ready: bool) -> AlignmentOptio
 @contextmanager
 def _quietly(with_real_alignments: bool) -> Iterator[None]:
     """Only warnings are shown, and none about alignments that stand in for those to come."""
-    levels = {"foldchunk.search": logging.WARNING if with_real_alignments else logging.ERROR}
+    levels = dict.fromkeys(
+        ["foldchunk.search", "foldchunk.msa"], logging.WARNING if with_real_alignments else logging.ERROR
+    )
     levels |= dict.fromkeys(["foldchunk.search.steering", "foldchunk.search.templates"], logging.WARNING)
     earlier = {name: logging.getLogger(name).level for name in levels}
     try:

@@ -9,13 +9,13 @@ from operator import ge
 
 from ml_collections import FrozenConfigDict
 
-from foldchunk.chain_names import chain_labels
-from foldchunk.features import Msa
-from foldchunk.inputs.job import Job
-from foldchunk.inputs.text import listed
+from foldchunk.base.text import listed
+from foldchunk.base.units import format_size
 from foldchunk.planning.report import Plan
-from foldchunk.sampling import FEW_ROWS, rows_in_a_pass, sampled_depths
-from foldchunk.units import format_size
+from foldchunk.protein.chain_names import chain_labels
+from foldchunk.protein.features import Msa
+from foldchunk.protein.job import Job
+from foldchunk.runtime.sampling import FEW_ROWS, rows_in_a_pass, sampled_depths
 
 log = logging.getLogger(__name__)
 

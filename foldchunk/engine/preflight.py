@@ -12,21 +12,21 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from foldchunk.base.errors import InputError
+from foldchunk.base.files import bytes_under
+from foldchunk.base.units import MIB, format_duration, format_size
 from foldchunk.device.diagnosis import Finding, driver_cuda
 from foldchunk.device.kernel_cache import can_write
 from foldchunk.distributed.placement import Placement
 from foldchunk.engine.command import Command
-from foldchunk.errors import InputError
-from foldchunk.files import bytes_under
-from foldchunk.inputs.job import Job
 from foldchunk.outputs.relax.process import RelaxationError, openmm_platforms, relaxation_available
 from foldchunk.planning.advice import best_division, seconds_with
 from foldchunk.planning.hardware import Hardware, visible_gpus
 from foldchunk.planning.report import Plan
+from foldchunk.protein.job import Job
 from foldchunk.runtime.memory import host_free_bytes, resident_bytes
 from foldchunk.search.cache import Cache
-from foldchunk.settings import Settings
-from foldchunk.units import MIB, format_duration, format_size
+from foldchunk.settings.fold import Settings
 
 log = logging.getLogger(__name__)
 

@@ -10,17 +10,17 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from foldchunk.base.errors import FoldchunkError, WriteError
+from foldchunk.base.files import atomic_path
 from foldchunk.engine.claims import SEARCH, Claims, SearchNote
 from foldchunk.engine.identity import Identity
 from foldchunk.engine.workdir import checkpoint_folder, make_folder, state_folder
-from foldchunk.errors import FoldchunkError, WriteError
-from foldchunk.features import Features
-from foldchunk.files import atomic_path
-from foldchunk.inputs.job import Job
-from foldchunk.prediction import ModelId, Progress
+from foldchunk.protein.features import Features
+from foldchunk.protein.job import Job
+from foldchunk.protein.prediction import ModelId, Progress
 from foldchunk.search.pipeline import prepare_features
 from foldchunk.search.steering import read_steering
-from foldchunk.settings import Settings, config_for, data_dir, models_for
+from foldchunk.settings.fold import Settings, config_for, data_dir, models_for
 from foldchunk.weights.download import ensure_params
 from foldchunk.weights.source import WeightSource
 

@@ -9,6 +9,8 @@ from dataclasses import replace
 from enum import StrEnum, auto
 from functools import partial
 
+from foldchunk.base.errors import ON_EVERY_RANK, FoldchunkError
+from foldchunk.base.files import atomic_path, has_appeared
 from foldchunk.device.diagnosis import describe_card_error, is_card_error
 from foldchunk.device.setup import after_connecting, check_kernels, choose_device, live_hardware, without_faulty_kernels
 from foldchunk.distributed.failures import CardError, holding, record_failure
@@ -20,13 +22,11 @@ from foldchunk.distributed.team import Team
 from foldchunk.engine.command import InHand
 from foldchunk.engine.predict.predictor import Predictor
 from foldchunk.engine.predict.task import Task
-from foldchunk.errors import ON_EVERY_RANK, FoldchunkError
-from foldchunk.features import Features
-from foldchunk.files import atomic_path, has_appeared
 from foldchunk.planning.hardware import Hardware
 from foldchunk.planning.rates import with_timed_link
+from foldchunk.protein.features import Features
 from foldchunk.runtime.group import Group
-from foldchunk.settings import Settings
+from foldchunk.settings.fold import Settings
 
 log = logging.getLogger(__name__)
 

@@ -9,16 +9,16 @@ from typing import Any
 
 from ml_collections import FrozenConfigDict
 
+from foldchunk.base.errors import InputError
+from foldchunk.base.units import counted, format_duration, format_size
+from foldchunk.base.version import versions_of
 from foldchunk.engine.identity import Identity
 from foldchunk.engine.predict.task import Usage
-from foldchunk.errors import InputError
 from foldchunk.outputs.results import ModelResult, StoredModel
 from foldchunk.planning.report import Plan, json_fields
-from foldchunk.prediction import ModelId
-from foldchunk.sampling import sampled_depths
-from foldchunk.settings import Settings
-from foldchunk.units import counted, format_duration, format_size
-from foldchunk.version import versions_of
+from foldchunk.protein.prediction import ModelId
+from foldchunk.runtime.sampling import sampled_depths
+from foldchunk.settings.fold import Settings
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from foldchunk.locks import Tenure, require_held
+from foldchunk.base.locks import Tenure, require_held
 from foldchunk.outputs.folder.results_table import draw_pairs
 from foldchunk.outputs.folder.writer import JobFiles, JobWriter
 from foldchunk.outputs.formats.batch_tables import TableRow
-from foldchunk.settings import Settings
+from foldchunk.settings.fold import Settings
 
 
 @dataclass

@@ -7,15 +7,15 @@ from pathlib import Path
 from statistics import median
 from typing import Literal
 
+from foldchunk.base.errors import InputError
+from foldchunk.base.locks import seems_held
 from foldchunk.engine.claims import RANKING, BatchNote, Claims, SearchNote
 from foldchunk.engine.ledger import Ledger
 from foldchunk.engine.workdir import KeptWork, find_kept
-from foldchunk.errors import InputError
-from foldchunk.locks import seems_held
 from foldchunk.outputs.file_names import preview_path
 from foldchunk.outputs.folder.index import read_results
 from foldchunk.outputs.results import JobResult, ranking_score
-from foldchunk.prediction import ModelId
+from foldchunk.protein.prediction import ModelId
 
 State = Literal["waiting", "running", "stopped", "failed", "done"]
 

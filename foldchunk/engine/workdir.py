@@ -15,11 +15,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from foldchunk.base.errors import WriteError
+from foldchunk.base.files import as_versioned, bytes_under, matching, read_if_usable, write_text
+from foldchunk.base.units import format_size
 from foldchunk.engine.identity import Identity
-from foldchunk.errors import WriteError
-from foldchunk.files import as_versioned, bytes_under, matching, read_if_usable, write_text
-from foldchunk.prediction import ModelId, PassResult
-from foldchunk.units import format_size
+from foldchunk.protein.prediction import ModelId, PassResult
 
 log = logging.getLogger(__name__)
 

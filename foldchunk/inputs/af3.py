@@ -10,17 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from foldchunk.errors import InputError
-from foldchunk.features import MAX_TEMPLATES
-from foldchunk.inputs.a3m import alignment_for, read_a3m, sort_rows
-from foldchunk.inputs.alignment import Alignment, Evidence, Template
-from foldchunk.inputs.job import Job
-from foldchunk.inputs.job_names import safe_name
-from foldchunk.inputs.limits import MAX_CHAINS, check_batch, check_size
-from foldchunk.inputs.sequences import clean_chains
-from foldchunk.inputs.species import species_of
-from foldchunk.inputs.structures import read_structure
-from foldchunk.inputs.text import (
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import (
     MAX_DOCUMENT_BYTES,
     Embedded,
     EmptyFileError,
@@ -30,7 +21,16 @@ from foldchunk.inputs.text import (
     read_text,
     split_name,
 )
-from foldchunk.inputs.written import Chain
+from foldchunk.msa.a3m import alignment_for, read_a3m, sort_rows
+from foldchunk.msa.alignment import Alignment, Evidence, Template
+from foldchunk.msa.species import species_of
+from foldchunk.protein.features import MAX_TEMPLATES
+from foldchunk.protein.job import Job
+from foldchunk.protein.job_names import safe_name
+from foldchunk.protein.limits import MAX_CHAINS, check_batch, check_size
+from foldchunk.protein.sequences import clean_chains
+from foldchunk.protein.written import Chain
+from foldchunk.structures.reading import read_structure
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from foldchunk.errors import InputError
-from foldchunk.features import MAX_TEMPLATES, Features, Msa, MsaBlock, Residues, Templates
-from foldchunk.inputs.alignment import MAX_DELETIONS
-from foldchunk.inputs.limits import check_size
-from foldchunk.residues import ALPHABET, ATOM_NAMES, GAP, UNKNOWN
+from foldchunk.base.errors import InputError
+from foldchunk.msa.alignment import MAX_DELETIONS
+from foldchunk.protein.features import MAX_TEMPLATES, Features, Msa, MsaBlock, Residues, Templates
+from foldchunk.protein.limits import check_size
+from foldchunk.protein.residues import ALPHABET, ATOM_NAMES, GAP, UNKNOWN
 
 # The monomer pipeline numbers residue types alphabetically by letter.
 _FROM_HHBLITS = np.array([ALPHABET.index(letter) for letter in [*sorted(ALPHABET[:UNKNOWN]), *"X-"]], np.uint8)

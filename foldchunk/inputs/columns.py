@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from foldchunk.inputs.text import error_at, quoted
+from foldchunk.base.text import error_at, quoted
 
 log = logging.getLogger(__name__)
 

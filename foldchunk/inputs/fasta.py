@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from foldchunk.errors import InputError
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import MAX_LIST_BYTES, error_at, lines_of, quoted, read_text, split_name
 from foldchunk.inputs.headers import Header, like_copies, read_header
-from foldchunk.inputs.job import Job
-from foldchunk.inputs.job_names import safe_name
-from foldchunk.inputs.limits import MAX_CHAINS, MAX_RESIDUES, check_batch, check_size
-from foldchunk.inputs.records import COMMENT_MARKS, Record, read_records
-from foldchunk.inputs.sequences import clean_chains, count_letters
-from foldchunk.inputs.text import MAX_LIST_BYTES, error_at, lines_of, quoted, read_text, split_name
-from foldchunk.inputs.written import Chain, written_chains
+from foldchunk.msa.records import COMMENT_MARKS, Record, read_records
+from foldchunk.protein.job import Job
+from foldchunk.protein.job_names import safe_name
+from foldchunk.protein.limits import MAX_CHAINS, MAX_RESIDUES, check_batch, check_size
+from foldchunk.protein.sequences import clean_chains, count_letters
+from foldchunk.protein.written import Chain, written_chains
 
 log = logging.getLogger(__name__)
 

@@ -5,21 +5,21 @@ from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
 
-from foldchunk.errors import InputError
-from foldchunk.inputs.a3m import read_a3m
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import MAX_DOCUMENT_BYTES, listed, quoted, read_lines, split_name
 from foldchunk.inputs.af3 import read_json_jobs
 from foldchunk.inputs.fasta import read_fasta_jobs
 from foldchunk.inputs.headers import like_copies
-from foldchunk.inputs.job import Job
-from foldchunk.inputs.job_names import safe_name
-from foldchunk.inputs.limits import check_batch
 from foldchunk.inputs.pickles import read_features
-from foldchunk.inputs.structure_chain import UNNAMED
-from foldchunk.inputs.structures import STRUCTURE_SUFFIXES, read_structure
 from foldchunk.inputs.table import read_table_jobs
-from foldchunk.inputs.text import MAX_DOCUMENT_BYTES, listed, quoted, read_lines, split_name
-from foldchunk.inputs.words import split_words
-from foldchunk.inputs.written import Chain
+from foldchunk.msa.a3m import read_a3m
+from foldchunk.protein.job import Job
+from foldchunk.protein.job_names import safe_name
+from foldchunk.protein.limits import check_batch
+from foldchunk.protein.words import split_words
+from foldchunk.protein.written import Chain
+from foldchunk.structures.chain import UNNAMED
+from foldchunk.structures.reading import STRUCTURE_SUFFIXES, read_structure
 
 log = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ import logging
 import re
 from dataclasses import dataclass
 
-from foldchunk.errors import InputError
-from foldchunk.inputs.text import quoted
-from foldchunk.inputs.words import Words, split_words
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import quoted
+from foldchunk.protein.words import Words, split_words
 
 log = logging.getLogger(__name__)
 

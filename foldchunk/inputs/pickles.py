@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from foldchunk.errors import InputError
-from foldchunk.features import Features
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import MAX_DATA_BYTES, open_bytes, quoted, split_name
 from foldchunk.inputs.arrays import features_from_arrays
-from foldchunk.inputs.text import MAX_DATA_BYTES, open_bytes, quoted, split_name
+from foldchunk.protein.features import Features
 
 log = logging.getLogger(__name__)
 

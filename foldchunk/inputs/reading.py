@@ -10,19 +10,19 @@ from pathlib import Path
 from stat import S_ISDIR
 from typing import Any
 
-from foldchunk.errors import InputError
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import MIB, quoted, split_name, visible_files
 from foldchunk.inputs import screens
-from foldchunk.inputs.a3m import evidence_for, read_a3m
 from foldchunk.inputs.af3 import read_json_evidence
-from foldchunk.inputs.alignment import Evidence
 from foldchunk.inputs.formats import ACCEPTED, FOREIGN, FORMAT_OF_SUFFIX, format_of, read_file
-from foldchunk.inputs.job import Job
-from foldchunk.inputs.job_names import safe_name, with_construct_names, with_unique_names
-from foldchunk.inputs.limits import MAX_NAME_LENGTH
-from foldchunk.inputs.sequences import job_from_sequences
-from foldchunk.inputs.text import MIB, quoted, split_name, visible_files
-from foldchunk.inputs.words import Words
-from foldchunk.inputs.written import Copies, colon_joined
+from foldchunk.msa.a3m import evidence_for, read_a3m
+from foldchunk.msa.alignment import Evidence
+from foldchunk.protein.job import Job
+from foldchunk.protein.job_names import safe_name, with_construct_names, with_unique_names
+from foldchunk.protein.limits import MAX_NAME_LENGTH
+from foldchunk.protein.sequences import job_from_sequences
+from foldchunk.protein.words import Words
+from foldchunk.protein.written import Copies, colon_joined
 
 log = logging.getLogger(__name__)
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations_with_replacement, product
 
-from foldchunk.errors import InputError
-from foldchunk.inputs.constructs import Construct
-from foldchunk.inputs.job import Job
-from foldchunk.inputs.job_names import joined_name, safe_name
-from foldchunk.inputs.limits import MAX_CHAINS_IN_ALL, check_size
-from foldchunk.inputs.written import Chain
-from foldchunk.units import counted
+from foldchunk.base.errors import InputError
+from foldchunk.base.units import counted
+from foldchunk.protein.constructs import Construct
+from foldchunk.protein.job import Job
+from foldchunk.protein.job_names import joined_name, safe_name
+from foldchunk.protein.limits import MAX_CHAINS_IN_ALL, check_size
+from foldchunk.protein.written import Chain
 
 log = logging.getLogger(__name__)
 

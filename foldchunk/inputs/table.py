@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from foldchunk.errors import InputError
-from foldchunk.features import MAX_TEMPLATES
-from foldchunk.inputs.a3m import evidence_for, read_a3m
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import MAX_LIST_BYTES, error_at, path_named, quoted, read_text, split_name
 from foldchunk.inputs.columns import COLUMN_OF_TITLE, NO_VALUE, looks_like_sequence, plain, report_unused, used_columns
 from foldchunk.inputs.fasta import read_fasta_jobs
-from foldchunk.inputs.job import Job
-from foldchunk.inputs.job_names import safe_name
-from foldchunk.inputs.limits import check_batch
-from foldchunk.inputs.sequences import clean_chains
-from foldchunk.inputs.text import MAX_LIST_BYTES, error_at, path_named, quoted, read_text, split_name
-from foldchunk.inputs.words import Words, split_words
-from foldchunk.inputs.written import written_chains
+from foldchunk.msa.a3m import evidence_for, read_a3m
+from foldchunk.protein.features import MAX_TEMPLATES
+from foldchunk.protein.job import Job
+from foldchunk.protein.job_names import safe_name
+from foldchunk.protein.limits import check_batch
+from foldchunk.protein.sequences import clean_chains
+from foldchunk.protein.words import Words, split_words
+from foldchunk.protein.written import written_chains
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from foldchunk.geometry import Frames
-from foldchunk.residues import ATOM_INDEX, ATOM_MASK, GEOMETRY
+from foldchunk.model.geometry import Frames
+from foldchunk.protein.residues import ATOM_INDEX, ATOM_MASK, GEOMETRY
 
 _PSI, _CHI1, _GROUPS = 3, 4, 8
 

@@ -14,11 +14,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from foldchunk.residues import GAP
+from foldchunk.protein.residues import GAP
 from foldchunk.runtime.context import Context
+from foldchunk.runtime.sampling import Centres, Members, MsaRows
 from foldchunk.runtime.sizes import CLUSTER_SUMS
 from foldchunk.runtime.workspace import attempt
-from foldchunk.sampling import Centres, Members, MsaRows
 
 
 def _squash(deletions: Tensor) -> Tensor:

@@ -8,14 +8,14 @@ import torch.nn.functional as F
 from ml_collections import FrozenConfigDict
 from torch import Tensor
 
-from foldchunk.features import Residues
-from foldchunk.geometry import distance_bins, pseudo_beta
 from foldchunk.model.clustering import cluster, deletion_features
+from foldchunk.model.geometry import distance_bins, pseudo_beta
 from foldchunk.model.layers import residue_norm
 from foldchunk.model.parameters import Embedding, MsaEmbedding
+from foldchunk.protein.features import Residues
 from foldchunk.runtime.context import Context
+from foldchunk.runtime.sampling import Centres, MsaRows
 from foldchunk.runtime.workspace import attempt
-from foldchunk.sampling import Centres, MsaRows
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from foldchunk.model.layers import perceptron, residue_norm
 from foldchunk.model.parameters import Heads
-from foldchunk.prediction import DISTOGRAM_BIN_EDGES
+from foldchunk.protein.prediction import DISTOGRAM_BIN_EDGES
 from foldchunk.runtime.context import Context, download
 from foldchunk.runtime.workspace import attempt
 

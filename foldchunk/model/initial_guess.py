@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from foldchunk.features import Templates
-from foldchunk.residues import ATOM_INDEX, GEOMETRY
+from foldchunk.protein.features import Templates
+from foldchunk.protein.residues import ATOM_INDEX, GEOMETRY
 
 _N, _CA, _C, _CB = (ATOM_INDEX[name] for name in ("N", "CA", "C", "CB"))
 # The last distance bin ends at 10,000 Å. Residues put here fall in no bin, with any other residue or among

@@ -9,7 +9,6 @@ import torch
 from ml_collections import FrozenConfigDict
 from torch import Tensor
 
-from foldchunk.features import Residues
 from foldchunk.model.atoms import IdealGeometry, ideal_geometry
 from foldchunk.model.dropout import NO_DROPOUT, Dropout
 from foldchunk.model.embedding import Sequence, embed_centres_, embed_msa_, embed_pair_
@@ -20,12 +19,13 @@ from foldchunk.model.parameters import Parameters
 from foldchunk.model.structure import distance_change, predict_structure
 from foldchunk.model.template_features import TemplateFeatures
 from foldchunk.model.templates import add_templates_, embed_template_rows_
-from foldchunk.residues import ATOM_NAMES
+from foldchunk.protein.features import Residues
+from foldchunk.protein.residues import ATOM_NAMES
 from foldchunk.runtime.context import Context
 from foldchunk.runtime.group import Wait
+from foldchunk.runtime.sampling import MsaSample
 from foldchunk.runtime.sizes import EXTRA, MSA, PAIR, SINGLE
 from foldchunk.runtime.workspace import attempt
-from foldchunk.sampling import MsaSample
 
 _TEMPLATE_SEGMENT, _STRUCTURE_SEGMENT = "the template stack", "the structure module"
 

@@ -20,7 +20,7 @@ from foldchunk.model.heads import (
     predict_lddt,
 )
 from foldchunk.model.network import Network
-from foldchunk.prediction import Array, InterfaceScores
+from foldchunk.protein.prediction import Array, InterfaceScores
 from foldchunk.runtime.chunks import Cost
 from foldchunk.runtime.context import Context, download
 from foldchunk.runtime.streaming import Sink, stream_rows

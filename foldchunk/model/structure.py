@@ -10,11 +10,11 @@ from einops import rearrange
 from ml_collections import FrozenConfigDict
 from torch import Tensor
 
-from foldchunk.geometry import Frames, squared_distances
 from foldchunk.model.atoms import IdealGeometry, atom_positions
+from foldchunk.model.geometry import Frames, squared_distances
 from foldchunk.model.layers import perceptron, residue_norm
 from foldchunk.model.parameters import PointAttention, SideChains, StructureModule
-from foldchunk.residues import ATOM_INDEX
+from foldchunk.protein.residues import ATOM_INDEX
 from foldchunk.runtime.context import Context, value_of
 from foldchunk.runtime.workspace import attempt
 

@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from ml_collections import FrozenConfigDict
 from torch import Tensor
 
-from foldchunk.features import MAX_TEMPLATES, Features, Templates
-from foldchunk.geometry import Frames, pseudo_beta, torsions
-from foldchunk.residues import ATOM_INDEX, GAP, GEOMETRY, RESIDUE_NAMES, UNKNOWN
+from foldchunk.model.geometry import Frames, pseudo_beta, torsions
+from foldchunk.protein.features import MAX_TEMPLATES, Features, Templates
+from foldchunk.protein.residues import ATOM_INDEX, GAP, GEOMETRY, RESIDUE_NAMES, UNKNOWN
 from foldchunk.runtime.context import Context
 
 _N, _CA, _C, _O = (ATOM_INDEX[name] for name in ("N", "CA", "C", "O"))

@@ -15,13 +15,13 @@ import torch.nn.functional as F
 from ml_collections import FrozenConfigDict
 from torch import Tensor
 
-from foldchunk.features import MAX_TEMPLATES
-from foldchunk.geometry import Frames, distance_bins, unit
 from foldchunk.model.dropout import NO_DROPOUT, Dropout
 from foldchunk.model.evoformer import pair_block_
+from foldchunk.model.geometry import Frames, distance_bins, unit
 from foldchunk.model.layers import perceptron, projected, split_heads
 from foldchunk.model.parameters import TemplateInput, TemplateStack
 from foldchunk.model.template_features import TemplateFeatures, TemplateGeometry
+from foldchunk.protein.features import MAX_TEMPLATES
 from foldchunk.runtime.context import Context
 from foldchunk.runtime.parking import ReadRows, parked
 from foldchunk.runtime.sizes import TRIANGLE_HEADS

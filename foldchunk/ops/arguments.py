@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from foldchunk.errors import InputError
+from foldchunk.base.errors import InputError
 
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 

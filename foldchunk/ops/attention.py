@@ -7,6 +7,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
+from foldchunk.base.units import MIB
 from foldchunk.kernels import TORCH, TRITON
 from foldchunk.kernels.attention_twin import MASKED_QUERY_TILE
 from foldchunk.kernels.launch import current_table, padded_width, using_tiles
@@ -15,7 +16,6 @@ from foldchunk.ops.arguments import ArgumentError, finite_number, product_dtype,
 from foldchunk.ops.hosting import hosted, triton_runs_on, uncompiled, workspace_on
 from foldchunk.runtime.chunks import Cost, padded
 from foldchunk.runtime.sizes import BIAS_ALIGNMENT
-from foldchunk.units import MIB
 
 _GPU_CHUNK_BYTES, _CPU_CHUNK_BYTES = 512 * MIB, 32 * MIB
 _WIDEST_HEAD_BYTES = 256  # A wider head leaves no room in a program's registers.

@@ -8,7 +8,7 @@ from typing import ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
-from foldchunk.errors import DoesNotFitError
+from foldchunk.base.errors import DoesNotFitError
 from foldchunk.kernels.language import interpreting, triton
 from foldchunk.kernels.launch import capability_of, current_table, using_tiles
 from foldchunk.kernels.tiles import shipped_table

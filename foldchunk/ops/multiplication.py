@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from foldchunk.base.units import GIB
 from foldchunk.kernels import TORCH, TRITON, Linear, Norm
 from foldchunk.model.parameters import TriangleMultiplication
 from foldchunk.model.triangle import triangle_multiplication_
@@ -19,7 +20,6 @@ from foldchunk.runtime.costs import Costs
 from foldchunk.runtime.precision import PRECISIONS, Precision
 from foldchunk.runtime.shards import Shards
 from foldchunk.runtime.sizes import SCHEDULES, Shape
-from foldchunk.units import GIB
 
 # What a call allocates beside its result: with the mask and the weights, under half a pair tensor.
 _WORKING_SHARE = 0.47

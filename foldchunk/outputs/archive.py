@@ -14,7 +14,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from foldchunk.files import version_of
+from foldchunk.base.files import version_of
 from foldchunk.outputs.file_names import JobFile
 
 

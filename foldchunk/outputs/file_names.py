@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
 
-from foldchunk.prediction import PAE, Array, ModelId
-from foldchunk.settings import ARRAYS
+from foldchunk.protein.prediction import PAE, Array, ModelId
+from foldchunk.settings.fold import ARRAYS
 
 UNTRAINED_NOTICE = "UNTRAINED: made with random weights. This is not a prediction."
 

@@ -8,17 +8,17 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from foldchunk.errors import InputError
-from foldchunk.features import Ranges, Residues
-from foldchunk.files import NewerFormatError, from_versioned
+from foldchunk.base.errors import InputError
+from foldchunk.base.files import NewerFormatError, from_versioned
 from foldchunk.outputs.archive import read_bytes
 from foldchunk.outputs.arrays import StoredArray, read_array
 from foldchunk.outputs.file_names import CONTENTS, Content, Kind, ModelFile
 from foldchunk.outputs.scoring.interfaces import Interface, find_interfaces
 from foldchunk.outputs.scoring.pair_scores import dockq
 from foldchunk.outputs.structure import PredictedStructure
-from foldchunk.prediction import Array, ModelId
-from foldchunk.settings import ARRAYS, FLAG_OF, RANK_METRICS, SAVED_BY
+from foldchunk.protein.features import Ranges, Residues
+from foldchunk.protein.prediction import Array, ModelId
+from foldchunk.settings.fold import ARRAYS, FLAG_OF, RANK_METRICS, SAVED_BY
 
 FORMAT_VERSION = 1
 

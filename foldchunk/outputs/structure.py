@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from foldchunk.chain_names import PDB_CHAIN_NAMES
-from foldchunk.features import Ranges, Residues
-from foldchunk.residues import ATOM_INDEX, ATOM_MASK, UNKNOWN
+from foldchunk.protein.chain_names import PDB_CHAIN_NAMES
+from foldchunk.protein.features import Ranges, Residues
+from foldchunk.protein.residues import ATOM_INDEX, ATOM_MASK, UNKNOWN
 
 _CA = ATOM_INDEX["CA"]
 

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from foldchunk.inputs.job import Job
 from foldchunk.planning.hardware import Hardware
 from foldchunk.planning.schedule import MemoryPlan, choose
 from foldchunk.planning.speed import Forecaster
 from foldchunk.planning.steps import Overheads
 from foldchunk.planning.workload import Workload, workloads_of
+from foldchunk.protein.job import Job
 from foldchunk.runtime.chunks import ceil_div
-from foldchunk.settings import Settings
+from foldchunk.settings.fold import Settings
 
 GPU_COUNTS = (1, 2, 4, 8)
 # More GPUs for each prediction are advised only for a gain beyond the error of the estimate.

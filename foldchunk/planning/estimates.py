@@ -2,12 +2,12 @@
 
 import math
 
+from foldchunk.base.units import GIB
 from foldchunk.planning.operations import PREFETCH, TRANSFER
 from foldchunk.planning.rates import DISK_RATE
 from foldchunk.planning.schedule import MemoryPlan
-from foldchunk.prediction import MAX_RESIDUES_FOR_PAE_JSON
+from foldchunk.protein.prediction import MAX_RESIDUES_FOR_PAE_JSON
 from foldchunk.runtime.sizes import EXTRA, MSA
-from foldchunk.units import GIB
 
 _PROCESS_BYTES = {True: 4 * GIB, False: GIB}  # Python and its libraries, with and without CUDA's; an allowance
 _MSA_ROWS_PER_CHAIN = 3072  # at most 1,024 paired and 2,048 unpaired

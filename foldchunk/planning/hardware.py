@@ -12,12 +12,12 @@ from pathlib import Path
 import platformdirs
 import yaml
 
-from foldchunk.config import load_yaml
-from foldchunk.errors import InputError
+from foldchunk.base.errors import InputError
+from foldchunk.base.units import GIB, MIB
 from foldchunk.runtime.memory import free_bytes, host_free_bytes
 from foldchunk.runtime.precision import PRECISIONS, Precision
-from foldchunk.settings import Settings
-from foldchunk.units import GIB, MIB
+from foldchunk.settings.fold import Settings
+from foldchunk.settings.models import load_yaml
 
 # Allowances, not measurements: the CUDA context with loaded kernels and cuBLAS's workspace, and NCCL's own.
 CUDA_CONTEXT_BYTES, NCCL_BYTES = 3 * GIB // 2, GIB // 2

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
-from foldchunk.config import load_yaml
+from foldchunk.settings.models import load_yaml
 
 # Tables count for this many useful FLOPs: 2,048 logits of an attention whose heads have 32 channels.
 UNIT_FLOPS = 2048 * 4 * 32

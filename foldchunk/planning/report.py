@@ -4,9 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from foldchunk.errors import DoesNotFitError, InputError
-from foldchunk.inputs.job import Job
-from foldchunk.inputs.limits import MAX_RESIDUES
+from foldchunk.base.errors import DoesNotFitError, InputError
+from foldchunk.base.units import GIB, MIB, format_duration, format_size
 from foldchunk.planning import estimates
 from foldchunk.planning.advice import GPU_COUNTS, Option, option_for
 from foldchunk.planning.hardware import Hardware, cards
@@ -14,12 +13,13 @@ from foldchunk.planning.schedule import MemoryPlan, StageMemory, choose, fits, l
 from foldchunk.planning.speed import Forecaster
 from foldchunk.planning.steps import Overheads, StepSeconds
 from foldchunk.planning.workload import Workload, workload_of_length, workloads_of
+from foldchunk.protein.job import Job
+from foldchunk.protein.limits import MAX_RESIDUES
 from foldchunk.runtime.chunks import ceil_div
 from foldchunk.runtime.precision import PRECISIONS
+from foldchunk.runtime.sampling import FEW_ROWS
 from foldchunk.runtime.sizes import Shape
-from foldchunk.sampling import FEW_ROWS
-from foldchunk.settings import Settings
-from foldchunk.units import GIB, MIB, format_duration, format_size
+from foldchunk.settings.fold import Settings
 
 _MOST_RANKS = 64
 _WORTH_A_WARNING = 1.5

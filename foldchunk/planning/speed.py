@@ -5,13 +5,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import date
 
+from foldchunk.base.units import GIB, MIB, counted, format_duration
 from foldchunk.planning.hardware import Hardware
 from foldchunk.planning.kernel_facts import UNIT_FLOPS, KernelFacts, shipped_facts
 from foldchunk.planning.operations import FP32, PREFETCH, PRODUCT, TRANSFER, Operation, Pass
 from foldchunk.planning.rates import COLLECTIVE_SECONDS, HOST_COPY_RATE, LAUNCH_SECONDS, Rates, rates_of
 from foldchunk.planning.schedule import MemoryPlan
 from foldchunk.planning.timings import TimedPass, timed_passes
-from foldchunk.units import GIB, MIB, counted, format_duration
 
 HOST, LINKS = "host", "links"
 # A twin writes and reads again what a kernel keeps on the chip, in several launches.

@@ -13,15 +13,15 @@ from pathlib import Path
 
 import platformdirs
 
-from foldchunk.errors import WriteError
-from foldchunk.files import as_versioned, read_if_usable, write_text
+from foldchunk.base.errors import WriteError
+from foldchunk.base.files import as_versioned, read_if_usable, write_text
+from foldchunk.base.version import __version__
 from foldchunk.planning.hardware import Hardware
 from foldchunk.planning.operations import Pass, blocks_of
 from foldchunk.runtime.costs import Costs
 from foldchunk.runtime.execution import Execution
 from foldchunk.runtime.precision import PRECISIONS
 from foldchunk.runtime.sizes import SCHEDULES, Shape
-from foldchunk.version import __version__
 from foldchunk.weights.layout import Layout
 
 log = logging.getLogger(__name__)

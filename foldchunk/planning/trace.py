@@ -11,20 +11,20 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from foldchunk.config import load_yaml, model_config
-from foldchunk.features import Residues
 from foldchunk.kernels import Kernels
 from foldchunk.model import readout
 from foldchunk.model.network import Network
 from foldchunk.model.parameters import Parameters
 from foldchunk.model.template_features import TemplateFeatures, TemplateGeometry
 from foldchunk.planning.schedule import MemoryPlan
-from foldchunk.prediction import PAE
+from foldchunk.protein.features import Residues
+from foldchunk.protein.prediction import PAE
 from foldchunk.runtime.context import make_context
 from foldchunk.runtime.group import Group
+from foldchunk.runtime.sampling import MsaSample, blank_sample
 from foldchunk.runtime.sizes import Shape
-from foldchunk.sampling import MsaSample, blank_sample
-from foldchunk.settings import ARRAYS
+from foldchunk.settings.fold import ARRAYS
+from foldchunk.settings.models import load_yaml, model_config
 from foldchunk.weights.layout import Layout
 from foldchunk.weights.source import WeightSource
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from foldchunk.features import MAX_TEMPLATES
-from foldchunk.inputs.job import Job
-from foldchunk.prediction import PAE, Array
+from foldchunk.protein.features import MAX_TEMPLATES
+from foldchunk.protein.job import Job
+from foldchunk.protein.prediction import PAE, Array
+from foldchunk.runtime.sampling import sampled_depths
 from foldchunk.runtime.sizes import Shape
-from foldchunk.sampling import sampled_depths
-from foldchunk.settings import Settings, arrays_for, config_for, data_dir, models_for
+from foldchunk.settings.fold import Settings, arrays_for, config_for, data_dir, models_for
 from foldchunk.weights.download import params_path
 from foldchunk.weights.layout import Layout, read_layout
 

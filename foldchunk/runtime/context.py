@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from foldchunk.errors import NonFiniteError
+from foldchunk.base.errors import NonFiniteError
 from foldchunk.kernels import TORCH, TRITON, Kernels, Linear
 from foldchunk.runtime.chunks import Cost, padded
 from foldchunk.runtime.costs import Costs

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from foldchunk.units import MIB
+from foldchunk.base.units import MIB
 
 if TYPE_CHECKING:
     import torch

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from foldchunk.errors import WriteError
+from foldchunk.base.errors import WriteError
 from foldchunk.runtime.group import Group
 from foldchunk.runtime.workspace import attempt
 

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from foldchunk.errors import DoesNotFitError
+from foldchunk.base.errors import DoesNotFitError
 from foldchunk.runtime.chunks import Cost, slices
 from foldchunk.runtime.group import Group
 

@@ -4,8 +4,8 @@ import io
 import tarfile
 from collections.abc import Mapping
 
-from foldchunk.errors import InputError
-from foldchunk.inputs.text import MAX_DOCUMENT_BYTES, Embedded, open_bytes
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import MAX_DOCUMENT_BYTES, Embedded, open_bytes
 
 
 class Archive:

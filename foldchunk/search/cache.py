@@ -10,9 +10,9 @@ from typing import TypeVar
 
 import platformdirs
 
-from foldchunk.errors import FoldchunkError, InputError
-from foldchunk.files import atomic_path
-from foldchunk.locks import exclusive
+from foldchunk.base.errors import FoldchunkError, InputError
+from foldchunk.base.files import atomic_path
+from foldchunk.base.locks import exclusive
 
 log = logging.getLogger(__name__)
 

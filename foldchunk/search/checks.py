@@ -4,10 +4,10 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from foldchunk.alignment_options import AlignmentOptions, check_values
-from foldchunk.errors import InputError
-from foldchunk.inputs.job import Job
+from foldchunk.base.errors import InputError
+from foldchunk.protein.job import Job
 from foldchunk.search.templates import structure_files
+from foldchunk.settings.alignments import AlignmentOptions, check_values
 
 _CHOICES = """Choose one:
   --msa-mode mmseqs2_uniref_env          search on an MSA server; the sequences leave this machine

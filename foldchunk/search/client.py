@@ -13,11 +13,11 @@ from typing import TypeVar
 import httpx
 import tenacity
 
-from foldchunk.alignment_options import AlignmentOptions
-from foldchunk.errors import FoldchunkError, InputError
-from foldchunk.inputs.text import MAX_DOCUMENT_BYTES, MIB, quoted
-from foldchunk.offline import offline
-from foldchunk.version import __version__
+from foldchunk.base.errors import FoldchunkError, InputError
+from foldchunk.base.offline import offline
+from foldchunk.base.text import MAX_DOCUMENT_BYTES, MIB, quoted
+from foldchunk.base.version import __version__
+from foldchunk.settings.alignments import AlignmentOptions
 
 log = logging.getLogger(__name__)
 

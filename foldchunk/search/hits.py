@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from foldchunk.chain_names import describe
-from foldchunk.errors import InputError
-from foldchunk.inputs.sequences import same_sequence
-from foldchunk.inputs.stockholm import read_pieces
-from foldchunk.inputs.text import MAX_DOCUMENT_BYTES, Source, error_at, quoted, read_lines, split_name
-from foldchunk.search.pairwise import codes_of
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import MAX_DOCUMENT_BYTES, Source, error_at, quoted, read_lines, split_name
+from foldchunk.msa.stockholm import read_pieces
+from foldchunk.protein.chain_names import describe
+from foldchunk.protein.sequences import same_sequence
+from foldchunk.structures.pairwise import codes_of
 
 log = logging.getLogger(__name__)
 

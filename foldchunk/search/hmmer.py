@@ -8,16 +8,16 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from foldchunk.alignment_options import AlignmentOptions
-from foldchunk.chain_names import label_of
-from foldchunk.errors import FoldchunkError
-from foldchunk.inputs.a3m import alignment_for, read_a3m
-from foldchunk.inputs.alignment import INSERTED, Alignment, Evidence
-from foldchunk.inputs.stockholm import read_stockholm
-from foldchunk.inputs.text import Embedded
+from foldchunk.base.errors import FoldchunkError
+from foldchunk.base.text import Embedded
+from foldchunk.msa.a3m import alignment_for, read_a3m
+from foldchunk.msa.alignment import INSERTED, Alignment, Evidence
+from foldchunk.msa.stockholm import read_stockholm
+from foldchunk.protein.chain_names import label_of
 from foldchunk.search.cache import Cache
 from foldchunk.search.hits import Hit, read_hits
 from foldchunk.search.precomputed import MAX_UNIPROT_ROWS, MAX_UNIREF_ROWS
+from foldchunk.settings.alignments import AlignmentOptions
 
 log = logging.getLogger(__name__)
 

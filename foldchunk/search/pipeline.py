@@ -4,17 +4,17 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from foldchunk.alignment_options import AlignmentOptions
-from foldchunk.errors import InputError
-from foldchunk.features import Features, Msa, MsaBlock, Residues, Templates
-from foldchunk.inputs.alignment import Evidence
-from foldchunk.inputs.job import Job
+from foldchunk.base.errors import InputError
 from foldchunk.inputs.pickles import read_features
+from foldchunk.msa.alignment import Evidence
+from foldchunk.msa.cutting import cut_evidence, cut_features, with_mutations
+from foldchunk.msa.merging import MAX_ROWS_PER_CHAIN, merge_msa, merge_templates
+from foldchunk.protein.features import Features, Msa, MsaBlock, Residues, Templates
+from foldchunk.protein.job import Job
 from foldchunk.search.checks import check_options
-from foldchunk.search.cutting import cut_evidence, cut_features, with_mutations
-from foldchunk.search.merging import MAX_ROWS_PER_CHAIN, merge_msa, merge_templates
 from foldchunk.search.sources import gather, in_pair_mode
 from foldchunk.search.store import write_stored
+from foldchunk.settings.alignments import AlignmentOptions
 
 log = logging.getLogger(__name__)
 

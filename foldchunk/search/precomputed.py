@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from foldchunk.chain_names import describe, label_of
-from foldchunk.errors import InputError
-from foldchunk.inputs.a3m import alignment_for, evidence_for, read_a3m
-from foldchunk.inputs.alignment import Alignment, Evidence
-from foldchunk.inputs.constructs import REMEDY
-from foldchunk.inputs.job import Job
-from foldchunk.inputs.sequences import describe_difference, same_sequence
-from foldchunk.inputs.stockholm import read_stockholm
-from foldchunk.inputs.text import EmptyFileError, split_name, visible_files
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import EmptyFileError, split_name, visible_files
+from foldchunk.msa.a3m import alignment_for, evidence_for, read_a3m
+from foldchunk.msa.alignment import Alignment, Evidence
+from foldchunk.msa.stockholm import read_stockholm
+from foldchunk.protein.chain_names import describe, label_of
+from foldchunk.protein.constructs import REMEDY
+from foldchunk.protein.job import Job
+from foldchunk.protein.sequences import describe_difference, same_sequence
 
 log = logging.getLogger(__name__)
 

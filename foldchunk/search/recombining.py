@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from foldchunk.chain_names import label_of
-from foldchunk.inputs.alignment import Alignment, Evidence
-from foldchunk.inputs.job import Job
-from foldchunk.inputs.species import species_of
+from foldchunk.msa.alignment import Alignment, Evidence
+from foldchunk.msa.species import species_of
+from foldchunk.protein.chain_names import label_of
+from foldchunk.protein.job import Job
 from foldchunk.search.store import read_stored
 
 log = logging.getLogger(__name__)

@@ -10,17 +10,17 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from foldchunk.alignment_options import AlignmentOptions
-from foldchunk.chain_names import describe, label_of
-from foldchunk.errors import FoldchunkError, InputError
-from foldchunk.inputs.a3m import alignment_for, read_a3m
-from foldchunk.inputs.alignment import Alignment
-from foldchunk.inputs.text import Embedded
+from foldchunk.base.errors import FoldchunkError, InputError
+from foldchunk.base.text import Embedded
+from foldchunk.base.units import counted, format_duration
+from foldchunk.msa.a3m import alignment_for, read_a3m
+from foldchunk.msa.alignment import Alignment
+from foldchunk.protein.chain_names import describe, label_of
 from foldchunk.search.archives import Archive, packed
 from foldchunk.search.cache import Cache
 from foldchunk.search.client import BadReplyError, Client, DeadlineError, SearchEndedError
 from foldchunk.search.hits import FIRST_QUERY_NUMBER, Hit, read_hits
-from foldchunk.units import counted, format_duration
+from foldchunk.settings.alignments import AlignmentOptions
 
 log = logging.getLogger(__name__)
 

@@ -6,13 +6,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from foldchunk.alignment_options import AlignmentOptions
-from foldchunk.chain_names import label_of
-from foldchunk.errors import InputError
-from foldchunk.features import MAX_TEMPLATES
-from foldchunk.inputs.alignment import Alignment, Evidence, Template
-from foldchunk.inputs.job import Job
+from foldchunk.base.errors import InputError
 from foldchunk.inputs.reading import read_own_evidence
+from foldchunk.msa.alignment import Alignment, Evidence, Template
+from foldchunk.protein.chain_names import label_of
+from foldchunk.protein.features import MAX_TEMPLATES
+from foldchunk.protein.job import Job
 from foldchunk.search.hits import Hit, read_hits
 from foldchunk.search.hmmer import search_databases, search_templates
 from foldchunk.search.precomputed import Located, NoAlignmentError, locate, read_located
@@ -20,6 +19,7 @@ from foldchunk.search.recombining import recombined, saved_parts
 from foldchunk.search.server import Server, warn_of_public_server
 from foldchunk.search.store import files_by_chain, find_stored, read_stored
 from foldchunk.search.templates import own_templates, structure_in, templates_from_hits
+from foldchunk.settings.alignments import AlignmentOptions
 
 log = logging.getLogger(__name__)
 

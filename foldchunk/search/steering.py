@@ -9,19 +9,19 @@ from pathlib import Path
 import numpy as np
 from ml_collections import FrozenConfigDict
 
-from foldchunk.chain_names import chain_labels, describe
-from foldchunk.errors import InputError
-from foldchunk.features import Steering, TemplateFiles, Templates, residue_indices
-from foldchunk.inputs.constructs import Construct
-from foldchunk.inputs.job_names import safe_name
-from foldchunk.inputs.structure_chain import StructureChain
-from foldchunk.inputs.structures import STRUCTURE_SUFFIXES, Structure
-from foldchunk.inputs.text import listed, split_name, visible_files
-from foldchunk.residues import GAP
-from foldchunk.search.chain_matching import match_chains
-from foldchunk.search.pieces import Neighbourhood, Piece
-from foldchunk.search.stretches import SHORTEST_FRAGMENT
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import listed, split_name, visible_files
+from foldchunk.protein.chain_names import chain_labels, describe
+from foldchunk.protein.constructs import Construct
+from foldchunk.protein.features import Steering, TemplateFiles, Templates, residue_indices
+from foldchunk.protein.job_names import safe_name
+from foldchunk.protein.residues import GAP
 from foldchunk.search.templates import read_coordinates
+from foldchunk.structures.chain import StructureChain
+from foldchunk.structures.chain_matching import match_chains
+from foldchunk.structures.pieces import Neighbourhood, Piece
+from foldchunk.structures.reading import STRUCTURE_SUFFIXES, Structure
+from foldchunk.structures.stretches import SHORTEST_FRAGMENT
 
 log = logging.getLogger(__name__)
 

@@ -14,13 +14,13 @@ from pathlib import Path
 
 import numpy as np
 
-from foldchunk.alignment_options import SAVED_MANIFEST, SAVED_SUFFIX
-from foldchunk.errors import InputError
-from foldchunk.files import atomic_path, sha256_of, version_of
-from foldchunk.inputs.a3m import alignment_for, read_a3m
-from foldchunk.inputs.alignment import Alignment, Evidence, Template
-from foldchunk.inputs.job import Job
-from foldchunk.inputs.text import MAX_DATA_BYTES, Embedded, visible_files
+from foldchunk.base.errors import InputError
+from foldchunk.base.files import atomic_path, sha256_of, version_of
+from foldchunk.base.text import MAX_DATA_BYTES, Embedded, visible_files
+from foldchunk.msa.a3m import alignment_for, read_a3m
+from foldchunk.msa.alignment import Alignment, Evidence, Template
+from foldchunk.protein.job import Job
+from foldchunk.settings.alignments import SAVED_MANIFEST, SAVED_SUFFIX
 
 log = logging.getLogger(__name__)
 

@@ -8,19 +8,19 @@ from pathlib import Path
 
 import numpy as np
 
-from foldchunk.chain_names import describe, label_of
-from foldchunk.errors import InputError
-from foldchunk.features import MAX_TEMPLATES
-from foldchunk.inputs.alignment import Template
-from foldchunk.inputs.structure_chain import StructureChain
-from foldchunk.inputs.structures import STRUCTURE_SUFFIXES, Structure, read_structure
-from foldchunk.inputs.text import Source, listed, split_name, visible_files
-from foldchunk.residues import ATOM_INDEX, GAP, encode_sequence
-from foldchunk.search.backbones import backbones_of, by_position
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import Source, listed, split_name, visible_files
+from foldchunk.msa.alignment import Template
+from foldchunk.protein.chain_names import describe, label_of
+from foldchunk.protein.features import MAX_TEMPLATES
+from foldchunk.protein.residues import ATOM_INDEX, GAP, encode_sequence
 from foldchunk.search.hits import Hit
-from foldchunk.search.pairwise import Match, align
-from foldchunk.search.pieces import Piece, overlap
-from foldchunk.search.stretches import pieces_of
+from foldchunk.structures.backbones import backbones_of, by_position
+from foldchunk.structures.chain import StructureChain
+from foldchunk.structures.pairwise import Match, align
+from foldchunk.structures.pieces import Piece, overlap
+from foldchunk.structures.reading import STRUCTURE_SUFFIXES, Structure, read_structure
+from foldchunk.structures.stretches import pieces_of
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from foldchunk.files import sha256_of
+from foldchunk.base.files import sha256_of
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from foldchunk.kernels import Linear, Norm
 from foldchunk.model import parameters as p
-from foldchunk.residues import GAP, MASKED
+from foldchunk.protein.residues import GAP, MASKED
 from foldchunk.runtime.workspace import attempt
 from foldchunk.weights.layout import ROOT, Layout, is_used
 

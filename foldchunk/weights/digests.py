@@ -6,8 +6,8 @@ from pathlib import Path
 
 import platformdirs
 
-from foldchunk.errors import WriteError
-from foldchunk.files import as_versioned, digest_of, read_if_usable, sha256_of, version_of, write_text
+from foldchunk.base.errors import WriteError
+from foldchunk.base.files import as_versioned, digest_of, read_if_usable, sha256_of, version_of, write_text
 
 FORMAT_VERSION = 1
 _SETTLING_SECONDS = 2  # Some file systems date files to the second, and a change within that would go unseen.

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import httpx
 
-from foldchunk.errors import FoldchunkError, InputError, WriteError
-from foldchunk.locks import exclusive
-from foldchunk.offline import offline
-from foldchunk.prediction import Progress
-from foldchunk.version import __version__
+from foldchunk.base.errors import FoldchunkError, InputError, WriteError
+from foldchunk.base.locks import exclusive
+from foldchunk.base.offline import offline
+from foldchunk.base.version import __version__
+from foldchunk.protein.prediction import Progress
 from foldchunk.weights.catalog import Entry, FileStatus, load_catalog, status_of
 from foldchunk.weights.remote_tar import Member, RemoteTar, TransferError
 

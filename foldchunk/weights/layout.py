@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from foldchunk.errors import InputError
-from foldchunk.files import version_of
+from foldchunk.base.errors import InputError
+from foldchunk.base.files import version_of
 
 LAYOUTS = ("multimer_v3", "multimer_v2", "monomer_ptm_templates", "monomer_ptm")
 ROOT = "alphafold/alphafold_iteration/"

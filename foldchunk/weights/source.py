@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from ml_collections import FrozenConfigDict
 
-from foldchunk.errors import InputError
+from foldchunk.base.errors import InputError
 from foldchunk.model.parameters import Parameters
 from foldchunk.weights.convert import convert
 from foldchunk.weights.digests import remembered_sha256

@@ -15,7 +15,7 @@ from foldchunk.kernels import TRITON
 from foldchunk.kernels.launch import observing
 from foldchunk.kernels.samples import make_sample
 from foldchunk.planning.hardware import card_named
-from foldchunk.settings import Settings
+from foldchunk.settings.fold import Settings
 
 META = torch.device("meta")
 

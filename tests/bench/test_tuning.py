@@ -5,8 +5,8 @@ import pytest
 import torch
 import yaml
 
+from foldchunk.base.errors import FoldchunkError, InputError
 from foldchunk.bench.tuning import climb, tune
-from foldchunk.errors import FoldchunkError, InputError
 from foldchunk.kernels import TORCH
 from foldchunk.kernels.launch import tile_for
 from foldchunk.kernels.samples import SAMPLES, cases_by_entry

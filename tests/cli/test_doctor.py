@@ -4,11 +4,11 @@ import pytest
 import torch
 
 import foldchunk
+from foldchunk.base.units import GIB
 from foldchunk.checks import doctor
 from foldchunk.checks.doctor import check_card
 from foldchunk.checks.privacy import anonymous
 from foldchunk.planning.hardware import Card
-from foldchunk.units import GIB
 from tests.commands import run
 
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from foldchunk.errors import InputError
-from foldchunk.units import GIB, parse_duration, parse_size
+from foldchunk.base.errors import InputError
+from foldchunk.base.units import GIB, parse_duration, parse_size
 from tests.commands import fasta, modules_loaded_by, run
 
 

@@ -4,9 +4,9 @@ import csv
 from pathlib import Path
 
 from foldchunk import Settings, compare, read_results
-from foldchunk.alignment_options import AlignmentOptions
 from foldchunk.engine.preparation import make_features
 from foldchunk.inputs.reading import read_jobs
+from foldchunk.settings.alignments import AlignmentOptions
 from tests.commands import QUICK, fold_sequences, random_sequence, record_of, run, run_of
 from tests.search.complexes import as_pdb, assert_laid, molecule
 

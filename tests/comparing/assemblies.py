@@ -8,8 +8,8 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-from foldchunk.chain_names import chain_names
-from foldchunk.residues import ALPHABET, GEOMETRY, RESIDUE_NAMES
+from foldchunk.protein.chain_names import chain_names
+from foldchunk.protein.residues import ALPHABET, GEOMETRY, RESIDUE_NAMES
 from tests.outputs.synthetic import random_sequence
 
 BACKBONE = ("N", "CA", "C", "O")

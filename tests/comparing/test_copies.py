@@ -8,7 +8,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import foldchunk
-from foldchunk.chain_names import chain_names
+from foldchunk.protein.chain_names import chain_names
 from tests.comparing.assemblies import globule, relation, rod, scrambled, shell
 from tests.paths import external
 

@@ -9,15 +9,15 @@ import psutil
 import pytest
 import torch
 
+from foldchunk.base.errors import StoppedError
+from foldchunk.base.units import GIB
 from foldchunk.device import kernel_cache, precompile
 from foldchunk.distributed import processes
 from foldchunk.distributed.signals import StopRequest
-from foldchunk.errors import StoppedError
 from foldchunk.kernels import TRITON
 from foldchunk.kernels.launch import using_tiles
 from foldchunk.kernels.samples import DROPOUT_SAMPLES, SAMPLES, make_sample
 from foldchunk.kernels.tiles import table_for
-from foldchunk.units import GIB
 
 triton = pytest.importorskip("triton")
 CPU, SMALL = torch.device("cpu"), ["layer_norm", "template_layer_norm"]

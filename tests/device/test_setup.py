@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from foldchunk import FoldchunkError, InputError, Settings
+from foldchunk.base.units import GIB, MIB
 from foldchunk.checks import doctor
 from foldchunk.device import setup
 from foldchunk.device.kernel_cache import OwnCache
@@ -16,14 +17,13 @@ from foldchunk.distributed.signals import StopRequest
 from foldchunk.engine import ranks
 from foldchunk.engine.command import Command
 from foldchunk.engine.preflight import advise_on_cards
-from foldchunk.inputs.sequences import job_from_sequences
 from foldchunk.kernels import TORCH
 from foldchunk.kernels.language import triton
 from foldchunk.planning.hardware import Hardware, card_named
 from foldchunk.planning.rates import with_timed_link
+from foldchunk.protein.sequences import job_from_sequences
 from foldchunk.runtime.group import Group
 from foldchunk.runtime.workspace import Workspace
-from foldchunk.units import GIB, MIB
 from tests.cases import CPU
 from tests.commands import fasta, fold_sequences, record_of, run
 from tests.gpu.cards import CUDA

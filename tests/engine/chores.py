@@ -5,8 +5,8 @@ import logging
 import os
 import signal
 
+from foldchunk.base.errors import InputError
 from foldchunk.engine.scribe import Scribe
-from foldchunk.errors import InputError
 from tests.search.mock_server import made_up
 
 

@@ -8,7 +8,7 @@ from foldchunk import Settings
 from foldchunk.distributed.signals import StopRequest
 from foldchunk.engine.predict.predictor import Predictor
 from foldchunk.engine.predict.task import Task
-from foldchunk.prediction import PAE, ModelId
+from foldchunk.protein.prediction import PAE, ModelId
 from foldchunk.runtime.execution import Execution
 from foldchunk.runtime.group import Group
 from tests.cases import CPU

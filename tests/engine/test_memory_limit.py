@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from foldchunk import read_results
+from foldchunk.base.units import MIB
 from foldchunk.engine.predict import predictor
-from foldchunk.units import MIB
 from tests.cases import rms
 from tests.commands import QUICK, best, fasta, finish, fold_sequences, random_sequence, record_of, run_of, start
 from tests.paths import PROGRAMS

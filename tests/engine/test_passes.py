@@ -13,15 +13,15 @@ import pytest
 import torch
 
 from foldchunk import AlignmentOptions, Settings, fold
-from foldchunk.config import model_config
+from foldchunk.base.errors import StoppedError
+from foldchunk.base.units import MIB
 from foldchunk.engine.predict import predictor, weight_cache
 from foldchunk.engine.predict.weight_cache import WeightCache
-from foldchunk.errors import StoppedError
 from foldchunk.planning.trace import META, tensors_in
-from foldchunk.prediction import PAE
+from foldchunk.protein.prediction import PAE
 from foldchunk.runtime.group import Group
-from foldchunk.settings import ARRAYS
-from foldchunk.units import MIB
+from foldchunk.settings.fold import ARRAYS
+from foldchunk.settings.models import model_config
 from foldchunk.weights import digests
 from foldchunk.weights.source import WeightSource
 from tests.cases import CPU

@@ -17,7 +17,7 @@ from foldchunk.engine.predict import patience
 from foldchunk.engine.predict.patience import Patience
 from foldchunk.engine.status import read_status
 from foldchunk.outputs.results import ranking_score
-from foldchunk.prediction import PassScores
+from foldchunk.protein.prediction import PassScores
 from tests.commands import quick_settings, run
 from tests.engine.predictions import Run, predict
 from tests.paths import external

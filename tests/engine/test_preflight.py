@@ -10,9 +10,9 @@ import pytest
 
 import foldchunk
 from foldchunk import AlignmentOptions, InputError, Settings
+from foldchunk.base.units import GIB, MIB
 from foldchunk.engine import preflight
-from foldchunk.inputs.sequences import job_from_sequences
-from foldchunk.units import GIB, MIB
+from foldchunk.protein.sequences import job_from_sequences
 from tests.commands import QUICK, fasta, run
 from tests.search.mock_server import MockServer
 

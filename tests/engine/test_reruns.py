@@ -11,13 +11,14 @@ from pathlib import Path
 import pytest
 
 import foldchunk
-from foldchunk import FoldchunkError, Settings, fold, locks, read_results
+from foldchunk import FoldchunkError, Settings, fold, read_results
+from foldchunk.base import locks
+from foldchunk.base.units import MIB
 from foldchunk.engine import batch
 from foldchunk.engine.status import read_status
 from foldchunk.outputs.folder import index
 from foldchunk.outputs.results import ranking_score
 from foldchunk.runtime import memory
-from foldchunk.units import MIB
 from tests.commands import quick_settings, random_sequence, run, run_of
 from tests.outputs.conftest import Job
 

@@ -12,10 +12,10 @@ from dataclasses import replace
 import pytest
 
 from foldchunk import AlignmentOptions, Settings, fold, read_results
+from foldchunk.base.files import matching
+from foldchunk.base.locks import FolderShare
 from foldchunk.engine.predict.checkpoint import Checkpoints
 from foldchunk.engine.predict.predictor import Predictor
-from foldchunk.files import matching
-from foldchunk.locks import FolderShare
 from tests.cases import rms, write_params
 from tests.commands import Forked, best, finish, fold_sequences, heteromer_fold, in_its_second_pass, run, wait_until
 

@@ -9,13 +9,13 @@ import torch
 
 import foldchunk
 from foldchunk import Settings
+from foldchunk.base.errors import StoppedError
+from foldchunk.base.units import GIB
 from foldchunk.engine.predict import checkpoint, pieces, saver
 from foldchunk.engine.predict.checkpoint import Checkpoints, Cursor
-from foldchunk.errors import StoppedError
 from foldchunk.planning.checkpointing import checkpoint_interval, expected_pause
 from foldchunk.runtime.group import Group
 from foldchunk.runtime.shards import Shards
-from foldchunk.units import GIB
 from tests.cases import CPU
 from tests.engine.predictions import Run, predict
 

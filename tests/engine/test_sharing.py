@@ -14,12 +14,12 @@ import psutil
 import pytest
 
 from foldchunk import AlignmentOptions, InputError, Settings, fold, read_results
+from foldchunk.base.errors import NonFiniteError
+from foldchunk.base.locks import if_free
 from foldchunk.engine import batch, launch
 from foldchunk.engine.claims import Claims
 from foldchunk.engine.predict.predictor import Predictor
 from foldchunk.engine.status import read_status
-from foldchunk.errors import NonFiniteError
-from foldchunk.locks import if_free
 from tests.cases import rms
 from tests.commands import Forked, finish, run, wait_until
 from tests.search.mock_server import MockServer

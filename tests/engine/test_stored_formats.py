@@ -14,14 +14,14 @@ import pytest
 
 import foldchunk
 from foldchunk import Settings, read_results
-from foldchunk.alignment_options import AlignmentOptions
 from foldchunk.engine import identity
 from foldchunk.engine.identity import Identity
 from foldchunk.engine.preparation import WeightFiles
 from foldchunk.engine.status import read_status
-from foldchunk.inputs.sequences import job_from_sequences
-from foldchunk.prediction import ModelId
+from foldchunk.protein.prediction import ModelId
+from foldchunk.protein.sequences import job_from_sequences
 from foldchunk.search.pipeline import prepare_features
+from foldchunk.settings.alignments import AlignmentOptions
 from tests.cases import rms
 from tests.commands import heteromer_fold, run
 from tests.paths import ROOT

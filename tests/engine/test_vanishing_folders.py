@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from foldchunk.base.files import bytes_under, matching
 from foldchunk.engine.workdir import checkpoint_folder, find_kept
-from foldchunk.files import bytes_under, matching
 
 JOBS = "first", "second", "third"
 

@@ -10,11 +10,11 @@ import pytest
 import torch
 
 from foldchunk import AlignmentOptions, FoldchunkError, Settings, fold
+from foldchunk.base.units import GIB
 from foldchunk.device import setup
 from foldchunk.distributed.team import Team
 from foldchunk.kernels import TRITON, feed_forward_triton
 from foldchunk.runtime.workspace import is_out_of_memory
-from foldchunk.units import GIB
 from tests.gpu.cards import CUDA
 from tests.paths import ROOT
 

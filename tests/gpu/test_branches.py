@@ -12,6 +12,7 @@ import pytest
 import torch
 
 from foldchunk import AlignmentOptions, Settings, fold, plan
+from foldchunk.base.units import GIB, MIB
 from foldchunk.bench import correctness, measuring, sweep
 from foldchunk.bench.results import Ceilings
 from foldchunk.device import tile_choice
@@ -30,7 +31,6 @@ from foldchunk.runtime import memory
 from foldchunk.runtime.execution import Execution
 from foldchunk.runtime.group import Group
 from foldchunk.runtime.shards import Shards
-from foldchunk.units import GIB, MIB
 from tests.cases import CPU, build_network, case_config, case_features, rms
 from tests.commands import HETEROMER, quick_settings, random_sequence, record_of, run
 from tests.gpu import programs

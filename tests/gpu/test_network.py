@@ -5,12 +5,12 @@ from itertools import product
 import pytest
 import torch
 
-from foldchunk.config import model_config
 from foldchunk.engine.predict.weight_cache import WeightCache
 from foldchunk.planning.trace import tensors_in
 from foldchunk.runtime.group import Group
 from foldchunk.runtime.precision import full_precision_products
 from foldchunk.runtime.sizes import SCHEDULES
+from foldchunk.settings.models import model_config
 from foldchunk.weights.source import WeightSource
 from tests.cases import ALPHAFOLD_BF16_ERROR, assert_matches_record, fold_case, recorded, rms
 from tests.gpu.cards import CUDA

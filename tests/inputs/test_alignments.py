@@ -2,11 +2,11 @@
 
 import pytest
 
-from foldchunk.alignment_options import AlignmentOptions
-from foldchunk.errors import InputError
-from foldchunk.inputs.stockholm import read_stockholm
-from foldchunk.inputs.text import Embedded
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import Embedded
+from foldchunk.msa.stockholm import read_stockholm
 from foldchunk.search.pipeline import prepare_features
+from foldchunk.settings.alignments import AlignmentOptions
 from tests.search.support import dense, rows_of
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from foldchunk.errors import InputError
+from foldchunk.base.errors import InputError
 from foldchunk.inputs.reading import read_jobs
 
 CAPSID, PORTAL = "MKV" * 61, "GSHM" * 128

@@ -15,9 +15,9 @@ import numpy as np
 import pytest
 import zstandard
 
-from foldchunk.features import Residues
 from foldchunk.inputs.reading import read_jobs
-from foldchunk.residues import ALPHABET, UNKNOWN
+from foldchunk.protein.features import Residues
+from foldchunk.protein.residues import ALPHABET, UNKNOWN
 from tests.search.structures import pdb_text
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]

@@ -9,10 +9,10 @@ import re
 import pytest
 import zstandard
 
-from foldchunk.errors import InputError
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import MAX_LIST_BYTES
 from foldchunk.inputs.reading import read_jobs
-from foldchunk.inputs.sequences import job_from_sequences
-from foldchunk.inputs.text import MAX_LIST_BYTES
+from foldchunk.protein.sequences import job_from_sequences
 from tests.search.structures import pdb_text
 
 TWO = ">a\nGGGG\n>b\nAAAA\n"

@@ -14,15 +14,15 @@ import numpy as np
 import pytest
 
 import foldchunk
-from foldchunk.alignment_options import AlignmentOptions
-from foldchunk.errors import InputError
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import Embedded
 from foldchunk.inputs.arrays import features_from_arrays
 from foldchunk.inputs.reading import list_jobs, read_jobs
-from foldchunk.inputs.sequences import job_from_sequences
-from foldchunk.inputs.structures import read_structure
-from foldchunk.inputs.text import Embedded
-from foldchunk.residues import ATOM_INDEX
+from foldchunk.protein.residues import ATOM_INDEX
+from foldchunk.protein.sequences import job_from_sequences
 from foldchunk.search.pipeline import prepare_features
+from foldchunk.settings.alignments import AlignmentOptions
+from foldchunk.structures.reading import read_structure
 from tests.paths import REFERENCE
 from tests.search.structures import cif_text, pdb_text
 from tests.search.support import mutated

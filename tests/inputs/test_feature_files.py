@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from foldchunk.errors import InputError
+from foldchunk.base.errors import InputError
 from foldchunk.inputs.arrays import features_from_arrays
 from foldchunk.inputs.pickles import read_features
 from tests.paths import REFERENCE

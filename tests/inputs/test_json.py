@@ -5,10 +5,10 @@ import lzma
 
 import pytest
 
-from foldchunk.alignment_options import AlignmentOptions
-from foldchunk.errors import InputError
+from foldchunk.base.errors import InputError
 from foldchunk.inputs.reading import read_jobs
 from foldchunk.search.pipeline import prepare_features
+from foldchunk.settings.alignments import AlignmentOptions
 from tests.paths import external
 from tests.search.mock_server import MockServer
 from tests.search.structures import cif_text, placed

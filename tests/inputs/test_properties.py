@@ -11,16 +11,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foldchunk.alignment_options import AlignmentOptions
-from foldchunk.errors import InputError
-from foldchunk.inputs.a3m import read_a3m
-from foldchunk.inputs.alignment import encode_rows
-from foldchunk.inputs.job_names import safe_name
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import Embedded
 from foldchunk.inputs.reading import read_jobs
-from foldchunk.inputs.stockholm import read_stockholm
-from foldchunk.inputs.text import Embedded
-from foldchunk.residues import ALPHABET, UNKNOWN, decode_sequence
+from foldchunk.msa.a3m import read_a3m
+from foldchunk.msa.alignment import encode_rows
+from foldchunk.msa.stockholm import read_stockholm
+from foldchunk.protein.job_names import safe_name
+from foldchunk.protein.residues import ALPHABET, UNKNOWN, decode_sequence
 from foldchunk.search.pipeline import prepare_features
+from foldchunk.settings.alignments import AlignmentOptions
 
 LETTERS = ALPHABET[:UNKNOWN]
 sequences = st.text(LETTERS, min_size=5, max_size=20)

@@ -3,9 +3,9 @@
 import pytest
 import typer
 
+from foldchunk.base.errors import InputError
 from foldchunk.cli.app import app
 from foldchunk.cli.foreign_flags import translate
-from foldchunk.errors import InputError
 
 COMMAND = typer.main.get_command(app)
 

@@ -13,12 +13,12 @@ import numpy as np
 import pytest
 from Bio.PDB import MMCIFIO, PDBIO, MMCIFParser
 
-from foldchunk.alignment_options import AlignmentOptions
-from foldchunk.errors import InputError
+from foldchunk.base.errors import InputError
 from foldchunk.inputs.reading import read_jobs
-from foldchunk.inputs.sequences import job_from_sequences
-from foldchunk.inputs.structures import read_structure
+from foldchunk.protein.sequences import job_from_sequences
 from foldchunk.search.pipeline import prepare_features
+from foldchunk.settings.alignments import AlignmentOptions
+from foldchunk.structures.reading import read_structure
 from tests.commands import random_sequence
 from tests.paths import external
 from tests.search.complexes import alphas, as_cif, as_pdb, assert_laid, ligand, molecule, numbered, steered

@@ -2,10 +2,10 @@
 
 import pytest
 
-from foldchunk.alignment_options import AlignmentOptions
-from foldchunk.errors import InputError
+from foldchunk.base.errors import InputError
 from foldchunk.inputs.reading import read_jobs
 from foldchunk.search.pipeline import prepare_features
+from foldchunk.settings.alignments import AlignmentOptions
 from tests.search.support import rows_of
 
 

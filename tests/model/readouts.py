@@ -7,13 +7,13 @@ import torch
 
 from foldchunk import AlignmentOptions
 from foldchunk.engine.predict.recycling import run_passes
-from foldchunk.features import Features, Msa, MsaBlock, Residues, Templates
 from foldchunk.inputs.reading import read_jobs
 from foldchunk.model import readout
-from foldchunk.prediction import DISTOGRAM_BIN_EDGES, PAE
+from foldchunk.protein.features import Features, Msa, MsaBlock, Residues, Templates
+from foldchunk.protein.prediction import DISTOGRAM_BIN_EDGES, PAE
 from foldchunk.search.pipeline import prepare_features
 from foldchunk.search.steering import read_steering
-from foldchunk.settings import ARRAYS
+from foldchunk.settings.fold import ARRAYS
 from foldchunk.weights.layout import ROOT
 from tests.cases import build_network, case_config, case_folder, recorded, relative, seeded_arrays
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from foldchunk.geometry import distance_bins
+from foldchunk.model.geometry import distance_bins
 from foldchunk.model.layers import transition_
 from foldchunk.model.msa import (
     MsaState,

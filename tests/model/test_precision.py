@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from foldchunk.errors import NonFiniteError
-from foldchunk.features import Features, Msa, MsaBlock, Residues, Templates
+from foldchunk.base.errors import NonFiniteError
 from foldchunk.kernels import TORCH, Linear, contract
 from foldchunk.kernels.linear import EPSILON
 from foldchunk.model.evoformer import evoformer_block_
 from foldchunk.model.msa import MsaState
+from foldchunk.protein.features import Features, Msa, MsaBlock, Residues, Templates
 from foldchunk.runtime.precision import PRECISIONS, full_precision_products
 from tests.cases import build_network, case_config, case_features, finish, fold, relative, seeded_arrays
 from tests.commands import fold_sequences

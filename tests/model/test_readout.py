@@ -19,8 +19,8 @@ from foldchunk.planning.hardware import Hardware, card_named
 from foldchunk.planning.schedule import choose
 from foldchunk.planning.trace import MemoryTrace, meta_network
 from foldchunk.planning.workload import workload_of_length
-from foldchunk.prediction import MAX_RESIDUES_FOR_PAE_JSON, PAE
-from foldchunk.settings import ARRAYS
+from foldchunk.protein.prediction import MAX_RESIDUES_FOR_PAE_JSON, PAE
+from foldchunk.settings.fold import ARRAYS
 from tests.cases import case_config, case_folder, write_params
 from tests.commands import QUICK, best, run
 from tests.model.readouts import (

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from foldchunk.model.heads import alignment_scores, best_of_each_pair, expected_error, expected_lddt
-from foldchunk.residues import ATOM_INDEX
+from foldchunk.protein.residues import ATOM_INDEX
 from foldchunk.runtime.sizes import SCHEDULES
 from tests.cases import ALPHAFOLD_BF16_ERROR, CASES, assert_matches_record, fold_case, recorded, rms, write_params
 from tests.commands import QUICK, best, run

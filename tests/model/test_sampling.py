@@ -11,16 +11,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foldchunk.config import model_config
-from foldchunk.features import Msa, MsaBlock
 from foldchunk.model.clustering import cluster, deletion_features
-from foldchunk.residues import GAP, MASKED
+from foldchunk.protein.features import Msa, MsaBlock
+from foldchunk.protein.residues import GAP, MASKED
 from foldchunk.runtime.context import make_context
 from foldchunk.runtime.execution import Execution
 from foldchunk.runtime.group import Group
 from foldchunk.runtime.precision import full_precision_products
+from foldchunk.runtime.sampling import sample_msa, sampled_depths
 from foldchunk.runtime.sizes import MSA, Shape
-from foldchunk.sampling import sample_msa, sampled_depths
+from foldchunk.settings.models import model_config
 from tests.cases import CPU
 
 EVERY = slice(None)

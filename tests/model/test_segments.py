@@ -6,11 +6,11 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from foldchunk.errors import NonFiniteError
+from foldchunk.base.errors import NonFiniteError
 from foldchunk.model import network as network_module
 from foldchunk.model import templates
 from foldchunk.runtime.group import Group
-from foldchunk.sampling import sample_msa
+from foldchunk.runtime.sampling import sample_msa
 from tests.cases import build_network, case_config, case_features, fold_case, relative, rms
 
 

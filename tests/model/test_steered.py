@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-from foldchunk.features import Features, Steering, TemplateFiles, Templates
 from foldchunk.model import templates
 from foldchunk.model.initial_guess import starting_positions
-from foldchunk.residues import ATOM_INDEX
+from foldchunk.protein.features import Features, Steering, TemplateFiles, Templates
+from foldchunk.protein.residues import ATOM_INDEX
 from tests.cases import build_network, case_config, case_features, finish, fold, fold_case, recorded, relative, rms
 from tests.commands import best, fold_sequences
 from tests.engine.on_ranks import on_ranks

@@ -4,7 +4,7 @@ import pytest
 
 from foldchunk.outputs.folder.result_folder import ResultFolder
 from foldchunk.outputs.formats import job_files
-from foldchunk.settings import Settings
+from foldchunk.settings.fold import Settings
 from tests.outputs.synthetic import make_msa, make_prediction, model_id
 
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from foldchunk.features import Msa, MsaBlock, Residues
-from foldchunk.prediction import MAX_RESIDUES_FOR_PAE_JSON, PAE, InterfaceScores, ModelId, Prediction
-from foldchunk.residues import ALPHABET, ATOM_MASK, GAP, UNKNOWN, encode_sequence
-from foldchunk.settings import arrays_for
+from foldchunk.protein.features import Msa, MsaBlock, Residues
+from foldchunk.protein.prediction import MAX_RESIDUES_FOR_PAE_JSON, PAE, InterfaceScores, ModelId, Prediction
+from foldchunk.protein.residues import ALPHABET, ATOM_MASK, GAP, UNKNOWN, encode_sequence
+from foldchunk.settings.fold import arrays_for
 
 
 def model_id(number, seed=0):

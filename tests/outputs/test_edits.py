@@ -7,7 +7,7 @@ import zipfile
 import gemmi
 import pytest
 
-from foldchunk.errors import ClaimLostError
+from foldchunk.base.errors import ClaimLostError
 from foldchunk.outputs.formats.scores import readable_json
 
 pytestmark = pytest.mark.usefixtures("blank_plots")

@@ -8,13 +8,13 @@ import gemmi
 import numpy as np
 import pytest
 
-from foldchunk.errors import InputError
+from foldchunk.base.errors import InputError
 from foldchunk.outputs import arrays
 from foldchunk.outputs.file_names import preview_path
 from foldchunk.outputs.folder.index import read_results
 from foldchunk.outputs.formats import scores
-from foldchunk.prediction import DISTOGRAM_BIN_EDGES, PAE, PassResult
-from foldchunk.settings import ARRAYS
+from foldchunk.protein.prediction import DISTOGRAM_BIN_EDGES, PAE, PassResult
+from foldchunk.settings.fold import ARRAYS
 from tests.outputs.synthetic import model_id
 
 pytestmark = pytest.mark.usefixtures("blank_plots")

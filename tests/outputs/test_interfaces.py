@@ -14,12 +14,12 @@ import gemmi
 import numpy as np
 import pytest
 
-from foldchunk.chain_names import PDB_CHAIN_NAMES
 from foldchunk.outputs import arrays
 from foldchunk.outputs.scoring import contacts
 from foldchunk.outputs.structure import PredictedStructure
-from foldchunk.prediction import PAE
-from foldchunk.residues import ATOM_INDEX, ATOM_MASK
+from foldchunk.protein.chain_names import PDB_CHAIN_NAMES
+from foldchunk.protein.prediction import PAE
+from foldchunk.protein.residues import ATOM_INDEX, ATOM_MASK
 from tests.outputs.synthetic import random_sequence
 
 pytestmark = pytest.mark.usefixtures("blank_plots")

@@ -11,8 +11,8 @@ import pytest
 from foldchunk.outputs import arrays
 from foldchunk.outputs.folder.index import read_results
 from foldchunk.outputs.formats import scores
-from foldchunk.prediction import PAE
-from foldchunk.settings import ARRAYS
+from foldchunk.protein.prediction import PAE
+from foldchunk.settings.fold import ARRAYS
 from tests.paths import ROOT
 
 

@@ -26,7 +26,7 @@ def insert(text, before, path):
 
 def test_one_declaration_gives_an_array_its_flag_its_room_and_its_file(small_data, tmp_path):
     source = shutil.copytree(ROOT / "foldchunk", tmp_path / "foldchunk")
-    insert(DECLARATION, "    pae_json: bool", source / "settings.py")
+    insert(DECLARATION, "    pae_json: bool", source / "settings/fold.py")
     insert(COMPUTATION, '        case "pair":', source / "model" / "readout.py")
     job = fasta(tmp_path, "ACDEF", "GHIK")
     flags = [*QUICK, "--data", small_data, "--msa-mode", "single_sequence", "--skip-output", "plots"]

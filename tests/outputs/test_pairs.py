@@ -9,7 +9,7 @@ from PIL import Image
 
 from foldchunk import read_results
 from foldchunk.outputs.formats import pairs_plot
-from foldchunk.prediction import PAE
+from foldchunk.protein.prediction import PAE
 from tests.outputs.synthetic import random_sequence
 
 BAIT, LENGTH = random_sequence(40, 0), 40

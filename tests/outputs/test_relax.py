@@ -9,11 +9,11 @@ import gemmi
 import numpy as np
 import pytest
 
-from foldchunk.inputs.constructs import Construct
 from foldchunk.outputs.archive import read_bytes
 from foldchunk.outputs.relax.process import relaxation_available
 from foldchunk.outputs.relax.violations import violations
-from foldchunk.residues import ATOM_INDEX, ATOM_MASK, GEOMETRY, encode_sequence
+from foldchunk.protein.constructs import Construct
+from foldchunk.protein.residues import ATOM_INDEX, ATOM_MASK, GEOMETRY, encode_sequence
 from tests.paths import external
 
 pytestmark = [

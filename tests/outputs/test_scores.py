@@ -12,7 +12,7 @@ import pytest
 
 from foldchunk.outputs import arrays
 from foldchunk.outputs.formats import scores
-from foldchunk.prediction import PAE
+from foldchunk.protein.prediction import PAE
 from tests.outputs.synthetic import random_sequence
 
 pytestmark = pytest.mark.usefixtures("blank_plots")

@@ -13,10 +13,10 @@ from Bio.PDB import MMCIFParser, PDBParser
 from Bio.PDB.MMCIF2Dict import MMCIF2Dict
 from Bio.SeqUtils import seq1
 
-from foldchunk.inputs.constructs import Construct
 from foldchunk.outputs.structure import PredictedStructure
-from foldchunk.prediction import PAE
-from foldchunk.residues import ATOM_INDEX, ATOM_MASK
+from foldchunk.protein.constructs import Construct
+from foldchunk.protein.prediction import PAE
+from foldchunk.protein.residues import ATOM_INDEX, ATOM_MASK
 
 CA = ATOM_INDEX["CA"]
 

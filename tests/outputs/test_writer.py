@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from foldchunk.errors import FoldchunkError, InputError
+from foldchunk.base.errors import FoldchunkError, InputError
 from foldchunk.outputs.folder.index import read_results
 from foldchunk.outputs.results import ranking_score
-from foldchunk.prediction import PAE
+from foldchunk.protein.prediction import PAE
 from tests.commands import modules_loaded_by
 
 pytestmark = pytest.mark.usefixtures("blank_plots")

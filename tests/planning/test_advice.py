@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foldchunk.alignment_options import AlignmentOptions
-from foldchunk.inputs.sequences import job_from_sequences
 from foldchunk.planning.advice import batch_wait, best_division
 from foldchunk.planning.hardware import Hardware, card_named, cpu_card
 from foldchunk.planning.schedule import candidates, least_bytes
 from foldchunk.planning.workload import workload_of_job, workload_of_length, workloads_of
-from foldchunk.settings import Settings
+from foldchunk.protein.sequences import job_from_sequences
+from foldchunk.settings.alignments import AlignmentOptions
+from foldchunk.settings.fold import Settings
 
 
 def jobs_of(*lengths):

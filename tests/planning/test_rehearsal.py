@@ -12,9 +12,9 @@ import pytest
 
 import foldchunk
 from foldchunk import InputError, Settings
+from foldchunk.base.units import parse_duration
 from foldchunk.planning.checkpointing import checkpoint_interval
 from foldchunk.planning.slurm import Queue, sbatch_script
-from foldchunk.units import parse_duration
 
 DISK, HOURS = 100e6, 3600
 STARTING = 900  # importing from a slow file system, compiling and connecting

@@ -7,6 +7,7 @@ import pytest
 
 import foldchunk
 from benchmarks.kernel_facts import CARDS, count_demands
+from foldchunk.base.units import GIB, MIB
 from foldchunk.bench.launches import distinct_launches
 from foldchunk.bench.machine_code import demand_of
 from foldchunk.bench.plans import plan_for
@@ -17,8 +18,7 @@ from foldchunk.planning.operations import FP32, PREFETCH, PRODUCT, TRANSFER
 from foldchunk.planning.rates import rates_of
 from foldchunk.planning.speed import device_seconds, estimate
 from foldchunk.runtime.precision import PRECISIONS
-from foldchunk.settings import Settings
-from foldchunk.units import GIB, MIB
+from foldchunk.settings.fold import Settings
 
 A100 = card_named("a100-80gb")
 ATTENTION = "triangle_attention/128/attention"

@@ -4,7 +4,7 @@ import pathlib
 import socket
 import sys
 
-from foldchunk import locks
+from foldchunk.base import locks
 
 locks.LEASE_SECONDS = 3.0
 if sys.argv[2] == "another node":

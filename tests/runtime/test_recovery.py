@@ -8,9 +8,9 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from foldchunk.errors import DoesNotFitError
-from foldchunk.features import Features, Msa, MsaBlock, Residues, Templates
+from foldchunk.base.errors import DoesNotFitError
 from foldchunk.model.atoms import ideal_geometry
+from foldchunk.protein.features import Features, Msa, MsaBlock, Residues, Templates
 from foldchunk.runtime.chunks import Cost
 from foldchunk.runtime.group import Group
 from foldchunk.runtime.workspace import Workspace, attempt

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from foldchunk.config import model_config
-from foldchunk.residues import ALPHABET, ATOM_INDEX, RESIDUE_NAMES
+from foldchunk.protein.residues import ALPHABET, ATOM_INDEX, RESIDUE_NAMES
 from foldchunk.search.steering import read_steering
+from foldchunk.settings.models import model_config
 
 CA = ATOM_INDEX["CA"]
 MULTIMER = [model_config("alphafold2_multimer_v3", 1)]

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from foldchunk.alignment_options import AlignmentOptions
+from foldchunk.settings.alignments import AlignmentOptions
 from tests.search.support import mutated, random_sequence
 
 SPECIES = ("HUMAN", "MOUSE", "YEAST", "ECOLI")

@@ -11,7 +11,7 @@ from collections import defaultdict, deque
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs
 
-from foldchunk.alignment_options import AlignmentOptions
+from foldchunk.settings.alignments import AlignmentOptions
 from tests.search.support import mutated
 
 UNIREF, ENVIRONMENTAL, PAIRED = "uniref.a3m", "bfd.mgnify30.metaeuk30.smag30.a3m", "pair.a3m"

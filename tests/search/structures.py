@@ -2,7 +2,7 @@
 
 import gemmi
 
-from foldchunk.residues import ALPHABET, ATOM_INDEX, RESIDUE_NAMES
+from foldchunk.protein.residues import ALPHABET, ATOM_INDEX, RESIDUE_NAMES
 
 SPACING = 3.8
 

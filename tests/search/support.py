@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from foldchunk.residues import ALPHABET, decode_sequence
+from foldchunk.protein.residues import ALPHABET, decode_sequence
 
 
 def dense(features):

@@ -8,7 +8,7 @@ from string import ascii_uppercase
 import numpy as np
 import pytest
 
-from foldchunk.residues import ALPHABET
+from foldchunk.protein.residues import ALPHABET
 from tests.search.complexes import alphas, as_cif, as_pdb, ligand, molecule, numbered, steered
 
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from foldchunk import AlignmentOptions, Settings
 from foldchunk.engine.preparation import make_features
-from foldchunk.inputs.constructs import Construct
 from foldchunk.inputs.reading import read_jobs
-from foldchunk.residues import ALPHABET
+from foldchunk.protein.constructs import Construct
+from foldchunk.protein.residues import ALPHABET
 from foldchunk.search.pipeline import prepare_features
 from tests.commands import HETEROMER, random_sequence, run
 from tests.paths import REFERENCE, external

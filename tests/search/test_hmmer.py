@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from foldchunk.alignment_options import AlignmentOptions
-from foldchunk.errors import FoldchunkError, InputError
-from foldchunk.inputs.sequences import job_from_sequences
+from foldchunk.base.errors import FoldchunkError, InputError
+from foldchunk.protein.sequences import job_from_sequences
 from foldchunk.search.checks import check_options
 from foldchunk.search.pipeline import prepare_features, save_alignments
+from foldchunk.settings.alignments import AlignmentOptions
 from tests.search.databases import RELATIVES, SPECIES, build_databases, homologue, needs_hmmer
 from tests.search.structures import cif_text, placed
 from tests.search.support import mutated, random_sequence, rows_of

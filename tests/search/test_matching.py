@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from foldchunk.errors import InputError
-from foldchunk.features import Residues
+from foldchunk.base.errors import InputError
+from foldchunk.protein.features import Residues
 from tests.commands import random_sequence
 from tests.search.complexes import as_pdb, assert_laid, molecule, numbered, steered
 

@@ -4,9 +4,9 @@ import logging
 
 import numpy as np
 
-from foldchunk.inputs.alignment import Alignment, Evidence
-from foldchunk.residues import decode_sequence
-from foldchunk.search.merging import merge_msa
+from foldchunk.msa.alignment import Alignment, Evidence
+from foldchunk.msa.merging import merge_msa
+from foldchunk.protein.residues import decode_sequence
 from tests.search.support import mutated, random_sequence
 
 

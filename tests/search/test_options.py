@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from foldchunk.alignment_options import AlignmentOptions
-from foldchunk.errors import InputError
+from foldchunk.base.errors import InputError
 from foldchunk.inputs.reading import read_jobs
-from foldchunk.inputs.sequences import job_from_sequences
+from foldchunk.protein.sequences import job_from_sequences
 from foldchunk.search.checks import check_options
 from foldchunk.search.pipeline import prepare_features
+from foldchunk.settings.alignments import AlignmentOptions
 from tests.commands import modules_loaded_by
 from tests.paths import REFERENCE
 from tests.search.mock_server import MockServer

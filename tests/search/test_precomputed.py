@@ -9,12 +9,12 @@ import zipfile
 import numpy as np
 import pytest
 
-from foldchunk.alignment_options import AlignmentOptions
-from foldchunk.errors import InputError
+from foldchunk.base.errors import InputError
 from foldchunk.inputs.arrays import features_from_arrays
 from foldchunk.inputs.reading import read_jobs
-from foldchunk.inputs.sequences import job_from_sequences
+from foldchunk.protein.sequences import job_from_sequences
 from foldchunk.search.pipeline import prepare_features, save_alignments
+from foldchunk.settings.alignments import AlignmentOptions
 from tests.paths import REFERENCE
 from tests.search.support import assert_same_features, rows_of
 

@@ -5,10 +5,10 @@ import pickle
 import numpy as np
 import pytest
 
-from foldchunk.alignment_options import AlignmentOptions
 from foldchunk.inputs.arrays import features_from_arrays
 from foldchunk.inputs.reading import read_jobs
 from foldchunk.search.pipeline import prepare_features
+from foldchunk.settings.alignments import AlignmentOptions
 from tests.paths import REFERENCE, external
 from tests.search.support import assert_same_features, dense
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from foldchunk.alignment_options import AlignmentOptions
-from foldchunk.errors import InputError
+from foldchunk.base.errors import InputError
 from foldchunk.inputs.reading import read_jobs
-from foldchunk.inputs.sequences import job_from_sequences
+from foldchunk.protein.sequences import job_from_sequences
 from foldchunk.search.pipeline import prepare_features, save_alignments
+from foldchunk.settings.alignments import AlignmentOptions
 from tests.paths import REFERENCE
 from tests.search.mock_server import PAIRED, MockServer, made_up
 from tests.search.structures import cif_text, placed

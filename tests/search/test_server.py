@@ -8,14 +8,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from foldchunk.alignment_options import AlignmentOptions
-from foldchunk.errors import FoldchunkError
+from foldchunk.base.errors import FoldchunkError
+from foldchunk.base.locks import if_free
 from foldchunk.inputs.arrays import features_from_arrays
 from foldchunk.inputs.reading import read_jobs
-from foldchunk.inputs.sequences import job_from_sequences
-from foldchunk.locks import if_free
+from foldchunk.protein.sequences import job_from_sequences
 from foldchunk.search.cache import Cache
 from foldchunk.search.pipeline import prepare_features, save_alignments
+from foldchunk.settings.alignments import AlignmentOptions
 from tests.commands import fasta, run
 from tests.paths import external
 from tests.search.mock_server import ENVIRONMENTAL, PAIRED, UNIREF, MockServer, blocks, made_up, replaying

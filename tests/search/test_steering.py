@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from foldchunk.config import model_config
-from foldchunk.errors import InputError
-from foldchunk.residues import ALPHABET, ATOM_INDEX, GAP, RESIDUE_NAMES, encode_sequence
+from foldchunk.base.errors import InputError
+from foldchunk.protein.residues import ALPHABET, ATOM_INDEX, GAP, RESIDUE_NAMES, encode_sequence
 from foldchunk.search.steering import read_steering
+from foldchunk.settings.models import model_config
 from tests.cases import case_features
 from tests.commands import random_sequence
 from tests.paths import REFERENCE

@@ -8,16 +8,16 @@ from functools import partial
 import numpy as np
 import pytest
 
-from foldchunk.alignment_options import AlignmentOptions
-from foldchunk.errors import InputError
+from foldchunk.base.errors import InputError
 from foldchunk.inputs.arrays import features_from_arrays
 from foldchunk.inputs.reading import read_jobs
-from foldchunk.inputs.sequences import job_from_sequences
-from foldchunk.inputs.structures import read_structure
-from foldchunk.residues import ATOM_INDEX, decode_sequence
+from foldchunk.protein.residues import ATOM_INDEX, decode_sequence
+from foldchunk.protein.sequences import job_from_sequences
 from foldchunk.search.hits import read_hits
 from foldchunk.search.pipeline import prepare_features, save_alignments
 from foldchunk.search.templates import structure_in, templates_from_hits
+from foldchunk.settings.alignments import AlignmentOptions
+from foldchunk.structures.reading import read_structure
 from tests.paths import external
 from tests.search.structures import cif_text, pdb_text, placed
 from tests.search.support import mutated, random_sequence

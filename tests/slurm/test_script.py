@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import foldchunk
-from foldchunk.units import GIB, parse_duration, parse_size
+from foldchunk.base.units import GIB, parse_duration, parse_size
 from tests.commands import fasta, run
 
 CARD = "--gpu", "a100-80gb", "--msa-mode", "single_sequence"

@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from foldchunk.errors import FoldchunkError, InputError
-from foldchunk.settings import default_data_dir
+from foldchunk.base.errors import FoldchunkError, InputError
+from foldchunk.settings.fold import default_data_dir
 from foldchunk.weights import download, remote_tar
 from foldchunk.weights.catalog import Catalog, Entry, load_catalog
 from foldchunk.weights.download import (

@@ -4,6 +4,9 @@ import logging
 from contextlib import ExitStack, suppress
 from functools import partial
 
+from foldchunk.base.errors import ClaimLostError, FoldchunkError, NonFiniteError, StoppedError
+from foldchunk.base.locks import require_held
+from foldchunk.base.units import GIB
 from foldchunk.distributed.helper import HelperDiedError
 from foldchunk.engine.claims import RANKING
 from foldchunk.engine.command import InHand
@@ -12,13 +15,10 @@ from foldchunk.engine.msa_share import report_shares
 from foldchunk.engine.predict.task import Task, Usage
 from foldchunk.engine.record import announce, record_of, report
 from foldchunk.engine.workdir import make_folder, note_identity, note_scores
-from foldchunk.errors import ClaimLostError, FoldchunkError, NonFiniteError, StoppedError
-from foldchunk.locks import require_held
 from foldchunk.planning.estimates import parked_bytes
-from foldchunk.prediction import ModelId, PassResult, Prediction
+from foldchunk.protein.prediction import ModelId, PassResult, Prediction
 from foldchunk.runtime.memory import host_free_bytes
-from foldchunk.settings import config_for
-from foldchunk.units import GIB
+from foldchunk.settings.fold import config_for
 
 log = logging.getLogger(__name__)
 

@@ -2,11 +2,11 @@
 
 import logging
 
+from foldchunk.base.errors import NonFiniteError
+from foldchunk.base.units import counted
 from foldchunk.engine.claims import RANKING
 from foldchunk.engine.job.state import JobState, Tenures
-from foldchunk.errors import NonFiniteError
 from foldchunk.runtime.memory import release_cached_memory
-from foldchunk.units import counted
 
 log = logging.getLogger(__name__)
 

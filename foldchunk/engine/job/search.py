@@ -5,14 +5,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from foldchunk.base.locks import require_held
 from foldchunk.distributed.helper import HelperDiedError, handle_here
 from foldchunk.engine.claims import SEARCH
 from foldchunk.engine.job.state import JobState, Tidings
 from foldchunk.engine.preparation import make_features
 from foldchunk.engine.record import review_results
 from foldchunk.engine.workdir import review_kept
-from foldchunk.features import Features
-from foldchunk.locks import require_held
+from foldchunk.protein.features import Features
 
 log = logging.getLogger(__name__)
 

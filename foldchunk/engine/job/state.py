@@ -9,19 +9,19 @@ from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from foldchunk.base.errors import FoldchunkError, StoppedError
+from foldchunk.base.locks import Tenure, if_free
 from foldchunk.engine.claims import Goal
 from foldchunk.engine.ledger import Ledger
 from foldchunk.engine.preparation import Preparation
 from foldchunk.engine.scribe import Scribe
 from foldchunk.engine.workdir import remove_folder
-from foldchunk.errors import FoldchunkError, StoppedError
-from foldchunk.inputs.job import Job
-from foldchunk.locks import Tenure, if_free
 from foldchunk.outputs.file_names import preview_path
 from foldchunk.outputs.folder.writer import JobWriter
 from foldchunk.outputs.results import JobResult, ModelResult
-from foldchunk.prediction import ModelId
-from foldchunk.settings import models_for
+from foldchunk.protein.job import Job
+from foldchunk.protein.prediction import ModelId
+from foldchunk.settings.fold import models_for
 
 if TYPE_CHECKING:
     from foldchunk.engine.batch import Batch

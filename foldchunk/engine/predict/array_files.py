@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
+from foldchunk.base.errors import WriteError
+from foldchunk.base.files import atomic_path
 from foldchunk.engine.workdir import IDENTITY_NOTE
-from foldchunk.errors import WriteError
-from foldchunk.files import atomic_path
-from foldchunk.prediction import Array
+from foldchunk.protein.prediction import Array
 from foldchunk.runtime.streaming import Sink
 
 log = logging.getLogger(__name__)

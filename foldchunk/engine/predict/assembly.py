@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 from ml_collections import FrozenConfigDict
 
-from foldchunk.features import Features
 from foldchunk.model.initial_guess import starting_positions
 from foldchunk.model.network import Network
 from foldchunk.model.parameters import Parameters
 from foldchunk.model.template_features import no_template_rows, template_features
+from foldchunk.protein.features import Features
 from foldchunk.runtime.context import Context
+from foldchunk.runtime.sampling import sampled_depths
 from foldchunk.runtime.sizes import Shape
 from foldchunk.runtime.workspace import attempt
-from foldchunk.sampling import sampled_depths
 
 
 def make_network(

@@ -21,10 +21,10 @@ import safetensors
 import torch
 from torch import Tensor
 
+from foldchunk.base.errors import FoldchunkError, WriteError
+from foldchunk.base.files import NewerFormatError, as_versioned, from_versioned, matching, sync, write_text
 from foldchunk.engine.predict.pieces import PieceWriter, listed_pieces, read_piece
-from foldchunk.errors import FoldchunkError, WriteError
-from foldchunk.files import NewerFormatError, as_versioned, from_versioned, matching, sync, write_text
-from foldchunk.prediction import PassScores
+from foldchunk.protein.prediction import PassScores
 from foldchunk.runtime.chunks import slices
 from foldchunk.runtime.group import Group
 from foldchunk.runtime.shards import Shards

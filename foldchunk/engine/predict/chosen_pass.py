@@ -8,17 +8,17 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from foldchunk.base.errors import WriteError
+from foldchunk.base.files import atomic_path, link_or_copy, matching
 from foldchunk.engine.predict.array_files import array_file
 from foldchunk.engine.predict.checkpoint import Cursor
 from foldchunk.engine.predict.patience import Patience
 from foldchunk.engine.predict.task import Task
-from foldchunk.errors import WriteError
-from foldchunk.files import atomic_path, link_or_copy, matching
 from foldchunk.model import readout
 from foldchunk.model.network import Network
-from foldchunk.prediction import Array, InterfaceScores
+from foldchunk.protein.prediction import Array, InterfaceScores
 from foldchunk.runtime.context import download
-from foldchunk.settings import Settings, arrays_for
+from foldchunk.settings.fold import Settings, arrays_for
 
 _EXTRA_PTM = "actifptm", "pairwise_actifptm", "pairwise_iptm"
 

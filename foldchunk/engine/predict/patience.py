@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from foldchunk.outputs.results import ranking_score
-from foldchunk.prediction import PassScores
+from foldchunk.protein.prediction import PassScores
 
 LEAST_GAIN = 1.0  # out of 100
 

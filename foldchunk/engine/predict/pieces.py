@@ -15,8 +15,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from foldchunk.files import sync, write_text
-from foldchunk.units import GIB
+from foldchunk.base.files import sync, write_text
+from foldchunk.base.units import GIB
 
 _DTYPES = {torch.float32: "F32", torch.bfloat16: "BF16", torch.float16: "F16"}
 _MOST_UNSYNCED_BYTES = GIB  # Beyond this, giving a checkpoint up would wait long for the disk.

@@ -10,6 +10,8 @@ from functools import partial
 import numpy as np
 import torch
 
+from foldchunk.base.errors import ClaimLostError, InputError
+from foldchunk.base.units import MIB
 from foldchunk.device.tile_choice import chosen_tiles
 from foldchunk.distributed.signals import StopRequest
 from foldchunk.engine.predict.assembly import make_network
@@ -18,17 +20,15 @@ from foldchunk.engine.predict.recycling import Draws, Outcome, run_passes
 from foldchunk.engine.predict.saver import Saver
 from foldchunk.engine.predict.task import Task, Usage
 from foldchunk.engine.predict.weight_cache import WeightCache
-from foldchunk.errors import ClaimLostError, InputError
-from foldchunk.features import Features
 from foldchunk.model.network import Network
 from foldchunk.planning.timings import record_pass
-from foldchunk.prediction import OnPass, PassResult, PassScores, Prediction, Progress
+from foldchunk.protein.features import Features
+from foldchunk.protein.prediction import OnPass, PassResult, PassScores, Prediction, Progress
 from foldchunk.runtime.context import download, make_context
 from foldchunk.runtime.group import Group
 from foldchunk.runtime.memory import host_free_bytes, release_cached_memory, resident_bytes, start_peak
 from foldchunk.runtime.precision import PRECISIONS, full_precision_products
-from foldchunk.settings import Settings, config_for
-from foldchunk.units import MIB
+from foldchunk.settings.fold import Settings, config_for
 from foldchunk.weights.layout import Layout
 from foldchunk.weights.source import WeightSource
 

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from ml_collections import FrozenConfigDict
 
+from foldchunk.base.units import format_duration
 from foldchunk.engine.predict.checkpoint import Cursor
 from foldchunk.engine.predict.patience import NO_PATIENCE, Patience
 from foldchunk.engine.predict.saver import Saver
-from foldchunk.features import Msa
 from foldchunk.model.network import Network
 from foldchunk.model.readout import Confidence, confidence
-from foldchunk.prediction import PassScores, Progress
-from foldchunk.sampling import MsaSample, sample_msa
-from foldchunk.units import format_duration
+from foldchunk.protein.features import Msa
+from foldchunk.protein.prediction import PassScores, Progress
+from foldchunk.runtime.sampling import MsaSample, sample_msa
 
 log = logging.getLogger(__name__)
 

@@ -7,16 +7,16 @@ from contextlib import contextmanager
 
 from torch import Tensor
 
+from foldchunk.base.errors import WriteError
+from foldchunk.base.units import counted
 from foldchunk.distributed.signals import StopRequest, stopped
 from foldchunk.engine.predict.checkpoint import Checkpoints, Cursor, least_room
 from foldchunk.engine.predict.chosen_pass import ChosenPass
 from foldchunk.engine.predict.task import Task
-from foldchunk.errors import WriteError
 from foldchunk.model.network import Network
 from foldchunk.model.readout import confidence
 from foldchunk.planning.checkpointing import checkpoint_interval, expected_pause
-from foldchunk.settings import Settings
-from foldchunk.units import counted
+from foldchunk.settings.fold import Settings
 
 log = logging.getLogger(__name__)
 

@@ -4,10 +4,10 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, get_args
 
+from foldchunk.base.errors import ClaimLostError
+from foldchunk.base.locks import Tenure
 from foldchunk.engine.predict.array_files import Snapshots
-from foldchunk.errors import ClaimLostError
-from foldchunk.locks import Tenure
-from foldchunk.prediction import ModelId
+from foldchunk.protein.prediction import ModelId
 from foldchunk.runtime.execution import Execution
 from foldchunk.runtime.group import Group
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from foldchunk.errors import FoldchunkError
+from foldchunk.base.errors import FoldchunkError
 from foldchunk.model.parameters import Parameters
 from foldchunk.runtime.group import Group
 from foldchunk.runtime.workspace import attempt

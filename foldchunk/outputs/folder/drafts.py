@@ -17,8 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from foldchunk.errors import WriteError
-from foldchunk.files import sync
+from foldchunk.base.errors import WriteError
+from foldchunk.base.files import sync
 
 # Between attempts. They add up to the minute for which an NFS client may, by default, keep a stale view of a folder.
 PAUSES = (0, 0.01, 0.03, 0.1, 0.3, 1, 2, 4, 8, 16, 32)

@@ -12,7 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from foldchunk.files import link_or_copy
+from foldchunk.base.files import link_or_copy
+from foldchunk.base.units import GIB, MIB
 from foldchunk.outputs.archive import extent_of, open_extent, read_bytes
 from foldchunk.outputs.file_names import JobFile, Kind, ModelFile
 from foldchunk.outputs.folder.drafts import Draft
@@ -21,7 +22,6 @@ from foldchunk.outputs.folder.moves import free_folder
 from foldchunk.outputs.formats.model_files import text_writer
 from foldchunk.outputs.formats.scores import readable_json
 from foldchunk.outputs.results import StoredModel
-from foldchunk.units import GIB, MIB
 
 log = logging.getLogger(__name__)
 

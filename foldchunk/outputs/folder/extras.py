@@ -16,8 +16,8 @@ from foldchunk.outputs.formats.scores import extra_ptm_scores
 from foldchunk.outputs.formats.structure_text import as_cif, as_pdb
 from foldchunk.outputs.results import Part, StoredModel, extra_parts
 from foldchunk.outputs.structure import PredictedStructure
-from foldchunk.prediction import Prediction
-from foldchunk.settings import FLAG_OF, SAVED_BY, Settings
+from foldchunk.protein.prediction import Prediction
+from foldchunk.settings.fold import FLAG_OF, SAVED_BY, Settings
 
 # Records name the extras by these flags.
 RECYCLES, EXTRA_PTM = FLAG_OF["save_recycles"], FLAG_OF["calc_extra_ptm"]

@@ -10,8 +10,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from foldchunk.errors import ClaimLostError, FoldchunkError, StoppedError
-from foldchunk.features import Msa
+from foldchunk.base.errors import ClaimLostError, FoldchunkError, StoppedError
 from foldchunk.outputs.archive import read_bytes
 from foldchunk.outputs.file_names import RELAXED, JobFile, Kind
 from foldchunk.outputs.folder import edits, moves, zipping
@@ -24,8 +23,9 @@ from foldchunk.outputs.formats.model_files import structure_writers
 from foldchunk.outputs.relax.process import RelaxationError, is_relaxed, relaxed
 from foldchunk.outputs.results import StoredModel, ranking_score
 from foldchunk.outputs.scoring.interfaces import Interface
-from foldchunk.prediction import ModelId
-from foldchunk.settings import Settings
+from foldchunk.protein.features import Msa
+from foldchunk.protein.prediction import ModelId
+from foldchunk.settings.fold import Settings
 
 log = logging.getLogger(__name__)
 

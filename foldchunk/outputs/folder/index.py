@@ -14,8 +14,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from foldchunk.errors import InputError, WriteError
-from foldchunk.files import version_of
+from foldchunk.base.errors import InputError, WriteError
+from foldchunk.base.files import version_of
 from foldchunk.outputs.archive import members, read_bytes
 from foldchunk.outputs.file_names import (
     CONTENTS,
@@ -35,7 +35,7 @@ from foldchunk.outputs.results import (
     read_record,
     required_parts,
 )
-from foldchunk.prediction import ModelId
+from foldchunk.protein.prediction import ModelId
 
 log = logging.getLogger(__name__)
 

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import TracebackType
 
-from foldchunk.errors import ClaimLostError, InputError, StoppedError
-from foldchunk.inputs.constructs import Construct
-from foldchunk.inputs.job import Job
+from foldchunk.base.errors import ClaimLostError, InputError, StoppedError
 from foldchunk.outputs.folder.drafts import persevere
 from foldchunk.outputs.folder.index import Listed, list_folder
 from foldchunk.outputs.folder.results_table import Painter, ResultsTables, draw_pairs
 from foldchunk.outputs.folder.writer import JobFiles, JobWriter
 from foldchunk.outputs.formats.job_files import Heading
-from foldchunk.settings import Settings
+from foldchunk.protein.constructs import Construct
+from foldchunk.protein.job import Job
+from foldchunk.settings.fold import Settings
 
 MAX_JOB_NAME_BYTES = 150  # leaves room for the longest tag and a prefix in a 255-byte name
 

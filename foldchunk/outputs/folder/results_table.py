@@ -11,8 +11,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from foldchunk.errors import WriteError
-from foldchunk.files import digest_of, version_of
+from foldchunk.base.errors import WriteError
+from foldchunk.base.files import digest_of, version_of
 from foldchunk.outputs.archive import read_bytes
 from foldchunk.outputs.file_names import UNTRAINED_NOTICE, JobFile
 from foldchunk.outputs.folder.drafts import FolderChangedError, clear_drafts, draft, persevere

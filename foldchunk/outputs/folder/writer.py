@@ -8,8 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from foldchunk.errors import WriteError
-from foldchunk.features import Msa
+from foldchunk.base.errors import WriteError
 from foldchunk.outputs.arrays import StoredArray
 from foldchunk.outputs.file_names import JobFile, Kind, ModelFile, preview_path
 from foldchunk.outputs.folder import edits, moves, zipping
@@ -24,8 +23,9 @@ from foldchunk.outputs.formats.structure_text import as_cif
 from foldchunk.outputs.results import JobResult, ModelResult, StoredModel
 from foldchunk.outputs.scoring.interfaces import log_verdict
 from foldchunk.outputs.structure import PredictedStructure
-from foldchunk.prediction import MAX_RESIDUES_FOR_PAE_JSON, PAE, ModelId, PassResult, Prediction
-from foldchunk.settings import Settings
+from foldchunk.protein.features import Msa
+from foldchunk.protein.prediction import MAX_RESIDUES_FOR_PAE_JSON, PAE, ModelId, PassResult, Prediction
+from foldchunk.settings.fold import Settings
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from foldchunk.files import version_of
+from foldchunk.base.files import version_of
 from foldchunk.outputs.archive import Extent, members, open_extent, pack
 from foldchunk.outputs.file_names import JobFile, parse
 from foldchunk.outputs.folder import edits

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import gemmi
 
-from foldchunk.features import Residues
 from foldchunk.outputs.archive import extent_of, open_extent, read_bytes
 from foldchunk.outputs.arrays import StoredArray
 from foldchunk.outputs.structure import written_atoms
+from foldchunk.protein.features import Residues
 
 _TAIL_BYTES = 512
 _ENDINGS = {

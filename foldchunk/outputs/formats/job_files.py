@@ -9,9 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from foldchunk.chain_names import chain_names
-from foldchunk.features import Msa, Ranges, ranges_text
-from foldchunk.inputs.constructs import Construct
 from foldchunk.outputs.file_names import UNTRAINED_NOTICE, JobFile, Kind
 from foldchunk.outputs.formats.model_files import ModelContent, Writer, text_writer, untrained_mark
 from foldchunk.outputs.formats.scores import fits_in_json, write_json_with_pae
@@ -20,7 +17,10 @@ from foldchunk.outputs.results import FORMAT_VERSION, ModelResult, StoredModel, 
 from foldchunk.outputs.scoring.interfaces import Interface
 from foldchunk.outputs.scoring.pair_scores import IPSAE_PAE_CUTOFF
 from foldchunk.outputs.structure import PredictedStructure
-from foldchunk.settings import Settings, config_for
+from foldchunk.protein.chain_names import chain_names
+from foldchunk.protein.constructs import Construct
+from foldchunk.protein.features import Msa, Ranges, ranges_text
+from foldchunk.settings.fold import Settings, config_for
 
 
 @dataclass(frozen=True)

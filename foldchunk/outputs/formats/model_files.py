@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from foldchunk.errors import FoldchunkError
+from foldchunk.base.errors import FoldchunkError
+from foldchunk.base.version import __version__
 from foldchunk.outputs.arrays import StoredArray, write_arrays
 from foldchunk.outputs.file_names import UNTRAINED_NOTICE, Kind
 from foldchunk.outputs.formats.scores import (
@@ -24,9 +25,8 @@ from foldchunk.outputs.results import FORMAT_VERSION, Part
 from foldchunk.outputs.scoring.interfaces import Interface, find_interfaces
 from foldchunk.outputs.scoring.pair_scores import DockQ, dockq
 from foldchunk.outputs.structure import PredictedStructure
-from foldchunk.prediction import ModelId, Prediction
-from foldchunk.residues import ATOM_MASK
-from foldchunk.version import __version__
+from foldchunk.protein.prediction import ModelId, Prediction
+from foldchunk.protein.residues import ATOM_MASK
 
 Writer = Callable[[Path], object]
 Writers = dict[Part, Writer]

@@ -14,8 +14,6 @@ from matplotlib.ticker import MaxNLocator
 from ml_collections import FrozenConfigDict
 from PIL import Image
 
-from foldchunk.chain_names import chain_names
-from foldchunk.features import Msa, Ranges, Residues
 from foldchunk.outputs.arrays import StoredArray
 from foldchunk.outputs.formats.sheet import (
     BOTTOM_MARGIN,
@@ -28,8 +26,10 @@ from foldchunk.outputs.formats.sheet import (
 )
 from foldchunk.outputs.results import ModelResult
 from foldchunk.outputs.scoring.pair_scores import chain_starts
-from foldchunk.residues import GAP
-from foldchunk.sampling import rows_in_a_pass, sampled_depths
+from foldchunk.protein.chain_names import chain_names
+from foldchunk.protein.features import Msa, Ranges, Residues
+from foldchunk.protein.residues import GAP
+from foldchunk.runtime.sampling import rows_in_a_pass, sampled_depths
 
 MAX_MODELS = 6
 _MAX_BINS = 750  # Each gets a pixel or more in a PAE panel.

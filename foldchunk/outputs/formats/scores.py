@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from foldchunk.chain_names import chain_names
 from foldchunk.outputs.arrays import StoredArray
 from foldchunk.outputs.formats.damage import tail
 from foldchunk.outputs.scoring.pair_scores import (
@@ -20,7 +19,8 @@ from foldchunk.outputs.scoring.pair_scores import (
     ipsae,
 )
 from foldchunk.outputs.structure import PredictedStructure
-from foldchunk.prediction import MAX_RESIDUES_FOR_PAE_JSON, Prediction
+from foldchunk.protein.chain_names import chain_names
+from foldchunk.protein.prediction import MAX_RESIDUES_FOR_PAE_JSON, Prediction
 
 _END_OF_PAE = "\n]}\n"
 

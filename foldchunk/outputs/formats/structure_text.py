@@ -8,12 +8,12 @@ from typing import Any
 import gemmi
 import numpy as np
 
-from foldchunk.chain_names import chain_names
+from foldchunk.base.version import __version__
 from foldchunk.outputs.file_names import UNTRAINED_NOTICE
 from foldchunk.outputs.formats.scores import rounded
 from foldchunk.outputs.structure import PredictedStructure
-from foldchunk.residues import ATOM_NAMES, RESIDUE_NAMES, UNKNOWN
-from foldchunk.version import __version__
+from foldchunk.protein.chain_names import chain_names
+from foldchunk.protein.residues import ATOM_NAMES, RESIDUE_NAMES, UNKNOWN
 
 _MAX_TEXT = 1000  # a CIF line may have 2,048 characters
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from foldchunk.chain_names import chain_names
 from foldchunk.outputs.scoring.interfaces import Interface
-from foldchunk.prediction import ModelId
+from foldchunk.protein.chain_names import chain_names
+from foldchunk.protein.prediction import ModelId
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

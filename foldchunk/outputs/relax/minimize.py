@@ -10,7 +10,7 @@ import openmm
 from openmm import app, unit
 
 from foldchunk.outputs.relax.violations import violations
-from foldchunk.residues import ATOM_INDEX, ATOM_MASK, ATOM_NAMES, RESIDUE_NAMES, UNKNOWN
+from foldchunk.protein.residues import ATOM_INDEX, ATOM_MASK, ATOM_NAMES, RESIDUE_NAMES, UNKNOWN
 
 FORCE_FIELD = "amber99sb.xml"  # AlphaFold's
 # AlphaFold has no cutoff, which makes each step quadratic in the number of atoms.

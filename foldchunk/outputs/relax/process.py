@@ -15,7 +15,7 @@ import numpy as np
 from foldchunk.outputs.archive import read_bytes
 from foldchunk.outputs.results import ModelResult
 from foldchunk.outputs.structure import PredictedStructure
-from foldchunk.settings import FLAG_OF, Settings
+from foldchunk.settings.fold import FLAG_OF, Settings
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import gemmi
 import numpy as np
 
-from foldchunk.residues import ALPHABET, ATOM_INDEX, ATOM_MASK, ATOM_NAMES
+from foldchunk.protein.residues import ALPHABET, ATOM_INDEX, ATOM_MASK, ATOM_NAMES
 
 _DEVIATIONS = 12  # standard deviations, for the peptide bond and the cosines of its two angles
 _PEPTIDE_BOND, _PEPTIDE_BOND_TO_PROLINE = (1.329, 0.014), (1.341, 0.016)  # Å

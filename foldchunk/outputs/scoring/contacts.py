@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from foldchunk.outputs.structure import PredictedStructure
-from foldchunk.residues import UNKNOWN
+from foldchunk.protein.residues import UNKNOWN
 
 CONTACT_DISTANCE, CLASH_DISTANCE = 5.0, 1.5  # Å, between heavy atoms
 # Files hold thousandths of an Å. In that unit every product below is a whole number that float64 holds exactly.

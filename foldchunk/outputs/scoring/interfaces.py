@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from foldchunk.chain_names import chain_labels
+from foldchunk.base.units import counted
 from foldchunk.outputs.scoring.contacts import CLASH_DISTANCE, CONTACT_DISTANCE, count_touching
 from foldchunk.outputs.scoring.pair_scores import DockQ
 from foldchunk.outputs.structure import PredictedStructure
-from foldchunk.units import counted
+from foldchunk.protein.chain_names import chain_labels
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import numpy as np
 from foldchunk.outputs.arrays import StoredArray
 from foldchunk.outputs.scoring.contacts import distance_factors
 from foldchunk.outputs.structure import PredictedStructure
-from foldchunk.residues import ATOM_INDEX, ATOM_MASK, UNKNOWN
+from foldchunk.protein.residues import ATOM_INDEX, ATOM_MASK, UNKNOWN
 
 IPSAE_PAE_CUTOFF = 10.0  # Å. For the summary, the tables and the log.
 COLABFOLD_IPSAE_PAE_CUTOFF = 15.0  # For the scores file, whose keys are ColabFold's.

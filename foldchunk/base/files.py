@@ -1,0 +1,128 @@
+"""Stored files: never half written, with a version, and recognised by their content or their last change."""
+
+import glob
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from foldchunk.base.errors import WriteError
+
+
+@contextmanager
+def atomic_path(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a temporary path beside `path`, and move it there once the block has finished.
+
+    A file that need not outlast a crash of the node is much cheaper to write with `durable` off.
+    """
+    partial = path.with_name(f".{path.name}.{secrets.randbits(32)}.partial")  # Process numbers repeat across nodes.
+    try:
+        yield partial
+        if durable:
+            sync(partial)
+        partial.replace(path)
+    except OSError as error:
+        raise WriteError.at(path, error) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    """Return once the file would outlast a crash of the node."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+def link_or_copy(source: Path, target: Path) -> Path:
+    """For files that are replaced, and never changed in place. Not every mount has links."""
+    source.stat()
+    with atomic_path(target, durable=False) as partial:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.hardlink_to(source)
+        except OSError:
+            shutil.copy2(source, partial)
+    return target
+
+
+def write_text(path: Path, text: str, *, durable: bool = True) -> None:
+    with atomic_path(path, durable=durable) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+class NewerFormatError(Exception):
+    """A later release wrote the document."""
+
+    def __init__(self, version: int) -> None:
+        super().__init__(version)
+        self.version = version
+
+
+def as_versioned(version: int, content: Mapping[str, Any], **style: Any) -> str:
+    """JSON that says which version of its format it has. `style` goes to `json.dumps`."""
+    return json.dumps({"format_version": version, **content}, **style)
+
+
+def from_versioned(document: bytes, newest: int, keep_version: bool = False) -> dict[str, Any]:
+    """Damage raises ValueError."""
+    content = json.loads(document)
+    if not isinstance(content, dict) or not isinstance(version := content.get("format_version"), int):
+        raise ValueError("it has no format_version")
+    if version > newest:
+        raise NewerFormatError(version)
+    return {key: value for key, value in content.items() if keep_version or key != "format_version"}
+
+
+def read_if_usable(path: Path, newest: int) -> dict[str, Any] | None:
+    """For a note or a cache, which one can do without: None if it is missing, damaged or of a later format."""
+    with suppress(OSError, ValueError, NewerFormatError):
+        return from_versioned(path.read_bytes(), newest)
+    return None
+
+
+def version_of(path: Path) -> tuple[int, int, int]:
+    """Changes whenever the file is written or replaced."""
+    status = path.stat()
+    return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+def matching(folder: Path, pattern: str) -> list[Path]:
+    """Unlike `Path.glob` in Python 3.11, this passes over a folder that is deleted meanwhile."""
+    return [folder / name for name in glob.glob(pattern, root_dir=folder, include_hidden=True)]  # noqa: PTH207
+
+
+def has_appeared(path: Path) -> bool:
+    """Whether another node has made this file. NFS remembers for a minute that a name, or a folder's, was missing.
+
+    Making the folder and listing it both ask the server.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path in path.parent.iterdir()
+
+
+def bytes_under(folder: Path) -> int:
+    """Of the files that are not deleted meanwhile."""
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                total += Path(parent, name).stat().st_size
+    return total
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest_of(facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts, default=_resolved).encode()).hexdigest()
+
+
+def _resolved(value: object) -> str:
+    return str(value.expanduser().resolve() if isinstance(value, Path) else value)

@@ -1,0 +1,1 @@
+"""This folder reads alignments, and pairs, cuts and merges their rows."""

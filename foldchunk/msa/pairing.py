@@ -1,0 +1,61 @@
+"""Which rows of different chains go side by side (AlphaFold-Multimer, section 2.1)."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+
+from foldchunk.msa.alignment import Alignment, Evidence, tokens_of
+from foldchunk.msa.species import species_of
+
+MAX_ROWS_PER_SPECIES = 600
+ABSENT = -1
+
+
+def paired_rows(evidence: Evidence, copies: Mapping[str, int]) -> dict[str, list[bytes]]:
+    """Equally many rows for each distinct chain, the query first, with gaps for a missing partner."""
+    alignments = [evidence.pairing.get(chain) or Alignment.of_query(chain) for chain in copies]
+    if evidence.prepaired:
+        positions = np.arange(max(map(len, alignments)))
+        table = np.stack([np.where(positions < len(rows), positions, ABSENT) for rows in alignments], 1)
+    else:
+        table = _pair_by_species(alignments, np.array(list(copies.values())), evidence.complete)
+    paired = {}
+    for chain, alignment, indices in zip(copies, alignments, table.T.tolist(), strict=True):
+        gaps = b"-" * len(chain)
+        paired[chain] = [gaps if index == ABSENT else alignment.rows[index] for index in indices]
+    return paired
+
+
+def _rows_by_species(alignment: Alignment) -> dict[str, list[int]]:
+    """Row numbers for each species, the most similar to the query first."""
+    query = np.frombuffer(tokens_of(alignment.rows[0]), np.uint8)
+    groups = defaultdict(list)
+    for index in range(1, len(alignment)):
+        if species := species_of(alignment.names[index]):
+            groups[species].append(index)
+
+    def mismatches(index: int) -> int:
+        return int(np.count_nonzero(np.frombuffer(tokens_of(alignment.rows[index]), np.uint8) != query))
+
+    return {species: sorted(rows, key=mismatches) for species, rows in groups.items()}
+
+
+def _pair_by_species(alignments: list[Alignment], copies: np.ndarray, complete: bool) -> np.ndarray:
+    """[rows, distinct chains]: the row that each chain gives, or ABSENT.
+
+    AlphaFold pairs copies, not distinct chains, so a species found only in a repeated chain counts.
+    """
+    groups = [_rows_by_species(alignment) for alignment in alignments]
+    needed = copies.sum() if complete else 2
+    pieces = [np.zeros((1, len(groups)), np.int64)]
+    for species in sorted(set().union(*groups)):
+        members = [group.get(species, []) for group in groups]
+        sizes = np.array([len(rows) for rows in members])
+        if copies[sizes > 0].sum() >= needed and sizes.max() <= MAX_ROWS_PER_SPECIES:
+            depth = sizes[sizes > 0].min()
+            pieces.append(np.array([rows[:depth] or [ABSENT] * depth for rows in members], np.int64).T)
+    table = np.concatenate(pieces)
+    # With many chains this product wraps, as it does in AlphaFold. Unsigned, it leaves the query first.
+    product = np.abs(np.prod(table**copies, axis=1)).astype(np.uint64)
+    return table[np.lexsort((product, -((table != ABSENT) @ copies)))]

@@ -1,0 +1,53 @@
+"""The words copies=, range= and mutations= in a FASTA header, a table's id or a name given in Python."""
+
+import re
+from dataclasses import dataclass, fields
+
+from foldchunk.base.errors import InputError
+from foldchunk.protein.constructs import DASH
+
+_JOINS = rf"(?:[,:]|{DASH})"
+# A list may have spaces round its commas, colons and dashes. UCSC's own range=chr1:5-9 is a place in a genome.
+_VALUE = rf"[^\s|;\])]*(?:(?:(?<=[,:-])\s+|\s+{_JOINS}\s*)(?=[A-Z]?[0-9]|all\b|none\b)[^\s|;\])]+)*"
+_PATTERNS = {
+    "copies": r"copies\s*=\s*([^\s|;\])]*(?: *: *[0-9]+)*(?: +- +[0-9]+(?= *(?:$|[|;\])]|range|mutation)))?)",
+    "range": rf"ranges?\s*=(?!\s*chr)\s*({_VALUE})",
+    "mutations": rf"mutations?\s*=\s*({_VALUE})",
+}
+_WORDS = {word: re.compile(rf"[\[(]?(?<![A-Za-z]){text}[\])]?", re.IGNORECASE) for word, text in _PATTERNS.items()}
+_NEXT_WORD = re.compile(r"[,_](?=(?:copies|ranges?|mutations?)\s*=)", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Words:
+    """Each has a value for every chain, joined by ':'. None where it is not given."""
+
+    copies: str | None = None
+    range: str | None = None
+    mutations: str | None = None
+
+    def __bool__(self) -> bool:
+        return (self.copies, self.range, self.mutations) != (None, None, None)
+
+    def beside(self, other: "Words", place: str) -> "Words":
+        values = {}
+        for word in (each.name for each in fields(self)):
+            given = {getattr(self, word), getattr(other, word)} - {None}
+            if len(given) > 1:
+                raise InputError(f"{place}: {word} is given twice, in the name and in its column. Keep one.")
+            values[word] = given.pop() if given else None
+        return Words(**values)
+
+
+def split_words(place: str, text: str) -> tuple[str, Words]:
+    """The title without the words, and the words."""
+    if "=" not in text:
+        return text, Words()
+    title, values = _NEXT_WORD.sub(" ", text), {}
+    for word, pattern in _WORDS.items():
+        if given := pattern.findall(title):
+            if len(set(given)) > 1:
+                joining = "" if word == "copies" else ", and join its parts with ','"
+                raise InputError(f"{place}: the header gives {word}= twice. Keep one{joining}.")
+            title, values[word] = pattern.sub("", title), given[0].rstrip(",")
+    return title.strip(" \t|;,_") if values else text, Words(**values)

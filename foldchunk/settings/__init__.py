@@ -1,0 +1,1 @@
+"""This folder declares everything that a user can choose, each with its limits and its help."""

@@ -1,0 +1,128 @@
+"""Where alignments and templates come from."""
+
+import datetime
+import json
+import math
+import re
+import zipfile
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from foldchunk.base.errors import InputError
+from foldchunk.settings.flags import as_path, declared, setting, spellings_of, tidy
+
+SERVER_MODES = ("mmseqs2_uniref_env", "mmseqs2_uniref_env_envpair", "mmseqs2_uniref")
+MSA_MODES = (*SERVER_MODES, "jackhmmer", "single_sequence")
+PAIR_MODES = ("unpaired_paired", "paired", "unpaired")
+PAIR_STRATEGIES = ("greedy", "complete")
+SAVED_SUFFIX, SAVED_MANIFEST = ".msa.zip", "manifest.json"  # what `foldchunk msa` writes
+ALIGNMENTS = "Alignments and templates"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlignmentOptions:
+    alignments: Path | None = setting(
+        None, ALIGNMENTS, "Alignments made earlier, by `foldchunk msa` or another tool.", metavar="DIR"
+    )
+    msa_mode: str | None = setting(None, ALIGNMENTS, "mmseqs2 modes send sequences to --host-url.", choices=MSA_MODES)
+    pair_mode: str = setting("unpaired_paired", ALIGNMENTS, "", choices=PAIR_MODES)
+    pair_strategy: str = setting("greedy", ALIGNMENTS, "", choices=PAIR_STRATEGIES)
+
+    host_url: str = setting("https://api.colabfold.com", ALIGNMENTS, "The MMseqs2 server.", metavar="URL")
+    timeout: float = setting(7200.0, ALIGNMENTS, "Seconds for each search on the server.", spellings=("--msa-timeout",))
+    poll_interval: float = 5.0  # the first wait between requests; later ones grow
+    cache_dir: Path | None = None  # for the server's replies; None means the user's cache folder
+
+    databases: tuple[Path, ...] = setting(
+        (), ALIGNMENTS, "A FASTA database for jackhmmer. Repeat for more.", metavar="FILE", spellings=("--database",)
+    )
+    pairing_database: Path | None = setting(
+        None, ALIGNMENTS, "A UniProt FASTA for jackhmmer, to pair chains by species.", metavar="FILE"
+    )
+
+    templates: bool = setting(False, ALIGNMENTS, "Use template hits.")
+    custom_template_path: Path | None = setting(
+        None, ALIGNMENTS, "Your own PDB or mmCIF file, or a folder of them.", metavar="PATH"
+    )
+    template_mmcif_dir: Path | None = setting(
+        None,
+        ALIGNMENTS,
+        "Structures for template hits.",
+        metavar="DIR",
+        spellings=("--template-mmcif-dir", "--local-pdb-path"),
+    )
+    template_database: Path | None = setting(
+        None, ALIGNMENTS, "pdb_seqres.txt, to find templates with hmmsearch.", metavar="FILE"
+    )
+    pdb_hit_file: Path | None = setting(None, ALIGNMENTS, "Template hits as .m8, .hhr or .sto.", metavar="FILE")
+    max_template_hits: int = setting(20, ALIGNMENTS, "The most templates to take for each chain. The model reads four.")
+    max_template_date: str | None = setting(None, ALIGNMENTS, "Skip templates released later.", metavar="YYYY-MM-DD")
+
+    def __post_init__(self) -> None:
+        """Paths may be given as text, and one database without a tuple."""
+        tidy(self)
+        databases = [self.databases] if isinstance(self.databases, str | Path) else self.databases
+        object.__setattr__(self, "databases", tuple(as_path("--database", each) for each in databases))
+
+    @property
+    def searches(self) -> bool:
+        return self.msa_mode not in (None, "single_sequence")
+
+    @property
+    def uses_server(self) -> bool:
+        return self.msa_mode in SERVER_MODES
+
+    @property
+    def wants_template_hits(self) -> bool:
+        """As in ColabFold, `templates` beside the user's own structures does not start a search."""
+        return self.template_mmcif_dir is not None or (self.templates and self.custom_template_path is None)
+
+    @cached_property
+    def may_add_templates(self) -> bool:
+        """Whether features may hold templates that the job's own file does not bring."""
+        return (
+            self.wants_template_hits
+            or self.custom_template_path is not None
+            or (self.alignments is not None and any(map(_holds_templates, self.alignments.glob(f"*{SAVED_SUFFIX}"))))
+        )
+
+
+def _holds_templates(saved: Path) -> bool:
+    try:
+        with zipfile.ZipFile(saved) as archive:
+            return any(chain["templates"] for chain in json.loads(archive.read(SAVED_MANIFEST))["chains"])
+    except (OSError, EOFError, zlib.error, zipfile.BadZipFile, LookupError, ValueError, TypeError):
+        return False  # A job that needs this file reports the damage.
+
+
+def check_values(options: AlignmentOptions) -> None:
+    for each, flag in declared(options):
+        if flag.choices and (value := getattr(options, each.name)) is not None and value not in flag.choices:
+            raise InputError(f"{spellings_of(each)[0]} cannot be {value!r}. Choose from {', '.join(flag.choices)}.")
+    if not (0 < options.timeout < math.inf and 0 < options.poll_interval < math.inf):
+        raise InputError("--msa-timeout and the polling interval must be numbers of seconds above 0.")
+    if options.max_template_date is not None and not _is_date(options.max_template_date):
+        raise InputError(f"--max-template-date must be like 2021-09-30, not {options.max_template_date!r}.")
+    if not isinstance(options.max_template_hits, int) or options.max_template_hits < 0:
+        raise InputError(f"--max-template-hits must be a whole number, at least 0; got {options.max_template_hits!r}.")
+    if options.uses_server and not _is_address(options.host_url):
+        raise InputError("--host-url must be an address that starts with https:// or http://.")
+
+
+def _is_date(text: str) -> bool:
+    try:
+        datetime.date.fromisoformat(text)
+    except ValueError:
+        return False
+    return bool(re.fullmatch(r"\d{4}-\d\d-\d\d", text))  # Dates are compared as text.
+
+
+def _is_address(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0 and text.isprintable()
+    except ValueError:
+        return False

@@ -1,0 +1,1 @@
+"""This folder reads PDB and mmCIF files, and matches their chains and residues to sequences."""

@@ -1,0 +1,153 @@
+"""PDB and mmCIF text, handed to gemmi so that no atom is lost or lands in another molecule's residue."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+
+import gemmi
+
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import MAX_DOCUMENT_BYTES, Source, error_at, read_text
+
+# Programs append scores and remarks, and gemmi takes any line for the record that its first four letters spell.
+_PDB_RECORD = re.compile(r"(?:ATOM(?=[ \d]{2})|HETATM|SEQRES|REMARK 350|(?:TER|MODEL|ENDMDL|END)(?!\S))", re.IGNORECASE)
+_ATOM_RECORDS = ("ATOM", "HETATM")
+_SEAM = "\t"  # joins a count to a chain's name, which makes gemmi start a new chain
+
+Declared = dict[int, str]  # a sequence record: the residues' names, by number
+
+
+@dataclass(frozen=True)
+class Deposit:
+    """One data block, or one of several joined PDB files. A name may come again on a later chain."""
+
+    structure: gemmi.Structure
+    models: int
+    by_entity: dict[str, Declared]
+    by_chain: dict[str, list[Declared]]
+    released: str | None = None
+
+    def declared(self, chain: str, residue: gemmi.Residue) -> list[Declared]:
+        """The sequences that the file gives for this residue's molecule, or for molecules of its name."""
+        return (
+            [self.by_entity[residue.entity_id]] if residue.entity_id in self.by_entity else self.by_chain.get(chain, [])
+        )
+
+
+def read_deposits(source: Source) -> list[Deposit]:
+    text = read_text(source, MAX_DOCUMENT_BYTES).replace("\xa0", " ").replace("\ufeff", "").rstrip("\0")
+    # The PDB parser would pass over such a line, and its atom, without a word.
+    if found := re.search(r"[\x00-\x08\x0e-\x1f]", text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise error_at(source, line, f"the control character {found[0]!r} does not belong in a structure.")
+    text = text.encode("ascii", "replace").decode()  # PDB columns count bytes
+    try:
+        if "_atom_site." in text and re.search(r"^\s*_atom_site\.", text, re.MULTILINE):
+            deposits = [_from_block(block) for block in _blocks(text)]
+        else:
+            deposits = [_from_pdb(lines, models) for lines, models in _pdb_files(text)]
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise InputError(f"Cannot read {source} as a PDB or mmCIF file: {error}") from error
+    return [deposit for deposit in deposits if len(deposit.structure)]
+
+
+def _seams(numbers: Sequence[str], residues: Sequence[str], atoms: Sequence[str]) -> list[int]:
+    """The rows where the numbers go back, if atoms then come again. In one chain, gemmi would merge their residues."""
+    if len(set(atoms)) == len(atoms):
+        return []
+    seams, seen = [0], set[str]()
+    start = went_back = last = 0
+    for _, rows in groupby(residues):
+        stop, number = start + len(list(rows)), int(found[0]) if (found := re.search(r"-?\d+", numbers[start])) else 0
+        went_back = start if number <= last else went_back
+        if not seen.isdisjoint(atoms[start:stop]):
+            seams.append(went_back if went_back > seams[-1] else start)
+            seen = set(atoms[seams[-1] : start])
+        seen.update(atoms[start:stop])
+        start, last = stop, number
+    return seams[1:]
+
+
+def _pdb_files(text: str) -> Iterator[tuple[list[str], int]]:
+    """The lines of each file's first model, and its number of models. Other lines are blank, to keep their numbers."""
+    lines: list[str] = []
+    models, model_open = 0, False
+    first_model: list[str] = []
+    text = re.sub(r"\nEND *(?=ATOM|HETATM|HEADER|MODEL|SEQRES)", "\nEND\n", text)  # a file with no last line ending
+    for number, line in enumerate(text.split("\n")):
+        record = found[0].upper() if (found := _PDB_RECORD.match(line)) else ""
+        if models and (record in ("END", "SEQRES") or (record == "MODEL" and line.split()[1:] == first_model)):
+            yield lines, models
+            lines, models, model_open = [""] * number, 0, False
+        if record in _ATOM_RECORDS:
+            models, model_open = models + (not model_open), True
+        elif record in ("MODEL", "ENDMDL", "END"):
+            first_model = line.split()[1:] if record == "MODEL" and not models else first_model
+            record, model_open = "", False
+        lines.append(line if record and models < 2 else "")
+    if models:
+        yield lines, models
+
+
+def _from_pdb(lines: list[str], models: int) -> Deposit:
+    rows = [row for row, line in enumerate(lines) if line[:1] in ("A", "a", "H", "h")]
+    for seam in _seams(*([lines[row][start:27] for row in rows] for start in (22, 17, 12))):
+        lines[rows[seam]] = f"TER\n{lines[rows[seam]]}"
+    structure = gemmi.read_pdb_string("\n".join(lines) + "\n", split_chain_on_ter=True)
+    records: dict[str, list[list[str]]] = {}  # gemmi would join those of one name, as an assembly repeats them.
+    for line in (line for line in lines if line[:6].upper() == "SEQRES"):
+        own = records.setdefault(line[10:12].strip(), [])
+        own += [[]] if not own or line[7:10].strip() == "1" else []
+        own[-1] += line[19:70].split()
+    by_chain = {
+        name: [dict(enumerate(names, 1)) for names in dict.fromkeys(map(tuple, own))] for name, own in records.items()
+    }
+    return Deposit(structure, models, {}, by_chain)
+
+
+def _blocks(text: str) -> list[gemmi.cif.Block]:
+    document = gemmi.cif.read_string(text, check_level=0)  # Joined files may repeat a block's name.
+    return [block for block in document if len(block.find_mmcif_category("_atom_site."))]
+
+
+def _from_block(block: gemmi.cif.Block) -> Deposit:
+    def column(*tags: str) -> gemmi.cif.Column:
+        columns = [block.find_values(f"_atom_site.{tag}") for tag in tags]
+        return next((values for values in columns if len(values)), columns[0])
+
+    def rows(*columns: Iterable[str]) -> list[str]:
+        return list(map(" ".join, zip(*filter(None, map(list, columns)), strict=True)))
+
+    chains, numbers = column("auth_asym_id", "label_asym_id"), column("auth_seq_id", "label_seq_id")
+    names, models = column("label_comp_id", "auth_comp_id"), column("pdbx_PDB_model_num")
+    subchains = column("label_asym_id", "auth_asym_id")
+    residues = rows(models, chains, numbers, column("pdbx_PDB_ins_code"), names)
+    seams = _seams(
+        list(numbers), residues, rows(residues, column("label_atom_id", "auth_atom_id"), column("label_alt_id"))
+    )
+    for start, stop in pairwise([*seams, len(chains)]):
+        for row in range(start, stop):
+            name = subchains.str(row) if gemmi.cif.is_null(chains[row]) else chains.str(row)
+            chains[row] = gemmi.cif.quote(f"{name}{_SEAM}{start}")
+    structure = gemmi.make_structure_from_block(block)
+    if not len(structure):
+        raise ValueError(f"the atoms of data_{block.name} lack a column that is required.")
+
+    numbered: dict[str, Declared] = {}
+    for row_ in block.find("_entity_poly_seq.", ["entity_id", "num", "mon_id"]):
+        if row_[1].lstrip("-").isdigit():
+            numbered.setdefault(row_.str(0), {}).setdefault(int(row_[1]), row_.str(2))
+    by_entity = {entity: dict(sorted(names.items())) for entity, names in numbered.items()}
+    by_chain = {
+        name.strip(): [by_entity[strands.str(0)]]
+        for strands in block.find("_entity_poly.", ["entity_id", "pdbx_strand_id"])
+        for name in strands.str(1).split(",")
+        if strands.str(0) in by_entity
+    }
+    structure.add_entity_ids(overwrite=False)
+    for chain in structure[0]:
+        chain.name = chain.name.partition(_SEAM)[0]
+    dates = block.find_values("_pdbx_audit_revision_history.revision_date")
+    released = min(filter(None, map(gemmi.cif.as_string, dates)), default=None)
+    return Deposit(structure, len(structure), by_entity, by_chain, released)

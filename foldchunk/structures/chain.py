@@ -1,0 +1,151 @@
+"""One protein molecule of a structure: its sequence, and where its resolved residues lie in it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import gemmi
+import numpy as np
+
+from foldchunk.base.errors import InputError
+from foldchunk.msa.alignment import Template, tokens_of
+from foldchunk.protein.residues import ATOM_NAMES, GAP
+from foldchunk.structures.amino_acids import Monomer, atoms_of, letter_of
+from foldchunk.structures.blocks import Declared
+
+UNNAMED = "*"  # stands for a residue that the file skips without saying what it is
+
+_MAX_SKIPPED_RESIDUES = 10_000
+_SAME_SEQUENCE = 0.95
+
+Stretch = list[Monomer]  # each bonded to the next
+
+
+@dataclass(frozen=True, eq=False)
+class StructureChain:
+    name: str  # the author's chain name, which other molecules may share
+    sequence: str  # unresolved residues included
+    residues: dict[int, gemmi.Residue]  # the resolved ones, by position in `sequence`, with the author's numbers
+    stretches: tuple[range, ...]  # the unbroken runs of `residues`
+    is_declared: bool  # whether `sequence` is the file's own record. If not, its gaps are only what the numbers say
+
+    @cached_property
+    def named(self) -> list[int]:
+        """The indices of the residues to fold. A record may count a cap at either end as a residue."""
+        ends = [index for index in (0, len(self.sequence) - 1) if index not in self.residues]
+        return [
+            index
+            for index, letter in enumerate(self.sequence)
+            if letter != UNNAMED and not (letter == "X" and index in ends)
+        ]
+
+    @cached_property
+    def letters(self) -> str:
+        return "".join(self.sequence[index] for index in self.named)
+
+    @property
+    def is_unknown(self) -> bool:
+        """A backbone with no residue's type."""
+        return all(self.sequence[index] == "X" for index in self.residues)
+
+    @cached_property
+    def atoms(self) -> tuple[np.ndarray, np.ndarray]:
+        """[L, 37, 3] positions and their [L, 37] mask, over `sequence`."""
+        positions = np.zeros((len(self.sequence), len(ATOM_NAMES), 3), np.float32)
+        mask = np.zeros(positions.shape[:2], bool)
+        positions[list(self.residues)], mask[list(self.residues)] = atoms_of(list(self.residues.values()))
+        return positions, mask
+
+    @cached_property
+    def has_atoms(self) -> np.ndarray:
+        """[L]. A residue of a coarse-grained model has none that the network knows."""
+        return np.asarray(self.atoms[1].any(1))
+
+    def number(self, index: int) -> str:
+        """The author's, of a resolved residue."""
+        return str(self.residues[index].seqid)
+
+    def as_template(self, name: str, length: int, pairs: np.ndarray) -> Template:
+        """Lay this chain on a query. Each row of `pairs` is a query index and an index into `sequence`."""
+        aatype = np.full(length, GAP, np.uint8)
+        positions = np.zeros((length, len(ATOM_NAMES), 3), np.float32)
+        mask = np.zeros((length, len(ATOM_NAMES)), bool)
+        targets, indices = pairs.T
+        aatype[targets] = np.frombuffer(tokens_of(self.sequence.replace(UNNAMED, "-").encode()), np.uint8)[indices]
+        positions[targets], mask[targets] = (array[indices] for array in self.atoms)
+        if not np.isfinite(positions).all():
+            raise InputError(f"Template {name} has a coordinate that is not a finite number.")
+        return Template(name, aatype, positions, mask)
+
+
+def chain_of(name: str, stretches: list[Stretch], records: list[Declared]) -> StructureChain:
+    """A mutation changes a few residues. A record that differs in most is another molecule's."""
+    monomers = [monomer for stretch in stretches for monomer in stretch]
+    fits = [(*_indices_in(declared, monomers), declared) for declared in records or [{}]]
+    indices, share, declared = max(fits, key=lambda fit: fit[1])
+    if is_declared := share >= 0.5:
+        letters = [letter_of(residue) for residue in declared.values()]
+    else:
+        indices = _indices_from_numbering(stretches)
+        letters = [UNNAMED] * (indices[-1] + 1)
+    for index, monomer in zip(indices, monomers, strict=True):
+        letters[index] = letter_of(monomer.name)
+    starts = set(accumulate(map(len, stretches)))
+    cuts = [at for at in range(1, len(indices)) if at in starts or indices[at] != indices[at - 1] + 1]
+    runs = tuple(range(indices[start], indices[stop - 1] + 1) for start, stop in pairwise([0, *cuts, len(indices)]))
+    residues = {index: monomer.residue for index, monomer in zip(indices, monomers, strict=True)}
+    return StructureChain(name, "".join(letters), residues, runs, is_declared)
+
+
+def holds(records: list[Declared], stretches: list[Stretch]) -> bool:
+    """Whether one sequence record has room for all of these, one after another."""
+    monomers = [monomer for stretch in stretches for monomer in stretch]
+    return any(_indices_in(declared, monomers)[1] >= _SAME_SEQUENCE for declared in records)
+
+
+def _indices_in(declared: Declared, monomers: list[Monomer]) -> tuple[list[int], float]:
+    """Each residue's place in the record, and the share that agree with it. Numbers count only where they agree."""
+    letters, own = [letter_of(name) for name in declared.values()], [letter_of(monomer.name) for monomer in monomers]
+
+    def agreeing(indices: Sequence[int]) -> float:
+        if len(indices) < len(own) or np.diff([-1, *indices, len(letters)]).min() < 1:
+            return 0.0
+        return sum(letters[index] == letter for index, letter in zip(indices, own, strict=True)) / len(own)
+
+    if len(letters) < len(own):
+        return [], 0.0
+    index_of: dict[int | None, int] = {number: index for index, number in enumerate(declared)}
+    labelled = [index_of.get(monomer.residue.label_seq, -1) for monomer in monomers]
+    if agreeing(labelled) == 1:
+        return labelled, 1.0
+    aligned = _aligned(list(declared.values()), monomers)
+    readings = [labelled, aligned]
+    if len(aligned) == len(monomers):
+        # An alignment cannot tell where a residue or two lie in a long gap.
+        offset = int(np.median([index - monomer.number for index, monomer in zip(aligned, monomers, strict=True)]))
+        readings.insert(1, [monomer.number + offset for monomer in monomers])
+    best = max(readings, key=agreeing)
+    return best, agreeing(best)
+
+
+def _aligned(names: list[str], monomers: list[Monomer]) -> list[int]:
+    """gemmi's alignment opens gaps where the backbone breaks. Residues that the record lacks get no index."""
+    chain = gemmi.Chain("")
+    chain.append_residues([monomer.residue for monomer in monomers])
+    alignment = gemmi.align_sequence_to_polymer(names, chain.whole(), gemmi.PolymerType.PeptideL)
+    steps = "".join(kind * int(count) for count, kind in re.findall(r"(\d+)([MI])", alignment.cigar_str()))
+    return [index for index, kind in enumerate(steps) if kind == "M"]
+
+
+def _indices_from_numbering(stretches: list[Stretch]) -> list[int]:
+    """A jump in the numbers is a missing stretch only where the backbone breaks too."""
+    indices = list(range(len(stretches[0])))
+    for earlier, later in pairwise(stretches):
+        before, after = earlier[-1], later[0]
+        jump = (after.residue.label_seq or 0) - (before.residue.label_seq or np.inf)
+        jump = jump if jump > 1 else after.number - before.number
+        start = indices[-1] + (int(jump) if 1 < jump < _MAX_SKIPPED_RESIDUES else 1)
+        indices += range(start, start + len(later))
+    return indices
