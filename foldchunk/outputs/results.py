@@ -49,10 +49,6 @@ class ModelResult:
     cut_short: bool = False  # `on_pass` ended it before its last pass
     # These are there only if they were asked for.
     recycle_paths: tuple[Path, ...] = ()
-    single_representation_path: Path | None = None
-    pair_representation_path: Path | None = None
-    distogram_path: Path | None = None
-    contacts_path: Path | None = None
     array_paths: Mapping[str, Path] = field(default_factory=dict, hash=False)  # every saved array, by its name
     written_recycle: int = 0  # the pass that all of this is from, counted from 0: the last, or with --patience the best
     ipsae: float | None = None  # the highest of any two chains; None for a single chain
@@ -88,33 +84,33 @@ class ModelResult:
 
     def single_representation(self) -> np.ndarray:
         """[N, 256], memory-mapped: the first row of the MSA representation."""
-        return self._mapped("single", self.single_representation_path)
+        return self._mapped("single")
 
     def pair_representation(self) -> np.ndarray:
         """[N, N, 128], memory-mapped."""
-        return self._mapped("pair", self.pair_representation_path)
+        return self._mapped("pair")
 
     def distogram(self) -> np.ndarray:
         """[N, N, 64], memory-mapped: logits over the distance between beta carbons."""
-        return self._mapped("distogram", self.distogram_path)
+        return self._mapped("distogram")
 
     def distogram_bin_edges(self) -> np.ndarray:
         """[63] in Å. The first and last bins are open."""
-        return read_array(self._saved("distogram", self.distogram_path), "bin_edges")
+        return read_array(self._saved("distogram"), "bin_edges")
 
     def contacts(self) -> np.ndarray:
         """[N, N], memory-mapped: the probability that two beta carbons are within 8 Å."""
-        return self._mapped("contacts", self.contacts_path)
+        return self._mapped("contacts")
 
-    def _mapped(self, name: str, path: Path | None) -> np.ndarray:
-        path, member = self._saved(name, path), ARRAYS[name].member
+    def _mapped(self, name: str) -> np.ndarray:
+        path, member = self._saved(name), ARRAYS[name].member
         return (StoredArray.in_npz(path, member) if member else StoredArray.in_npy(path)).mapped()
 
-    def _saved(self, name: str, path: Path | None) -> Path:
-        if path is None:
+    def _saved(self, name: str) -> Path:
+        if name not in self.array_paths:
             flag = next(FLAG_OF[setting] for setting, arrays in SAVED_BY.items() if ARRAYS[name] in arrays)
             raise InputError(f"{self.cif_path.stem} was folded without {flag}. Fold it again with that flag.")
-        return path
+        return self.array_paths[name]
 
 
 @dataclass(frozen=True)
@@ -165,10 +161,6 @@ class StoredModel:
             written_recycle=record.get("written_recycle", record["passes"] - 1),
             cut_short=record.get("cut_short", False),
             recycle_paths=tuple(recycles[recycle] for recycle in sorted(recycles)),
-            single_representation_path=arrays.get("single"),
-            pair_representation_path=arrays.get("pair"),
-            distogram_path=arrays.get("distogram"),
-            contacts_path=arrays.get("contacts"),
             array_paths=arrays,
             ipsae=max(
                 (value for row in scores["chain_pair_ipsae"] for value in row if value is not None), default=None
