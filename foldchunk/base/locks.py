@@ -52,14 +52,14 @@ def _take(lease: SoftFileLease, seconds: float = 0) -> bool:
         time.sleep(_POLL_SECONDS)
 
 
-class Tenure(NamedTuple):
+class LeaseToken(NamedTuple):
     """One holding of a lock, which any process can look up."""
 
     path: str
     token: str
 
     @classmethod
-    def of(cls, lease: SoftFileLease) -> "Tenure":
+    def of(cls, lease: SoftFileLease) -> "LeaseToken":
         return cls(str(Path(lease.lock_file).absolute()), lease.token or "")
 
     @property
@@ -69,17 +69,17 @@ class Tenure(NamedTuple):
         return owner.token != self.token if owner else not Path(self.path).exists()
 
 
-def require_held(tenures: Iterable[Tenure]) -> None:
-    if any(tenure.lost for tenure in tenures):
+def require_held(leases: Iterable[LeaseToken]) -> None:
+    if any(lease_token.lost for lease_token in leases):
         raise ClaimLostError
 
 
 @contextmanager
-def if_free(path: Path) -> Iterator[Tenure | None]:
+def if_free(path: Path) -> Iterator[LeaseToken | None]:
     """Hold the lock, or get None at once."""
     lease = _lease(path)
     try:
-        yield Tenure.of(lease) if _take(lease) else None
+        yield LeaseToken.of(lease) if _take(lease) else None
     finally:
         lease.release()
 
@@ -169,8 +169,8 @@ class FolderShare:
         self._lease = _lease(self._path)
 
     @property
-    def tenure(self) -> Tenure:
-        return Tenure.of(self._lease)
+    def lease_token(self) -> LeaseToken:
+        return LeaseToken.of(self._lease)
 
     @contextmanager
     def entering(self) -> Iterator[bool]:

@@ -21,7 +21,7 @@ class NothingInCommonError(InputError):
     """No chain of a model is a chain of the reference."""
 
 
-class Yardstick:
+class Reference:
     """A reference with its interfaces. One may serve many jobs."""
 
     def __init__(self, assembly: Assembly) -> None:
@@ -35,7 +35,7 @@ class Yardstick:
 
 
 class Agreement:
-    def __init__(self, yardstick: Yardstick) -> None:
+    def __init__(self, yardstick: Reference) -> None:
         self.yardstick, self.reference = yardstick, yardstick.assembly
         self.models: list[ComparedModel] = []
         lengths = [len(subunit) for subunit in self.reference.subunits]

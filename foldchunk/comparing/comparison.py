@@ -8,8 +8,8 @@ from pathlib import Path
 
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import listed
-from foldchunk.comparing.agreement import Agreement, NothingInCommonError, Yardstick
-from foldchunk.comparing.exhibit import Exhibit, exhibits_for
+from foldchunk.comparing.agreement import Agreement, NothingInCommonError, Reference
+from foldchunk.comparing.exhibit import ComparisonWriter, exhibits_for
 from foldchunk.comparing.results import Comparison
 from foldchunk.comparing.sources import GivenFile, Lineup, list_lineups
 from foldchunk.settings.flags import as_path
@@ -36,10 +36,10 @@ def compare(
     known = None if reference is None else as_path("--reference", reference)
     if known and known.is_dir():
         raise InputError(f"--reference takes one PDB or mmCIF file, and {known} is a folder.")
-    exhibits: list[Exhibit] | list[None] = [None] * len(lineups)
+    exhibits: list[ComparisonWriter] | list[None] = [None] * len(lineups)
     if output is not None:
         exhibits = exhibits_for(as_path("--output", output), lineups, [*paths, known] if known else paths)
-    yardstick = Yardstick(GivenFile(known).read()) if known else None
+    yardstick = Reference(GivenFile(known).read()) if known else None
 
     comparisons, unrelated = [], {}
     for lineup, exhibit in zip(lineups, exhibits, strict=True):
@@ -54,8 +54,8 @@ def compare(
     return comparisons
 
 
-def _compare_job(lineup: Lineup, known: Yardstick | None, exhibit: Exhibit | None) -> Comparison:
-    agreement = Agreement(known or Yardstick(lineup.files[0].read()))
+def _compare_job(lineup: Lineup, known: Reference | None, exhibit: ComparisonWriter | None) -> Comparison:
+    agreement = Agreement(known or Reference(lineup.files[0].read()))
     itself: Path = agreement.reference.path.resolve()
     for file in lineup.files if known else lineup.files[1:]:
         if file.path.resolve() != itself:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from foldchunk.comparing.assembly import Assembly, ChainPair, Subunit
-from foldchunk.comparing.kinship import Kinship
+from foldchunk.comparing.kinship import ChainCorrespondence
 from foldchunk.comparing.superposition import rmsd, superposition
 from foldchunk.runtime.chunks import ceil_div
 
@@ -24,11 +24,11 @@ class Counterpart:
     """A structure whose chains may stand for the reference's. It can be the reference itself."""
 
     assembly: Assembly
-    kinship: Kinship
+    kinship: ChainCorrespondence
 
     @classmethod
     def of(cls, reference: Assembly, assembly: Assembly) -> "Counterpart":
-        return cls(assembly, Kinship(reference.numberings, assembly.numberings))
+        return cls(assembly, ChainCorrespondence(reference.numberings, assembly.numberings))
 
 
 class Junction:

@@ -29,7 +29,7 @@ _PLAIN_CHAIN = re.compile(r"[A-Za-z0-9]{1,4}")
 _COLUMNS = ("kind", "chain_a", "chain_b", "chain", "residue", "amino_acid", "contacts", "models_in_contact")
 
 
-class Exhibit:
+class ComparisonWriter:
     def __init__(self, folder: Path, stem: str) -> None:
         self._folder, self._stem = folder, stem
         self.structures = folder / f"{stem}_superposed"
@@ -91,7 +91,7 @@ class Exhibit:
         return path
 
 
-def exhibits_for(folder: Path, lineups: Sequence[Lineup], sources: Sequence[Path]) -> list[Exhibit]:
+def exhibits_for(folder: Path, lineups: Sequence[Lineup], sources: Sequence[Path]) -> list[ComparisonWriter]:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"--output needs a folder, and {folder} is a file.")
     stems: dict[str, str] = {}  # by their lower case, which is all that some disks tell apart
@@ -99,7 +99,7 @@ def exhibits_for(folder: Path, lineups: Sequence[Lineup], sources: Sequence[Path
         choices = (name if number == 1 else f"{name}_{number}" for number in count(1))
         stem = next(each for each in choices if each.lower() not in stems)
         stems[stem.lower()] = stem
-    exhibits = [Exhibit(folder, stem) for stem in stems.values()]
+    exhibits = [ComparisonWriter(folder, stem) for stem in stems.values()]
     rewritten = {exhibit.structures.resolve() for exhibit in exhibits}
     for source in sources:
         if not rewritten.isdisjoint([place := source.resolve(), place.parent]) or folder.resolve().is_relative_to(

@@ -44,7 +44,7 @@ class Pairing:
         return partners
 
 
-class Kinship:
+class ChainCorrespondence:
     """Between the chains of two structures. Equal chains are looked at once."""
 
     def __init__(self, firsts: Sequence[Numbering], seconds: Sequence[Numbering]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from foldchunk.base.text import listed
 from foldchunk.comparing.assembly import Assembly, Numbering
 from foldchunk.comparing.confidence import LOW_PLDDT
-from foldchunk.comparing.kinship import Kinship
+from foldchunk.comparing.kinship import ChainCorrespondence
 from foldchunk.comparing.results import Saving, Trim
 from foldchunk.planning.advice import GPU_COUNTS
 from foldchunk.planning.hardware import Hardware, card_named
@@ -68,7 +68,7 @@ def trims_of(job: str, predictions: Sequence[Verdicts], names: Mapping[str, str]
         copies[numbering].append(label)
     verdicts = [np.full(len(numbering), UNSEEN) for numbering in copies]
     for prediction in predictions:
-        for (row,), columns, pairing in Kinship(list(copies), prediction.numberings).blocks:
+        for (row,), columns, pairing in ChainCorrespondence(list(copies), prediction.numberings).blocks:
             add_verdicts(verdicts[row], pairing.partners, np.max([prediction.chains[at] for at in columns], axis=0))
     trims, adrift = [], []
     for (numbering, labels), verdict in zip(copies.items(), verdicts, strict=True):

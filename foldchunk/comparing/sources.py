@@ -14,7 +14,7 @@ from foldchunk.base.units import counted
 from foldchunk.comparing.assembly import Assembly, read_assembly
 from foldchunk.outputs.archive import members, read_bytes
 from foldchunk.outputs.file_names import JobFile, Kind, ModelFile, parse
-from foldchunk.outputs.folder.drafts import persevere
+from foldchunk.outputs.folder.drafts import retry_on_change
 from foldchunk.outputs.folder.index import read_results
 from foldchunk.outputs.results import JobResult
 from foldchunk.protein.chain_names import chain_names
@@ -58,7 +58,7 @@ class FoldedFile(GivenFile):
         try:
             path, content = self.path, read_bytes(self.path)
         except OSError:
-            path, content = persevere(moved, self.outdir)
+            path, content = retry_on_change(moved, self.outdir)
         return read_assembly(path, Embedded(str(path), content))
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from foldchunk.base.errors import ClaimLostError
 from foldchunk.base.files import digest_of
-from foldchunk.base.locks import LEASE_SECONDS, FolderInUseError, FolderShare, Tenure
+from foldchunk.base.locks import LEASE_SECONDS, FolderInUseError, FolderShare, LeaseToken
 from foldchunk.engine.workdir import private_folder, read_note, remove_folder, write_note
 from foldchunk.protein.prediction import ModelId
 from foldchunk.settings.fold import Settings
@@ -136,13 +136,13 @@ class Membership:
                     remove_folder(self._claims.folder, self._outdir)
 
     @property
-    def tenure(self) -> Tenure:
-        return self._share.tenure
+    def lease_token(self) -> LeaseToken:
+        return self._share.lease_token
 
     def confirm(self) -> None:
         """After a long suspension the folder may have passed to another command, whose results are the newer."""
         with self._joining:
-            if self.tenure.lost:
+            if self.lease_token.lost:
                 self._join_again()
 
     def _notes_are_ours(self) -> bool:

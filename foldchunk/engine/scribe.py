@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from foldchunk.base.locks import Tenure, require_held
+from foldchunk.base.locks import LeaseToken, require_held
 from foldchunk.outputs.folder.results_table import draw_pairs
 from foldchunk.outputs.folder.writer import JobFiles, JobWriter
 from foldchunk.outputs.formats.batch_tables import TableRow
@@ -30,10 +30,12 @@ class Scribe:
     def draw_pairs(self, outdir: Path, rows: Sequence[TableRow]) -> None:
         draw_pairs(outdir, rows)
 
-    def change(self, job: JobFiles, tenures: tuple[Tenure, ...], how: Callable[[JobWriter], Any]) -> tuple[Any, bool]:
+    def change(
+        self, job: JobFiles, leases: tuple[LeaseToken, ...], how: Callable[[JobWriter], Any]
+    ) -> tuple[Any, bool]:
         """What `how` gives, and whether the table of all jobs has to follow."""
         if self._writer is None or self._writer.name != job.heading.name:
             self._writer = JobWriter(self.outdir, job, self.settings, partial(self._news.append, True))
         self._news.clear()
-        with self._writer.guarded_by(partial(require_held, tenures)):
+        with self._writer.guarded_by(partial(require_held, leases)):
             return how(self._writer), bool(self._news)

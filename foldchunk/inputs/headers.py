@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import quoted
-from foldchunk.protein.words import Words, split_words
+from foldchunk.protein.words import HeaderOptions, split_words
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ _PDB_CHAINS = re.compile(r"Chains? (.+)", re.IGNORECASE)
 class Header:
     title: str  # without our words
     name: str  # of the chain
-    words: Words
+    words: HeaderOptions
     listed: int = 1  # the chains that the PDB has of this sequence
 
 

@@ -21,7 +21,7 @@ from foldchunk.protein.job import Job
 from foldchunk.protein.job_names import safe_name, with_construct_names, with_unique_names
 from foldchunk.protein.limits import MAX_NAME_LENGTH
 from foldchunk.protein.sequences import job_from_sequences
-from foldchunk.protein.words import Words
+from foldchunk.protein.words import HeaderOptions
 from foldchunk.protein.written import Copies, colon_joined
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ def list_jobs(
     for word, value in {"copies": copies, "range": range, "mutations": mutations}.items():
         if value is not None:
             _require_one_job(listing, f"--{word}", _IN_THE_INPUT.format(word, _EXAMPLES[word]))
-    words = Words(*map(colon_joined, (copies, range, mutations)))
+    words = HeaderOptions(*map(colon_joined, (copies, range, mutations)))
     flags = " and ".join(f"--{word}" for word in _EXAMPLES if getattr(words, word) is not None)
     jobs = with_construct_names([job.with_words(words, flags).with_constructs_named() for job in listing.jobs])
     if all_pairs:

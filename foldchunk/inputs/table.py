@@ -18,7 +18,7 @@ from foldchunk.protein.job import Job
 from foldchunk.protein.job_names import safe_name
 from foldchunk.protein.limits import check_batch
 from foldchunk.protein.sequences import clean_chains
-from foldchunk.protein.words import Words, split_words
+from foldchunk.protein.words import HeaderOptions, split_words
 from foldchunk.protein.written import written_chains
 
 log = logging.getLogger(__name__)
@@ -134,7 +134,7 @@ def _jobs(path: Path, number: int, row: dict[str, str], each_record: bool) -> It
         else:
             row["id"] = row.pop("sequence")  # nf-core/proteinfold once called its ids so
     title, words = split_words(place, row.get("id", ""))
-    words = words.beside(Words(row.get("copies"), row.get("range"), row.get("mutations")), place)
+    words = words.beside(HeaderOptions(row.get("copies"), row.get("range"), row.get("mutations")), place)
     name = safe_name(title, f"{split_name(path)[0]}_line_{number}")
     if "fasta" in row:
         try:
@@ -157,7 +157,7 @@ def _jobs(path: Path, number: int, row: dict[str, str], each_record: bool) -> It
         yield replace(job, template_path=templates, template_slots=MAX_TEMPLATES) if templates else job
 
 
-def _jobs_in(fasta: Path, place: str, words: Words, each_record: bool) -> list[Job]:
+def _jobs_in(fasta: Path, place: str, words: HeaderOptions, each_record: bool) -> list[Job]:
     try:
         jobs = list(read_fasta_jobs(fasta, each_record=each_record))
     except InputError as error:

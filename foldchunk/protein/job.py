@@ -15,7 +15,7 @@ from foldchunk.protein.chain_names import naming
 from foldchunk.protein.constructs import Construct
 from foldchunk.protein.features import Ranges
 from foldchunk.protein.limits import MAX_NAME_LENGTH, MAX_RESIDUES, check_size
-from foldchunk.protein.words import Words
+from foldchunk.protein.words import HeaderOptions
 from foldchunk.protein.written import Chain, with_words_applied
 
 _TERMS_SHOWN = 100
@@ -109,7 +109,7 @@ class Job:
     def with_chains(self, written: Sequence[Chain], place: str = "") -> "Job":
         return replace(self, **_repeated(place or f"{self.source}, job {self.name}", written))
 
-    def with_words(self, words: Words, place: str) -> "Job":
+    def with_words(self, words: HeaderOptions, place: str) -> "Job":
         """These in place of the input's own."""
         if self.features_file and words.copies is not None:
             raise InputError(f"{self.source} holds finished features, so --copies cannot change its chains.")

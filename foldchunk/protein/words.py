@@ -19,7 +19,7 @@ _NEXT_WORD = re.compile(r"[,_](?=(?:copies|ranges?|mutations?)\s*=)", re.IGNOREC
 
 
 @dataclass(frozen=True, slots=True)
-class Words:
+class HeaderOptions:
     """Each has a value for every chain, joined by ':'. None where it is not given."""
 
     copies: str | None = None
@@ -29,20 +29,20 @@ class Words:
     def __bool__(self) -> bool:
         return (self.copies, self.range, self.mutations) != (None, None, None)
 
-    def beside(self, other: "Words", place: str) -> "Words":
+    def beside(self, other: "HeaderOptions", place: str) -> "HeaderOptions":
         values = {}
         for word in (each.name for each in fields(self)):
             given = {getattr(self, word), getattr(other, word)} - {None}
             if len(given) > 1:
                 raise InputError(f"{place}: {word} is given twice, in the name and in its column. Keep one.")
             values[word] = given.pop() if given else None
-        return Words(**values)
+        return HeaderOptions(**values)
 
 
-def split_words(place: str, text: str) -> tuple[str, Words]:
+def split_words(place: str, text: str) -> tuple[str, HeaderOptions]:
     """The title without the words, and the words."""
     if "=" not in text:
-        return text, Words()
+        return text, HeaderOptions()
     title, values = _NEXT_WORD.sub(" ", text), {}
     for word, pattern in _WORDS.items():
         if given := pattern.findall(title):
@@ -50,4 +50,4 @@ def split_words(place: str, text: str) -> tuple[str, Words]:
                 joining = "" if word == "copies" else ", and join its parts with ','"
                 raise InputError(f"{place}: the header gives {word}= twice. Keep one{joining}.")
             title, values[word] = pattern.sub("", title), given[0].rstrip(",")
-    return title.strip(" \t|;,_") if values else text, Words(**values)
+    return title.strip(" \t|;,_") if values else text, HeaderOptions(**values)

@@ -11,7 +11,7 @@ from foldchunk.base.text import quoted
 from foldchunk.protein.constructs import DASH, Construct, changed, date_advice, unapplied_words
 from foldchunk.protein.features import Ranges
 from foldchunk.protein.limits import MAX_CHAINS
-from foldchunk.protein.words import Words
+from foldchunk.protein.words import HeaderOptions
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class Chain:
         return Construct(self.sequence, self.ranges, self.mutations)
 
 
-def written_chains(place: str, sequences: Sequence[str], title: str, words: Words) -> list[Chain]:
+def written_chains(place: str, sequences: Sequence[str], title: str, words: HeaderOptions) -> list[Chain]:
     """The chains of one record or row. Its title names a lone chain, and `a:b` names two."""
     names = [title] if len(sequences) == 1 else title.split(":", len(sequences))
     if len(names) != len(sequences):
@@ -47,7 +47,7 @@ def written_chains(place: str, sequences: Sequence[str], title: str, words: Word
     return chains
 
 
-def with_words_applied(place: str, chains: list[Chain], words: Words) -> list[Chain]:
+def with_words_applied(place: str, chains: list[Chain], words: HeaderOptions) -> list[Chain]:
     if words.copies is not None:
         counts = _copies(place, words.copies, len(chains))
         chains = [

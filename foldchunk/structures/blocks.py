@@ -19,7 +19,7 @@ Declared = dict[int, str]  # a sequence record: the residues' names, by number
 
 
 @dataclass(frozen=True)
-class Deposit:
+class StructureBlock:
     """One data block, or one of several joined PDB files. A name may come again on a later chain."""
 
     structure: gemmi.Structure
@@ -35,7 +35,7 @@ class Deposit:
         )
 
 
-def read_deposits(source: Source) -> list[Deposit]:
+def read_deposits(source: Source) -> list[StructureBlock]:
     text = read_text(source, MAX_DOCUMENT_BYTES).replace("\xa0", " ").replace("\ufeff", "").rstrip("\0")
     # The PDB parser would pass over such a line, and its atom, without a word.
     if found := re.search(r"[\x00-\x08\x0e-\x1f]", text):
@@ -90,7 +90,7 @@ def _pdb_files(text: str) -> Iterator[tuple[list[str], int]]:
         yield lines, models
 
 
-def _from_pdb(lines: list[str], models: int) -> Deposit:
+def _from_pdb(lines: list[str], models: int) -> StructureBlock:
     rows = [row for row, line in enumerate(lines) if line[:1] in ("A", "a", "H", "h")]
     for seam in _seams(*([lines[row][start:27] for row in rows] for start in (22, 17, 12))):
         lines[rows[seam]] = f"TER\n{lines[rows[seam]]}"
@@ -103,7 +103,7 @@ def _from_pdb(lines: list[str], models: int) -> Deposit:
     by_chain = {
         name: [dict(enumerate(names, 1)) for names in dict.fromkeys(map(tuple, own))] for name, own in records.items()
     }
-    return Deposit(structure, models, {}, by_chain)
+    return StructureBlock(structure, models, {}, by_chain)
 
 
 def _blocks(text: str) -> list[gemmi.cif.Block]:
@@ -111,7 +111,7 @@ def _blocks(text: str) -> list[gemmi.cif.Block]:
     return [block for block in document if len(block.find_mmcif_category("_atom_site."))]
 
 
-def _from_block(block: gemmi.cif.Block) -> Deposit:
+def _from_block(block: gemmi.cif.Block) -> StructureBlock:
     def column(*tags: str) -> gemmi.cif.Column:
         columns = [block.find_values(f"_atom_site.{tag}") for tag in tags]
         return next((values for values in columns if len(values)), columns[0])
@@ -150,4 +150,4 @@ def _from_block(block: gemmi.cif.Block) -> Deposit:
         chain.name = chain.name.partition(_SEAM)[0]
     dates = block.find_values("_pdbx_audit_revision_history.revision_date")
     released = min(filter(None, map(gemmi.cif.as_string, dates)), default=None)
-    return Deposit(structure, len(structure), by_entity, by_chain, released)
+    return StructureBlock(structure, len(structure), by_entity, by_chain, released)

@@ -14,7 +14,7 @@ import gemmi
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import listed
 from foldchunk.structures.amino_acids import MAX_CA_STEP, Monomer, is_amino_acid, letter_of, may_be_amino_acid
-from foldchunk.structures.blocks import Deposit
+from foldchunk.structures.blocks import StructureBlock
 from foldchunk.structures.chain import Stretch, StructureChain, chain_of, holds
 
 _LONGEST_LONE_STEP = 50  # Ligands are numbered well past their chain.
@@ -34,7 +34,7 @@ class Contents:
     doubts: list[str] = field(default_factory=list)
 
 
-def contents_of(deposit: Deposit) -> Contents:
+def contents_of(deposit: StructureBlock) -> Contents:
     contents, molecules, not_ligands = Contents(), [], set(_WATERS)
     by_name: dict[str, list[Monomer]] = defaultdict(list)
     turn, last_protein = 0, None
@@ -85,7 +85,7 @@ def _without_alternatives(name: str, monomers: list[Monomer]) -> list[Monomer]:
     return kept
 
 
-def _amino_acids(deposit: Deposit, name: str, monomers: list[Monomer]) -> list[Monomer]:
+def _amino_acids(deposit: StructureBlock, name: str, monomers: list[Monomer]) -> list[Monomer]:
     """Known by name, or else by an alpha carbon, by the sequence record, or by a bond on either side."""
 
     def is_one(index: int, monomer: Monomer) -> bool:
@@ -114,7 +114,7 @@ def _stretches(monomers: list[Monomer]) -> list[Stretch]:
     return cut(monomers) if by_number == monomers else min(cut(monomers), cut(by_number), key=len)
 
 
-def _molecules(deposit: Deposit, name: str, stretches: list[Stretch]) -> list[list[Stretch]]:
+def _molecules(deposit: StructureBlock, name: str, stretches: list[Stretch]) -> list[list[Stretch]]:
     stretches = _without_ligands(stretches)
     molecules: list[list[Stretch]] = []
     for index, stretch in enumerate(stretches):
@@ -177,7 +177,7 @@ def _continues(name: str, molecule: list[Stretch], rest: list[Stretch]) -> bool:
     return last.distance(after) < step * MAX_CA_STEP
 
 
-def _doubts(deposit: Deposit, name: str, molecules: list[list[Stretch]]) -> Iterator[str]:
+def _doubts(deposit: StructureBlock, name: str, molecules: list[list[Stretch]]) -> Iterator[str]:
     """Where only a TER marks a break, and no sequence record settles what it is."""
     if not name or not molecules or deposit.declared(name, molecules[0][0][0].residue):
         return

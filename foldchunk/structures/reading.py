@@ -10,7 +10,7 @@ import numpy as np
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import Source
 from foldchunk.structures.amino_acids import MAX_CA_STEP
-from foldchunk.structures.blocks import Deposit, read_deposits
+from foldchunk.structures.blocks import StructureBlock, read_deposits
 from foldchunk.structures.chain import StructureChain
 from foldchunk.structures.molecules import Contents, contents_of
 
@@ -84,7 +84,7 @@ def _lies_on(later: Contents, earlier: Contents) -> bool:
     return bool(np.median(distances) < MAX_CA_STEP)
 
 
-def _other_assembly(deposit: Deposit, contents: Contents) -> str:
+def _other_assembly(deposit: StructureBlock, contents: Contents) -> str:
     proteins = [(chain.name, next(iter(chain.residues.values()))) for chain in contents.chains]
     count = sum(
         len(generator.operators)

@@ -88,9 +88,9 @@ def test_between_passes_the_card_waits_for_no_disk_and_seldom_for_the_driver(
         syncs.extend([descriptor] if threading.current_thread() is launching else [])
         fsync(descriptor)
 
-    def noting_previews(state, tenures, method, *arguments, **options):
+    def noting_previews(state, leases, method, *arguments, **options):
         previews.extend([threading.current_thread()] if method == "preview" else [])
-        return change(state, tenures, method, *arguments, **options)
+        return change(state, leases, method, *arguments, **options)
 
     monkeypatch.setattr(os, "fsync", noting_fsync)
     monkeypatch.setattr(JobState, "change", noting_previews)

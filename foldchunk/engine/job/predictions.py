@@ -10,7 +10,7 @@ from foldchunk.base.units import GIB
 from foldchunk.distributed.helper import HelperDiedError
 from foldchunk.engine.claims import RANKING
 from foldchunk.engine.command import InHand
-from foldchunk.engine.job.state import JobState, Tenures
+from foldchunk.engine.job.state import JobState, Leases
 from foldchunk.engine.msa_share import report_shares
 from foldchunk.engine.predict.task import Task, Usage
 from foldchunk.engine.record import announce, record_of, report
@@ -32,19 +32,19 @@ def take_unclaimed(state: JobState) -> None:
         if ledger.awaits_first(model) or ledger.is_surplus(model) or state.hopeless:
             return
         with ExitStack() as claim, stop.deferred():
-            tenures = claim.enter_context(state.claiming(model.tag))
-            if tenures and not ledger.is_settled(model):
-                made = _attempt(state, model, tenures)
-                state.later(partial(_store, state, model, made, tenures), claim.pop_all())
+            leases = claim.enter_context(state.claiming(model.tag))
+            if leases and not ledger.is_settled(model):
+                made = _attempt(state, model, leases)
+                state.later(partial(_store, state, model, made, leases), claim.pop_all())
         state.clerk.wait_for_room()
 
 
-def _attempt(state: JobState, model: ModelId, tenures: Tenures) -> tuple[Prediction, Usage] | None:
+def _attempt(state: JobState, model: ModelId, leases: Leases) -> tuple[Prediction, Usage] | None:
     """None if nothing came of it that is to be written."""
     try:
-        return _make(state, model, tenures)
+        return _make(state, model, leases)
     except NonFiniteError as error:
-        require_held(tenures)
+        require_held(leases)
         state.ledger.enter_failure(model, cause := f"{model.label(state.name)}: {error}")
         if len(state.models) > 1:
             log.error("%s", cause)
@@ -55,18 +55,18 @@ def _attempt(state: JobState, model: ModelId, tenures: Tenures) -> tuple[Predict
     return None
 
 
-def _make(state: JobState, model: ModelId, tenures: Tenures) -> tuple[Prediction, Usage] | None:
-    batch, features, task = state.batch, state.preparation.features(), _task(state, model, tenures)
+def _make(state: JobState, model: ModelId, leases: Leases) -> tuple[Prediction, Usage] | None:
+    batch, features, task = state.batch, state.preparation.features(), _task(state, model, leases)
     batch.introduce(state)
     if not state.announced:
         state.announced = True
         plan, config = batch.plan(state.job)[1], config_for(state.settings, model)
         announce(plan, state.models, config, features.msa.depth)
         report_shares(state.job, features.msa, config, plan, partial(batch.plan_with_msa, state.job))
-    require_held(tenures)
+    require_held(leases)
     make_folder(task.folder)
     note_identity(task.folder, state.preparation.identities[model])
-    state.change(tenures, "reopen")
+    state.change(leases, "reopen")
     state.claims.mark_undone(state.name, RANKING)
     batch.work_ahead_of(state)
     newest: PassResult | None = None
@@ -74,9 +74,9 @@ def _make(state: JobState, model: ModelId, tenures: Tenures) -> tuple[Prediction
     def show(result: PassResult) -> None:
         with suppress(ClaimLostError, HelperDiedError):
             if result is newest:  # The clerk may have fallen behind.
-                require_held(tenures)
+                require_held(leases)
                 note_scores(task.folder, result)
-                state.change(tenures, "preview", result)
+                state.change(leases, "preview", result)
 
     def on_pass(result: PassResult) -> bool:
         nonlocal newest
@@ -97,25 +97,25 @@ def _make(state: JobState, model: ModelId, tenures: Tenures) -> tuple[Prediction
     return None
 
 
-def _store(state: JobState, model: ModelId, made: tuple[Prediction, Usage] | None, tenures: Tenures) -> None:
+def _store(state: JobState, model: ModelId, made: tuple[Prediction, Usage] | None, leases: Leases) -> None:
     """Write a model. Until this is done it is claimed, unfinished, and keeps its checkpoint."""
     ledger = state.ledger
     try:
         if made:
-            _write(state, model, *made, tenures)
+            _write(state, model, *made, leases)
     except (FoldchunkError, OSError) as error:
         if isinstance(error, ClaimLostError) or not ledger.result(model):
             raise
     finally:
         ledger.expected.pop(model, None)
-    require_held(tenures)
+    require_held(leases)
     # Another copy may have ranked the job without this model, before this one reopened it.
     state.claims.mark_undone(state.name, RANKING)
     if ledger.result(model) or ledger.is_surplus(model):
         state.tidy(model)
 
 
-def _write(state: JobState, model: ModelId, prediction: Prediction, usage: Usage, tenures: Tenures) -> None:
+def _write(state: JobState, model: ModelId, prediction: Prediction, usage: Usage, leases: Leases) -> None:
     batch, settings, identity = state.batch, state.settings, state.preparation.identities[model]
     memory, plan = batch.plan(state.job, with_options=True)
     record = record_of(settings, config_for(settings, model), identity, plan, usage, batch.ranks.kernel_fault)
@@ -123,12 +123,12 @@ def _write(state: JobState, model: ModelId, prediction: Prediction, usage: Usage
         steering = state.preparation.features().steering
         record["supplied"] = steering.supplied(prediction.residues.asym_id)
     overwrite = settings.overwrite_existing_results or model in state.cut_short
-    result = state.change(tenures, "write", model, identity.key, prediction, record, overwrite=overwrite)
+    result = state.change(leases, "write", model, identity.key, prediction, record, overwrite=overwrite)
     state.ledger.enter(model, result)
     report(model.label(state.name), result, usage, plan, memory.card.gpu)
 
 
-def _task(state: JobState, model: ModelId, tenures: Tenures) -> Task:
+def _task(state: JobState, model: ModelId, leases: Leases) -> Task:
     batch, identity, (memory, plan) = state.batch, state.preparation.identities[model], state.batch.plan(state.job)
     execution = memory.execution(state.settings.block_rows)
     host_need = parked_bytes(memory) * batch.ranks.processes_on_node + 2 * GIB
@@ -152,5 +152,5 @@ def _task(state: JobState, model: ModelId, tenures: Tenures) -> Task:
         waiting_weight_bytes=memory.waiting_weight_bytes,
         next_model=following,
         next_weights=batch.weights.path(following) if following else None,
-        tenures=tenures,
+        leases=leases,
     )

@@ -5,7 +5,7 @@ import logging
 from foldchunk.base.errors import NonFiniteError
 from foldchunk.base.units import counted
 from foldchunk.engine.claims import RANKING
-from foldchunk.engine.job.state import JobState, Tenures
+from foldchunk.engine.job.state import JobState, Leases
 from foldchunk.runtime.memory import release_cached_memory
 
 log = logging.getLogger(__name__)
@@ -34,19 +34,19 @@ def _rank_if_complete(state: JobState) -> None:
         raise NonFiniteError(causes[0] + kept, names_job=True)
     if state.waits_for:
         return
-    with state.claiming(RANKING) as tenures:
-        if not tenures:
+    with state.claiming(RANKING) as leases:
+        if not leases:
             state.waits_for = [state.claims.path(state.name, RANKING)]
         elif not state.claims.done(state.name, RANKING):
-            _rank(state, tenures)
+            _rank(state, leases)
 
 
-def _rank(state: JobState, tenures: Tenures) -> None:
+def _rank(state: JobState, leases: Leases) -> None:
     models = state.ledger.needed()
     if reason := state.ledger.ends_the_job(models[-1]):
         log.info("%s: %s", state.name, reason)
     if state.settings.num_relax:
         release_cached_memory()  # OpenMM runs in another process, on the same card.
-    state.ranked = state.change(tenures, "finish", models, msa=state.preparation.features().msa)
+    state.ranked = state.change(leases, "finish", models, msa=state.preparation.features().msa)
     state.claims.mark_done(state.name, RANKING)
     state.claims.features_path(state.name).unlink(missing_ok=True)

@@ -61,12 +61,12 @@ def hear_scout(state: JobState) -> None:
 def _search(state: JobState, features: Callable[[], Features]) -> None:
     if state.preparation.adopt():
         return
-    with state.claiming(SEARCH) as tenures:
-        if not tenures:
+    with state.claiming(SEARCH) as leases:
+        if not leases:
             state.waits_for = [state.claims.path(state.name, SEARCH)]
         elif not state.preparation.adopt():
             state.preparation.search(features)
-            require_held(tenures)
+            require_held(leases)
             _take_stock(state)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from foldchunk.base.errors import FoldchunkError, StoppedError
-from foldchunk.base.locks import Tenure, if_free
+from foldchunk.base.locks import LeaseToken, if_free
 from foldchunk.engine.claims import Goal
 from foldchunk.engine.ledger import Ledger
 from foldchunk.engine.preparation import Preparation
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Tenures = tuple[Tenure, ...]
+Leases = tuple[LeaseToken, ...]
 Tidings = queue.SimpleQueue[logging.LogRecord | Exception | None]  # of a search that runs ahead; None is its end
 
 
@@ -81,26 +81,26 @@ class JobState:
 
         self.clerk.do(attended, light=light)
 
-    def change(self, tenures: Tenures, method: str, *arguments: Any, **options: Any) -> Any:
+    def change(self, leases: Leases, method: str, *arguments: Any, **options: Any) -> Any:
         """Have the scribe call a method of the job's writer."""
         how = methodcaller(method, *arguments, **options)
-        result, news = self.clerk.call(Scribe.change, self.reader.files, tenures, how)
+        result, news = self.clerk.call(Scribe.change, self.reader.files, leases, how)
         if news:
             self.batch.note_change()
         return result
 
     @contextmanager
-    def claiming(self, work: str) -> Iterator[Tenures]:
+    def claiming(self, work: str) -> Iterator[Leases]:
         """Gives all that must hold for this copy to write, or nothing if another copy has the work."""
         membership, path = self.batch.membership, self.claims.path(self.name, work)
         membership.confirm()
         with if_free(path) as claim:
-            tenures = (claim, membership.tenure) if claim else ()
+            leases = (claim, membership.lease_token) if claim else ()
             try:
-                yield tenures
+                yield leases
             except (FoldchunkError, OSError) as error:
                 # A copy that took this one for dead may have removed its files from under it.
-                if isinstance(error, StoppedError) or not any(tenure.lost for tenure in tenures):
+                if isinstance(error, StoppedError) or not any(lease_token.lost for lease_token in leases):
                     raise
                 membership.confirm()
                 log.warning("%s: this copy was silent for too long, and another has taken over %s", self.name, work)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from foldchunk.base.errors import ClaimLostError
-from foldchunk.base.locks import Tenure
+from foldchunk.base.locks import LeaseToken
 from foldchunk.engine.predict.array_files import Snapshots
 from foldchunk.protein.prediction import ModelId
 from foldchunk.runtime.execution import Execution
@@ -30,14 +30,14 @@ class Task:
     waiting_weight_bytes: int = 0  # what the plan leaves on each card for the other models
     next_model: ModelId | None = None  # whose weights are read meanwhile
     next_weights: Path | None = None
-    tenures: tuple[Tenure, ...] = ()  # all must hold for anything to be written
+    leases: tuple[LeaseToken, ...] = ()  # all must hold for anything to be written
 
     @classmethod
     def from_json(cls, plain: dict[str, Any]) -> "Task":
         typed: dict[str, Any] = {name: Path(plain[name]) for name in _PATHS if plain[name]}
         typed |= {"model": ModelId(**plain["model"]), "execution": Execution(**plain["execution"])}
         typed["next_model"] = plain["next_model"] and ModelId(**plain["next_model"])
-        typed["tenures"] = tuple(Tenure(*each) for each in plain["tenures"])
+        typed["leases"] = tuple(LeaseToken(*each) for each in plain["leases"])
         return cls(**plain | typed)
 
     def as_json(self) -> dict[str, Any]:
@@ -46,7 +46,7 @@ class Task:
     def require_claim(self, group: Group) -> None:
         """Every rank calls this together."""
         with group.excused():
-            lost = group.rank == 0 and any(tenure.lost for tenure in self.tenures)
+            lost = group.rank == 0 and any(lease_token.lost for lease_token in self.leases)
         if group.maximum(lost):
             raise ClaimLostError
 

@@ -3,7 +3,7 @@
 Files are written in a hidden folder of the writer's own, a draft, and renamed into place. Before it changes a set
 of files that belong together, a writer takes away the drafts of its rivals for that set. Their next rename then
 fails, so two writers never mix their files, and what a killed writer left goes the same way. A writer that finds
-its draft or a file gone looks at the folder afresh: see `persevere`.
+its draft or a file gone looks at the folder afresh: see `retry_on_change`.
 """
 
 import errno
@@ -34,7 +34,7 @@ class FolderChangedError(Exception):
     """Another process has changed the folder under this one, which must look again. The text says what it saw."""
 
 
-def persevere(action: Callable[[], Result], outdir: Path) -> Result:
+def retry_on_change(action: Callable[[], Result], outdir: Path) -> Result:
     """Repeat `action` while another process moves files under it. Any other failure is explained."""
     pauses = iter(PAUSES)
     while True:

@@ -14,7 +14,7 @@ from foldchunk.base.errors import ClaimLostError, FoldchunkError, StoppedError
 from foldchunk.outputs.archive import read_bytes
 from foldchunk.outputs.file_names import RELAXED, JobFile, Kind
 from foldchunk.outputs.folder import edits, moves, zipping
-from foldchunk.outputs.folder.drafts import Draft, FolderChangedError, clear_drafts, drafted_purposes, persevere
+from foldchunk.outputs.folder.drafts import Draft, FolderChangedError, clear_drafts, drafted_purposes, retry_on_change
 from foldchunk.outputs.folder.index import JobIndex
 from foldchunk.outputs.folder.mending import faulty_kinds, mend
 from foldchunk.outputs.formats.damage import is_whole
@@ -57,17 +57,17 @@ class Finisher:
         self.changed = False
 
     def finish(self) -> RankedJob:
-        job = persevere(self._settle, self._index.outdir)
+        job = retry_on_change(self._settle, self._index.outdir)
         best = list(job.rank_of_tag)[: self._settings.num_relax]
-        if persevere(lambda: any(map(self._unrelaxed, best)), self._index.outdir):
-            persevere(lambda: zipping.unzip_job(self._index), self._index.outdir)
+        if retry_on_change(lambda: any(map(self._unrelaxed, best)), self._index.outdir):
+            retry_on_change(lambda: zipping.unzip_job(self._index), self._index.outdir)
             for tag in best:
                 self._relax(tag)
-            job = persevere(self._settle, self._index.outdir)
+            job = retry_on_change(self._settle, self._index.outdir)
         if self._settings.zip:
-            job = persevere(self._zip, self._index.outdir)
+            job = retry_on_change(self._zip, self._index.outdir)
         done = {_PURPOSE, "checksums", zipping.PURPOSE, *self._tags, *(f"{tag}.preview" for tag in self._tags)}
-        persevere(
+        retry_on_change(
             lambda: clear_drafts(self._index.outdir, self._index.job, done, self._index.guard), self._index.outdir
         )
         return job
@@ -167,7 +167,7 @@ class Finisher:
 
     def _relax(self, tag: str) -> None:
         """A failure is only a warning."""
-        index, stored = self._index, persevere(lambda: self._unrelaxed(tag), self._index.outdir)
+        index, stored = self._index, retry_on_change(lambda: self._unrelaxed(tag), self._index.outdir)
         if stored is None:
             return
         cif = stored.files[Kind.CIF, None]
@@ -186,7 +186,7 @@ class Finisher:
         earlier = [file for (kind, _), file in stored.files.items() if kind in RELAXED]
         try:
             of_relaxed = structure_writers(relaxed(self._heading.content(stored).structure, self._settings), *RELAXED)
-            persevere(publish, index.outdir)
+            retry_on_change(publish, index.outdir)
         except (StoppedError, ClaimLostError):
             raise
         except (RelaxationError, FoldchunkError, OSError) as error:

@@ -25,7 +25,7 @@ from foldchunk.outputs.file_names import (
     ModelFile,
     parse,
 )
-from foldchunk.outputs.folder.drafts import Draft, FolderChangedError, Guard, draft, persevere
+from foldchunk.outputs.folder.drafts import Draft, FolderChangedError, Guard, draft, retry_on_change
 from foldchunk.outputs.results import (
     JobResult,
     Part,
@@ -193,9 +193,9 @@ def read_results(outdir: str | os.PathLike[str]) -> list[JobResult]:
     if not outdir.is_dir():
         raise InputError(f"{outdir} is not a folder.")
     try:
-        listing = persevere(partial(list_folder, outdir), outdir)
+        listing = retry_on_change(partial(list_folder, outdir), outdir)
         indexes = (JobIndex(outdir, job, listed.models) for job, listed in sorted(listing.items()))
-        jobs = [persevere(partial(job_result, index), outdir) for index in indexes]
+        jobs = [retry_on_change(partial(job_result, index), outdir) for index in indexes]
     except WriteError as error:
         raise InputError(f"Cannot read {error.filename or outdir}: {error.reason}.") from error
     return [job for job in jobs if job.models]

@@ -6,7 +6,7 @@ from pathlib import Path
 from types import TracebackType
 
 from foldchunk.base.errors import ClaimLostError, InputError, StoppedError
-from foldchunk.outputs.folder.drafts import persevere
+from foldchunk.outputs.folder.drafts import retry_on_change
 from foldchunk.outputs.folder.index import Listed, list_folder
 from foldchunk.outputs.folder.results_table import Painter, ResultsTables, draw_pairs
 from foldchunk.outputs.folder.writer import JobFiles, JobWriter
@@ -61,10 +61,10 @@ class ResultFolder:
         self._table.note_change()
 
     def __enter__(self) -> "ResultFolder":
-        for job, found in persevere(lambda: list_folder(self.outdir), self.outdir).items():
+        for job, found in retry_on_change(lambda: list_folder(self.outdir), self.outdir).items():
             vars(self._listed.setdefault(job, found)).update(vars(found))  # A writer may already hold the entry.
         self._table.jobs.update(self._listed)
-        persevere(self._table.take_stock, self.outdir)
+        retry_on_change(self._table.take_stock, self.outdir)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:

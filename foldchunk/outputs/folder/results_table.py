@@ -15,7 +15,7 @@ from foldchunk.base.errors import WriteError
 from foldchunk.base.files import digest_of, version_of
 from foldchunk.outputs.archive import read_bytes
 from foldchunk.outputs.file_names import UNTRAINED_NOTICE, JobFile
-from foldchunk.outputs.folder.drafts import FolderChangedError, clear_drafts, draft, persevere
+from foldchunk.outputs.folder.drafts import FolderChangedError, clear_drafts, draft, retry_on_change
 from foldchunk.outputs.folder.edits import keep_copy
 from foldchunk.outputs.folder.moves import free_folder
 from foldchunk.outputs.formats.batch_tables import PAIRS, RESULTS, BatchTable, TableRow, pair_rows, result_row
@@ -77,7 +77,7 @@ class ResultsTables:
         started = time.monotonic()
         for table, file in self._files.items():
             try:
-                persevere(partial(file.write, self._rows), self._outdir)
+                retry_on_change(partial(file.write, self._rows), self._outdir)
             except WriteError as error:
                 log.warning("%s is out of date. %s", table.name, error)
         self._behind, self._due = False, _next_turn(started)
@@ -92,7 +92,7 @@ class ResultsTables:
         try:
             while (rows := self._latest[PAIRS]) != drawn and self._needs_picture(rows):
                 paint(self._outdir, drawn := rows)
-                persevere(self._rows, self._outdir)
+                retry_on_change(self._rows, self._outdir)
         except WriteError as error:
             log.warning("%s is out of date. %s", PICTURE, error)
 
@@ -148,7 +148,7 @@ def draw_pairs(outdir: Path, rows: Sequence[TableRow]) -> None:
         clear_drafts(outdir, PICTURE, ["table"])
 
     notice = f"\n{UNTRAINED_NOTICE}" if any(row["untrained"] for row in rows) else ""
-    persevere(publish, outdir)
+    retry_on_change(publish, outdir)
 
 
 class _TableFile:

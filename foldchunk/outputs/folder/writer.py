@@ -12,7 +12,7 @@ from foldchunk.base.errors import WriteError
 from foldchunk.outputs.arrays import StoredArray
 from foldchunk.outputs.file_names import JobFile, Kind, ModelFile, preview_path
 from foldchunk.outputs.folder import edits, moves, zipping
-from foldchunk.outputs.folder.drafts import Draft, FolderChangedError, Guard, persevere
+from foldchunk.outputs.folder.drafts import Draft, FolderChangedError, Guard, retry_on_change
 from foldchunk.outputs.folder.extras import Extras, asked_for, held_by
 from foldchunk.outputs.folder.finishing import Finisher, set_aside_if_stale, withdraw_ranking
 from foldchunk.outputs.folder.index import JobIndex, Listed, job_result
@@ -63,7 +63,7 @@ class JobWriter:
 
     def finished(self, model: ModelId, *keys: str) -> ModelResult | None:
         """The model's result, if it was written in full under such a key, with all that the settings ask to save."""
-        stored = persevere(lambda: self._finished(model, *keys), self.outdir)
+        stored = retry_on_change(lambda: self._finished(model, *keys), self.outdir)
         return stored.result if stored else None
 
     def stored(self) -> list[StoredModel]:
@@ -74,15 +74,15 @@ class JobWriter:
             tags = {*index.tags(), *(file.tag for file in index.archived())}
             return [stored for tag in sorted(tags) if (stored := index.load(tag))]
 
-        return persevere(look, self.outdir)
+        return retry_on_change(look, self.outdir)
 
     def result(self) -> JobResult:
         """The job as it stands. It has no chains if it has no finished model."""
-        return persevere(lambda: job_result(self._index), self.outdir)
+        return retry_on_change(lambda: job_result(self._index), self.outdir)
 
     def reopen(self) -> None:
         """A model is about to be predicted, so the job is no longer done."""
-        persevere(lambda: edits.withdraw(self._index, JobFile.DONE), self.outdir)
+        retry_on_change(lambda: edits.withdraw(self._index, JobFile.DONE), self.outdir)
 
     def preview(self, result: PassResult) -> None:
         """Show the structure after a pass. A failure is only a warning."""
@@ -96,7 +96,7 @@ class JobWriter:
                 own.put(preview_path(self.outdir, self.name, result.model).name, text_writer(text))
 
         try:
-            persevere(publish, self.outdir)
+            retry_on_change(publish, self.outdir)
         except WriteError as error:
             self._index.tell_once(logging.WARNING, f"{self.name}: no preview. {error}")
 
@@ -110,7 +110,7 @@ class JobWriter:
         structure = self._heading.structure(
             model.tag, prediction.residues.chains, prediction.positions, prediction.plddt
         )
-        before = persevere(lambda: self._version(model), self.outdir)
+        before = retry_on_change(lambda: self._version(model), self.outdir)
 
         def theirs() -> StoredModel | None:
             return None if overwrite and self._version(model) == before else self._finished(model, key)
@@ -118,7 +118,7 @@ class JobWriter:
         def attempt() -> StoredModel:
             return theirs() or self._write(model, key, structure, prediction, record, theirs)
 
-        stored = persevere(attempt, self.outdir)
+        stored = retry_on_change(attempt, self.outdir)
         self._remove([*prediction.arrays.values(), preview_path(self.outdir, self.name, model)])
         if obstacle := structure.pdb_obstacle:
             log.info("%s: writing mmCIF only, since the PDB format cannot hold %s", self.name, obstacle)
@@ -234,7 +234,7 @@ class JobWriter:
             for path in paths:
                 path.unlink(missing_ok=True)
 
-        persevere(remove, self.outdir)
+        retry_on_change(remove, self.outdir)
 
 
 def _without_leftovers(own: Draft, files: Sequence[ModelFile]) -> list[ModelFile]:
