@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from foldchunk.outputs.folder.result_folder import ResultFolder
+from foldchunk.outputs.formats.job_files import Heading
 from foldchunk.settings.fold import Settings
 from tests.outputs.synthetic import make_msa, make_prediction, model_id, random_sequence
 
@@ -31,7 +32,7 @@ def measure(outdir: Path, residues: int, chain_count: int, model_count: int, msa
     msa, seconds = make_msa(chains, msa_depth), 0.0
     outdir.mkdir(parents=True, exist_ok=True)
     with ResultFolder(outdir, Settings()) as folder:
-        writer = folder.writer("synthetic", description="A made-up result")
+        writer = folder.writer(Heading("synthetic", "A made-up result", (), untrained=False))
         for model in models:
             prediction = make_prediction(outdir, chains, seed=model.number)
             start = time.process_time()

@@ -1,30 +1,19 @@
 """The public functions. docs/python.md has a worked example."""
 
-import os
 from collections.abc import Mapping
-from functools import partial
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import psutil
+from typing import Any
 
 from foldchunk.base.errors import InputError
-from foldchunk.base.units import MIB
-from foldchunk.distributed.placement import placement_from_environment
-from foldchunk.inputs.reading import JobSource, list_jobs, read_jobs
+from foldchunk.inputs.reading import JobSource, read_jobs
 from foldchunk.outputs.results import JobResult
 from foldchunk.planning.hardware import Hardware, card_for
 from foldchunk.planning.report import Plan, plan_jobs, plan_length
 from foldchunk.protein.prediction import OnPass
 from foldchunk.protein.written import Copies
 from foldchunk.settings.fold import Settings
-
-if TYPE_CHECKING:
-    from foldchunk.engine.command import Display
-
-_PROCESS_BYTES = 200 * MIB  # less than Python holds once it has loaded PyTorch
 
 
 def plan(
@@ -84,33 +73,9 @@ def fold(
         raise InputError(f"on_pass must be a function that takes a PassResult; got {type(on_pass).__name__}.")
     reading: dict[str, Any] = {"each_record": each_record, "copies": copies, "jobname_prefix": jobname_prefix}
     reading |= {"range": range, "mutations": mutations, "bait": bait, "all_pairs": all_pairs}
+    from foldchunk.engine.launch import run_fold  # Planning does without the engine, and starts sooner.
+
     return run_fold(source, Path(outdir), _or_default(settings), on_pass=on_pass, **reading)
-
-
-def run_fold(
-    source: JobSource,
-    outdir: Path,
-    settings: Settings,
-    *,
-    display: "Display | None" = None,
-    on_pass: OnPass | None = None,
-    **reading: Any,
-) -> list[JobResult]:
-    """`reading` holds the keywords of `list_jobs`."""
-    # Checked before OUTDIR is made: with the two swapped, it would take the input's name.
-    if isinstance(source, str | PathLike):
-        if not os.path.exists(source):  # noqa: PTH110  Path.exists raises for a pasted sequence, as too long a name.
-            raise InputError(f"{str(source)[:300]} does not exist. The input comes first, then the output folder.")
-        if outdir.is_dir() and outdir.samefile(source):
-            raise InputError(f"{outdir} is the input folder, so results would be read as input. Choose another.")
-    elif not isinstance(source, Mapping):
-        list_jobs(source)  # It says what an input may be.
-    processes = settings.gpus * settings.workers
-    if placement_from_environment().size == 1 and processes * _PROCESS_BYTES > psutil.virtual_memory().total:
-        raise InputError(f"This host's memory cannot hold {processes:,} processes. Lower --gpus or --workers.")
-    from foldchunk.engine.launch import run  # Planning does without the engine, and starts sooner.
-
-    return run(partial(list_jobs, source, **reading), outdir, settings, display, on_pass)
 
 
 def refuse_without_chains(reading: Mapping[str, Any]) -> None:

@@ -71,7 +71,7 @@ def away_from_the_users_files(tmp_path_factory):
         patch.setenv("FOLDCHUNK_WEIGHTS_URL", "http://127.0.0.1:9")
         patch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
         patch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
-        for name in [name for name in os.environ if name.startswith("SLURM_")]:
+        for name in [name for name in os.environ if name.startswith(("SLURM_", "FOLDCHUNK_OFFLINE"))]:
             patch.delenv(name)
         yield folder
 

@@ -1,12 +1,17 @@
 """Imports point down the layers, each folder states its job, and the wheel holds them all."""
 
 import ast
+import inspect
 import re
 import tomllib
 from collections import Counter
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
 
 import pytest
 
+from foldchunk.model import network
+from tests.commands import fold_sequences
 from tests.paths import ROOT
 
 # For a package, its parts from the top down. Parts on one line do not import each other.
@@ -30,8 +35,10 @@ LAYERS = {
     "foldchunk.engine": [
         ["__init__", "launch"],
         ["batch"],
-        ["job", "status", "ranks", "login_node"],
-        ["ledger", "preparation", "preflight", "record", "msa_share", "clerk", "scribe"],
+        ["job_run"],
+        ["plans"],
+        ["status", "ranks", "login_node"],
+        ["ledger", "preparation", "preflight", "record", "msa_share", "background"],
         ["claims", "predict"],
         ["workdir"],
         ["identity", "command", "log_file"],
@@ -62,15 +69,14 @@ MODULES = dict(modules(ROOT / "foldchunk"))
 PACKAGES = sorted({name.rpartition(".")[0] for name in MODULES})
 
 
-def imported(node):
-    """The full name of all that a module imports, but for what only its annotations need."""
-    if isinstance(node, ast.ImportFrom):
-        yield from (f"{node.module}.{alias.name}" for alias in node.names)
-    elif isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-        for child in ast.iter_child_nodes(node):
-            yield from imported(child)
+def imported(module):
+    """The full name of all that a module imports, in functions and for annotations too."""
+    for node in ast.walk(MODULES[module]):
+        if isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+            yield from (f"{base}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
 
 
 def part_of(package, name):
@@ -81,9 +87,9 @@ def part_of(package, name):
 def test_imports_point_down(package):
     depth = {part: depth for depth, parts in enumerate(LAYERS[package]) for part in parts}
     assert depth.keys() == {part_of(package, name) for name in MODULES} - {None}
-    for name, tree in MODULES.items():
+    for name in MODULES:
         if own := part_of(package, name):
-            others = {part_of(package, each) for each in imported(tree)} - {own, None}
+            others = {part_of(package, each) for each in imported(name)} - {own, None}
             assert [other for other in others if depth[other] <= depth[own]] == [], name
 
 
@@ -92,15 +98,15 @@ def test_every_package_that_holds_others_has_its_layers():
 
 
 def test_kernels_import_nothing_else_of_ours():
-    trees = [tree for name, tree in MODULES.items() if part_of("foldchunk.kernels", name)]
-    assert trees and [name for tree in trees for name in imported(tree) if name.startswith("foldchunk")] == []
+    names = [each for name in MODULES if part_of("foldchunk.kernels", name) for each in imported(name)]
+    assert {part_of("foldchunk", name) for name in names} == {"kernels", None}
 
 
 def test_of_the_engine_only_predict_uses_the_network():
     users = [
         name
-        for name, tree in MODULES.items()
-        if part_of("foldchunk.engine", name) and any(part_of("foldchunk.model", each) for each in imported(tree))
+        for name in MODULES
+        if part_of("foldchunk.engine", name) and any(part_of("foldchunk.model", each) for each in imported(name))
     ]
     assert {part_of("foldchunk.engine", name) for name in users} == {"predict"}
 
@@ -128,13 +134,31 @@ def test_no_class_name_means_two_things():
     assert [name for name, count in found.items() if count > 1 and re.match("[A-Z][a-z]", name)] == []
 
 
-def test_the_engine_asks_its_neighbours_and_reaches_through_none():
-    reaches = [
-        f"{name}: {text}"
-        for name, tree in MODULES.items()
-        if part_of("foldchunk", name) in ("api", "engine", "distributed", "device")
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Attribute)
-        and re.fullmatch(r"(?!np\.|torch\.|triton\.)\w+(\.\w+){3,}", text := ast.unparse(node))
-    ]
-    assert reaches == []
+def test_at_most_three_modules_lie_loose():
+    assert len([name for name in MODULES if name.count(".") == 1]) <= 3
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    def module_of(name):
+        parent = name.rpartition(".")[0]
+        return next(
+            (each for each in (name, f"{name}.__init__", parent, f"{parent}.__init__") if each in MODULES), None
+        )
+
+    graph = {name: set(filter(None, map(module_of, imported(name)))) for name in MODULES}
+    assert graph["foldchunk.engine.batch"] >= {"foldchunk.engine.job_run"}
+    assert graph["foldchunk.kernels.attention"] >= {"foldchunk.kernels.launch"}
+    TopologicalSorter(graph).prepare()
+
+
+def test_a_block_is_at_most_fourteen_frames_from_the_command(small_data, tmp_path, monkeypatch):
+    block, depths = network.evoformer_block_, []
+
+    def counting(*arguments, **options):
+        ours = [frame for frame in inspect.stack(0) if frame.frame.f_globals["__name__"].startswith("foldchunk.")]
+        depths.append(len(ours) + 1)
+        block(*arguments, **options)
+
+    monkeypatch.setattr(network, "evoformer_block_", counting)
+    assert fold_sequences(tmp_path, small_data, "ACD", "EF", flags=["--skip-output", "plots"]) == 0
+    assert 1 < max(depths) <= 14

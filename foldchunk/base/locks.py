@@ -69,8 +69,11 @@ class LeaseToken(NamedTuple):
         return owner.token != self.token if owner else not Path(self.path).exists()
 
 
-def require_held(leases: Iterable[LeaseToken]) -> None:
-    if any(lease_token.lost for lease_token in leases):
+Leases = tuple[LeaseToken, ...]  # All must hold for anything to be written.
+
+
+def require_held(leases: Leases) -> None:
+    if any(lease.lost for lease in leases):
         raise ClaimLostError
 
 

@@ -11,8 +11,7 @@ from pathlib import Path
 import numpy as np
 from Bio.SVDSuperimposer import SVDSuperimposer
 
-from foldchunk.api import run_fold
-from foldchunk.engine.launch import Display
+from foldchunk.engine.launch import Display, run_fold
 from foldchunk.protein.residues import ATOM_INDEX
 from foldchunk.settings.alignments import AlignmentOptions
 from foldchunk.settings.fold import Settings

@@ -5,8 +5,8 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from foldchunk.base.errors import FoldchunkError
-from foldchunk.cli.process import outlive_stderr, stopping_on_signals
+from foldchunk.base.errors import FoldchunkError, StoppedError
+from foldchunk.cli.process import INTERRUPTED, outlive_stderr, stopping_on_signals
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -16,9 +16,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with stopping_on_signals(until_exit=arguments is None):
             outlive_stderr()
-            from foldchunk.cli.app import run_command
+            from foldchunk.cli.app import command_for
 
-            return run_command(list(sys.argv[1:] if arguments is None else arguments))
+            command_for(list(sys.argv[1:] if arguments is None else arguments))()
+    except SystemExit as finished:
+        if finished.code == 130:  # Typer's answer to Ctrl-C
+            return _report(StoppedError(INTERRUPTED), debug=False)
+        return int(finished.code or 0)
     except FoldchunkError as error:
         return _report(error, logger.level == logging.DEBUG)
     except Exception as error:  # noqa: BLE001  The last resort: a few lines in place of a traceback.

@@ -2,7 +2,9 @@
 
 import logging
 import os
-from typing import Annotated, Any
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, NoReturn
 
 import typer
 from typer.core import TyperCommand
@@ -68,17 +70,12 @@ def _root(
     """AlphaFold2 and AlphaFold-Multimer for complexes too large for other tools."""
 
 
-def run_command(words: list[str]) -> int:
+def command_for(words: list[str]) -> Callable[[], NoReturn]:
+    """Return the command that these words ask for. Calling it always ends in SystemExit."""
     command = typer.main.get_command(app)
     words, debug = translate(bench.with_subcommand(words), command)
     if debug:
         logging.getLogger("foldchunk").setLevel(logging.DEBUG)
     else:  # PyTorch's C++ warnings about a lost rank are stack traces; ours say what happened.
         os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
-    try:
-        command.main(words, "foldchunk")
-    except SystemExit as finished:
-        if finished.code == 130:  # Typer's answer to Ctrl-C
-            raise KeyboardInterrupt from None
-        return int(finished.code or 0)
-    return 0
+    return partial(command.main, words, "foldchunk")

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 import typer
 
-from foldchunk.api import run_fold
 from foldchunk.base.errors import each_in_turn
 from foldchunk.cli.display import display, display_for_ranks
 from foldchunk.cli.options import reading_from, settings_from, with_flags
@@ -33,6 +32,8 @@ def fold(
     if msa_only:
         msa(source, outdir, **flags)
         return
+    from foldchunk.engine.launch import run_fold  # The other commands start sooner without the engine.
+
     run_fold(source, outdir, settings_from(flags), display=display_for_ranks(), **reading_from(flags))
 
 

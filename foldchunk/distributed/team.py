@@ -17,7 +17,7 @@ import torch.distributed as dist
 
 from foldchunk.base.errors import ON_EVERY_RANK, FoldchunkError
 from foldchunk.distributed.clock import wait_for
-from foldchunk.distributed.failures import INTERFACE_ADVICE, STALL_ADVICE, describe_error, holding
+from foldchunk.distributed.failures import INTERFACE_ADVICE, STALL_ADVICE, describe_error
 from foldchunk.distributed.links import SHORT_CHECK_BYTES, check_links
 from foldchunk.distributed.placement import Placement
 from foldchunk.distributed.rendezvous import connect
@@ -32,18 +32,18 @@ _NO_TIMEOUT = timedelta(days=24)
 
 class Team:
     def __init__(self, placement: Placement, timeout: float) -> None:
-        self.placement, self._store = placement, connect(placement)
+        self.placement, self.store = placement, connect(placement)
         self._group: Group | None = None
-        self._watchdog = Watchdog(placement, self._store, timeout, self._activity)
+        self._watchdog = Watchdog(placement, self.store, timeout, self._activity)
 
     def publish(self, key: str, value: Any) -> None:
-        self._store.set(key, json.dumps(value))
+        self.store.set(key, json.dumps(value))
 
     def receive(self, key: str) -> Any:
         """Waits as long as it takes; the watchdog notices a rank that is gone."""
         with self.failing_together():
-            wait_for(lambda: self._store.check([key]), math.inf)
-            return json.loads(self._store.get(key))
+            wait_for(lambda: self.store.check([key]), math.inf)
+            return json.loads(self.store.get(key))
 
     def from_all(self, topic: str, value: Any = None) -> list[Any]:
         """Every rank's value, once each has given one. A topic serves once."""
@@ -77,9 +77,6 @@ class Team:
     def in_step(self) -> AbstractContextManager[None]:
         """For work that all ranks do together."""
         return self._watchdog.expecting_progress(f"for the other ranks: one has died or stalled. {STALL_ADVICE}")
-
-    def holding(self, work: Any) -> AbstractContextManager[None]:
-        return holding(self._store, work)
 
     @contextmanager
     def failing_together(self) -> Iterator[None]:

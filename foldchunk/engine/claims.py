@@ -121,7 +121,7 @@ class Membership:
 
     def __init__(self, outdir: Path, copy: str, note: BatchNote, restarted: bool = False) -> None:
         self._outdir, self._note, self._restarted = outdir, note, restarted
-        self._claims = Claims(outdir)
+        self.claims = Claims(outdir)
         self._share = FolderShare(outdir, digest_of(note.command)[:16], copy)
         self.first, self._joining = True, threading.Lock()
 
@@ -132,8 +132,8 @@ class Membership:
             yield
         finally:
             with suppress(OSError), self._share.leaving() as last:
-                if last and self._claims.all_ranked():
-                    remove_folder(self._claims.folder, self._outdir)
+                if last and self.claims.all_ranked():
+                    remove_folder(self.claims.folder, self._outdir)
 
     @property
     def lease_token(self) -> LeaseToken:
@@ -146,7 +146,7 @@ class Membership:
                 self._join_again()
 
     def _notes_are_ours(self) -> bool:
-        theirs = self._claims.batch()
+        theirs = self.claims.batch()
         return theirs is not None and theirs.command == self._note.command
 
     def _join_again(self) -> None:
@@ -163,10 +163,10 @@ class Membership:
             with self._share.entering() as alone:
                 self.first = alone and not (self._restarted and self._notes_are_ours())
                 if self.first:
-                    shutil.rmtree(self._claims.folder, ignore_errors=True)
-                    write_note(self._claims.folder / "batch.json", self._note)
+                    shutil.rmtree(self.claims.folder, ignore_errors=True)
+                    write_note(self.claims.folder / "batch.json", self._note)
         except FolderInUseError as error:
-            ours, theirs = self._note.command, (self._claims.batch() or self._note).command
+            ours, theirs = self._note.command, (self.claims.batch() or self._note).command
             if differing := [name for name, value in ours.items() if theirs.get(name) != value]:
                 raise FolderInUseError(
                     f"{error} Only copies of one command share a folder, and that one differs in "

@@ -3,13 +3,17 @@
 import os
 import secrets
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import psutil
 
 from foldchunk.base.errors import FoldchunkError, InputError, StoppedError, error_with_status
+from foldchunk.base.units import MIB
 from foldchunk.distributed.failures import CardError, Failure, RanksEndedError, describe_exit
 from foldchunk.distributed.launcher import RankWork, TaskLauncher, launch
 from foldchunk.distributed.placement import Placement, placement_from_environment
@@ -20,7 +24,7 @@ from foldchunk.engine.claims import Claims
 from foldchunk.engine.command import Command, Display, EarlyReading, InHand
 from foldchunk.engine.log_file import LogFile, logging_to_file
 from foldchunk.engine.workdir import private_folder
-from foldchunk.inputs.reading import Listing
+from foldchunk.inputs.reading import JobSource, list_jobs
 from foldchunk.outputs.results import JobResult
 from foldchunk.planning.hardware import cpu_cores, uses_gpu, visible_gpus
 from foldchunk.protein.prediction import OnPass
@@ -28,24 +32,35 @@ from foldchunk.runtime.memory import without_collecting
 from foldchunk.settings.fold import Settings
 
 _LEAST_WAIT_FOR_TASKS = 20.0
+_PROCESS_BYTES = 200 * MIB  # less than Python holds once it has loaded PyTorch
 
 
-def run(
-    read_jobs: Callable[[], Listing],
+def run_fold(
+    source: JobSource,
     outdir: Path,
     settings: Settings,
+    *,
     display: Display | None = None,
     on_pass: OnPass | None = None,
+    **reading: Any,
 ) -> list[JobResult]:
-    """Fold the jobs. `read_jobs` and `display` must be picklable; `on_pass` is always called in this process."""
+    """Fold the jobs that `list_jobs` finds with the keywords in `reading`.
+
+    `display` must be picklable. `on_pass` is always called in this process.
+    """
+    _check_source(source, outdir)
+    read_jobs = partial(list_jobs, source, **reading)
     placement, command = placement_from_environment(), Command(read_jobs, outdir, settings, display, on_pass)
+    processes = settings.gpus * settings.workers
     if placement.size > 1:
         _check_tasks(placement, settings)
-    alone = placement.size * settings.gpus * settings.workers == 1
+    elif processes * _PROCESS_BYTES > psutil.virtual_memory().total:
+        raise InputError(f"This host's memory cannot hold {processes:,} processes. Lower --gpus or --workers.")
+    alone = placement.size * processes == 1
     # Without a display, messages must reach this process's logger. With PyTorch loaded, it may already hold the card.
     if alone and settings.device != "cpu" and display and "torch" not in sys.modules:
-        reading = EarlyReading.of(read_jobs)
-        command = replace(command, read_jobs=reading, in_child=reading.has_several_jobs)
+        early = EarlyReading.of(read_jobs)
+        command = replace(command, read_jobs=early, in_child=early.has_several_jobs)
     with ExitStack() as stack:
         if on_pass and (command.in_child or not alone):
             command = replace(command, on_pass=stack.enter_context(relayed(on_pass)))
@@ -54,6 +69,17 @@ def run(
         if placement.size == 1 and settings.gpus > 1:
             visible_cards(settings)  # Too few are refused before any rank starts.
         return run_copy(command, placement)
+
+
+def _check_source(source: JobSource, outdir: Path) -> None:
+    """Refuse a bad input before the output folder is made: with the two swapped, it would take the input's name."""
+    if isinstance(source, str | os.PathLike):
+        if not os.path.exists(source):  # noqa: PTH110  Path.exists raises for a pasted sequence, as too long a name.
+            raise InputError(f"{str(source)[:300]} does not exist. The input comes first, then the output folder.")
+        if outdir.is_dir() and outdir.samefile(source):
+            raise InputError(f"{outdir} is the input folder, so results would be read as input. Choose another.")
+    elif not isinstance(source, Mapping):
+        list_jobs(source)  # It says what an input may be.
 
 
 def _check_tasks(placement: Placement, settings: Settings) -> None:
@@ -107,7 +133,7 @@ def _after_failure(command: Command, failure: Failure, leads: bool = True) -> Co
 
 def run_rank(command: Command, placement: Placement) -> list[JobResult]:
     with without_collecting():  # These import PyTorch, which a process that only starts others does without.
-        from foldchunk.engine.batch import Batch
+        from foldchunk.engine.batch import run_batch
         from foldchunk.engine.predict.predictor import Predictor
         from foldchunk.engine.ranks import Ranks
 
@@ -125,7 +151,7 @@ def run_rank(command: Command, placement: Placement) -> list[JobResult]:
                     stack.enter_context(stop.listening())
                     stack.enter_context(ranks.lead())
                 stop.honour()
-                return Batch(command, ranks, stop, progress).run(log_file)
+                return run_batch(command, ranks, progress, log_file)
 
 
 def visible_cards(settings: Settings) -> list[str]:
@@ -143,8 +169,10 @@ def visible_cards(settings: Settings) -> list[str]:
         raise InputError("MIG slices cannot share a prediction. Use --workers, or ask for whole GPUs.")
     count, needed = len(named) if sliced else visible_gpus(), settings.workers * settings.gpus
     if count < needed:
-        flags = f"--workers {settings.workers} with " * (settings.workers > 1) + f"--gpus {settings.gpus}"
-        raise InputError(f"{flags} needs {needed} GPUs, but only {count} are visible. Ask for fewer.")
+        workers = f"--workers {settings.workers} with " if settings.workers > 1 else ""
+        raise InputError(
+            f"{workers}--gpus {settings.gpus} needs {needed} GPUs, but only {count} are visible. Ask for fewer."
+        )
     return named[:count] or [str(index) for index in range(count)]
 
 

@@ -27,10 +27,6 @@ class Ledger:
             self.finished[model] = result
         return self.finished.get(model)
 
-    def expect(self, model: ModelId, scores: Scored) -> None:
-        """Its score says at once whether the next model is needed. It is finished only when it has been entered."""
-        self.expected[model] = scores
-
     def enter(self, model: ModelId, result: ModelResult) -> None:
         self.finished[model] = result
         self.claims.mark_done(self.job, model.tag)

@@ -13,7 +13,6 @@ from foldchunk.base.errors import InputError, each_in_turn
 from foldchunk.base.units import counted
 from foldchunk.engine.preflight import check_disk, check_relaxation, report_findings
 from foldchunk.engine.preparation import make_features
-from foldchunk.outputs.folder.result_folder import ResultFolder
 from foldchunk.planning.report import Plan, require_fit
 from foldchunk.protein.job import Job
 from foldchunk.search.checks import check_options
@@ -30,9 +29,6 @@ def check_before_queueing(jobs: Sequence[Job], plans: Sequence[Plan], settings: 
     for plan in plans:
         require_fit(plan)
     check_relaxation(settings)
-    folder = ResultFolder(outdir, settings)
-    for job in jobs:
-        folder.writer_for(job)
     report_findings(list(check_disk(settings, plans, outdir)))
     _check_weights(jobs, settings)
 

@@ -112,7 +112,7 @@ class Preparation:
         self.claims.mark_done(self.name, SEARCH, SearchNote(self._digest, keys, [model.tag for model in to_do]))
 
     def features(self) -> Features:
-        if (features := self._features) is None:  # The clerk may unload them at any time.
+        if (features := self._features) is None:  # The background worker may unload them at any time.
             try:
                 features = Features.load(self.claims.features_path(self.name))
             except (OSError, ValueError, EOFError, zipfile.BadZipFile):
@@ -129,6 +129,12 @@ class Preparation:
 
     def unload(self) -> None:
         self._features = None
+
+    def discard(self) -> None:
+        """Unload the features, and delete the file that other copies read them from."""
+        self.unload()
+        with suppress(OSError):
+            self.claims.features_path(self.name).unlink()
 
     @property
     def _digest(self) -> str:

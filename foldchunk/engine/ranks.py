@@ -41,12 +41,12 @@ class Ranks:
     """One rank's view of them all. A single process is a group of one, with no team."""
 
     def __init__(self, settings: Settings, placement: Placement, stop: StopRequest) -> None:
-        self.placement, self._settings, self._stop = placement, settings, stop
+        self.placement, self._settings, self.stop = placement, settings, stop
         self.processes_on_node = placement.local_size * settings.workers
         self.kernel_fault: str | None = None
         self._link_rate = 0.0
         self._team = Team(placement, settings.rank_timeout) if placement.size > 1 else None
-        self._store = None if self._team else connect(placement)
+        self._store = self._team.store if self._team else connect(placement)
         self._order_keys = (f"order/{number}" for number in itertools.count())
         with self._failing_together():
             bound = placement.launcher == "srun"
@@ -60,7 +60,7 @@ class Ranks:
             yield
         finally:
             if self._team:
-                with self._stop.deferred():
+                with self.stop.deferred():
                     self._tell(_Order.LEAVE)
                     self._team.leave()
 
@@ -83,7 +83,7 @@ class Ranks:
 
     def get_ready(self) -> None:
         """From now on `hardware` is what all ranks can do: the least memory, the slowest link, and working kernels."""
-        with self._stop.deferred():
+        with self.stop.deferred():
             self._tell(_Order.GET_READY)
             common, self.kernel_fault = self._examine()
         if self._team:
@@ -96,30 +96,26 @@ class Ranks:
 
         If the ranks have to be ended meanwhile, their launcher gets `in_hand`.
         """
-        if self._team is None:
-            with self._alone_with(in_hand):
-                yield Group(self._device)
-            return
-        with atomic_path(task.features_path, durable=False) as partial:
-            features.save(partial)
-        with self._team.holding(in_hand):
+        if self._team:
+            with atomic_path(task.features_path, durable=False) as partial:
+                features.save(partial)
+        with holding(self._store, in_hand):
             self._tell(_Order.PREDICT, task)
-            with self._in_step() as group:
+            with self._in_step() if self._team else self._alone() as group:
                 yield group
 
     @contextmanager
-    def _alone_with(self, in_hand: InHand) -> Iterator[None]:
-        """For a rank with no team. An error of its card ends it, and names the prediction, as a team's would."""
-        with holding(self._store, in_hand):
-            try:
-                yield
-            except Exception as error:
-                if self._device.type != "cuda" or not is_card_error(error):
-                    raise
-                log.debug("The GPU failed.", exc_info=True)
-                # Freeing a pinned tensor would now abort the process, so the traceback must keep them all for good.
-                ctypes.pythonapi.Py_IncRef(ctypes.py_object(error))
-                raise CardError(record_failure(self._store, describe_card_error(error))) from error
+    def _alone(self) -> Iterator[Group]:
+        """Give a group of one. An error of its card is recorded and ends the rank, as it would end a team."""
+        try:
+            yield Group(self._device)
+        except Exception as error:
+            if self._device.type != "cuda" or not is_card_error(error):
+                raise
+            log.debug("The GPU failed.", exc_info=True)
+            # Freeing a pinned tensor would now abort the process, so the traceback must keep them all for good.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(error))
+            raise CardError(record_failure(self._store, describe_card_error(error))) from error
 
     def _examine(self) -> tuple[Hardware, str | None]:
         """Check the kernels and the links. Returns what all ranks have, and the first fault."""

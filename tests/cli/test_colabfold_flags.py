@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from foldchunk.cli import folding
 from foldchunk.cli.foreign_flags import COLABFOLD_FLAGS
 from tests.commands import run
 
@@ -83,7 +82,7 @@ def parsed(monkeypatch):
 
     def parse(*words):
         calls = []
-        monkeypatch.setattr(folding, "run_fold", lambda *args, **options: calls.append((args, options)))
+        monkeypatch.setattr("foldchunk.engine.launch.run_fold", lambda *args, **options: calls.append((args, options)))
         assert run("fold", *words) == 0
         (((source, _, settings), options),) = calls
         return settings, source, options

@@ -6,40 +6,36 @@ import os
 import signal
 
 from foldchunk.base.errors import InputError
-from foldchunk.engine.scribe import Scribe
 from tests.search.mock_server import made_up
 
 
-def greet(_, name):
+def greet(name):
     logging.getLogger("foldchunk.chores").info("Hello, %s", name)
     return os.getpid()
 
 
-def refuse(_):
+def refuse():
     raise InputError("refused")
 
 
-def die(_):
+def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-class ScribeOnAFullDisk(Scribe):
-    def warm_up(self):
-        """This runs in the helper's process alone."""
+def fill_the_disk(_):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-        def full(descriptor):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-        os.fsync = full
+    os.fsync = full
 
 
 def without_an_answer_for(chain, endpoint, chains):
     return made_up(endpoint, ["W" * len(each) if each == chain else each for each in chains])
 
 
-def outlive(served, tally, deaths):
+def outlive(tally, deaths):
     """Die in the first so many calls."""
     with tally.open("a") as file:
         file.write("x")
     if len(tally.read_text()) <= deaths:
-        die(served)
+        die()

@@ -14,7 +14,8 @@ import foldchunk
 from foldchunk import FoldchunkError, Settings, fold, read_results
 from foldchunk.base import locks
 from foldchunk.base.units import MIB
-from foldchunk.engine import batch
+from foldchunk.engine import plans
+from foldchunk.engine.job_run import JobRun
 from foldchunk.engine.status import read_status
 from foldchunk.outputs.folder import index
 from foldchunk.outputs.results import ranking_score
@@ -84,7 +85,7 @@ def test_results_of_a_gpu_are_zipped_on_a_node_that_could_not_have_made_them(set
     (before,) = fold(JOB, tmp_path, replace(settings, precision="bf16"))[0].models
     structure = before.cif_path.read_bytes()
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    monkeypatch.setattr(batch, "MAX_RESIDUES_ON_UNASKED_CPU", 5)
+    monkeypatch.setattr(plans, "MAX_RESIDUES_ON_UNASKED_CPU", 5)
     elsewhere = replace(settings, device=None, zip=True)
     (job,) = fold(JOB, tmp_path, elsewhere, on_pass=pytest.fail)
     assert job.finished and structure in (tmp_path / "job.result.zip").read_bytes()
@@ -132,15 +133,15 @@ def test_models_added_to_a_finished_job_are_placed_by_their_scores(tmp_path):
 
 
 def test_status_between_two_jobs_knows_that_the_batch_is_alive(settings, tmp_path, monkeypatch, capsys):
-    introduce, shown = batch.Batch.introduce, []
+    introduce, shown = JobRun._introduce, []
 
-    def asking(self, work):
+    def asking(self):
         if not shown:
             assert run("status", tmp_path) == 0
             shown.append(capsys.readouterr().out)
-        introduce(self, work)
+        introduce(self)
 
-    monkeypatch.setattr(batch.Batch, "introduce", asking)
+    monkeypatch.setattr(JobRun, "_introduce", asking)
     fold(JOB, tmp_path, settings)
     assert "The fold is running" in shown[0] and "resume" not in shown[0]
 

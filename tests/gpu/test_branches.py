@@ -18,7 +18,7 @@ from foldchunk.bench.results import Ceilings
 from foldchunk.device import tile_choice
 from foldchunk.distributed.launcher import launch
 from foldchunk.engine import batch, preflight
-from foldchunk.engine.job.state import JobState
+from foldchunk.engine.background import BackgroundWorker
 from foldchunk.engine.predict import checkpoint, recycling
 from foldchunk.inputs.reading import read_jobs
 from foldchunk.kernels.launch import tile_for
@@ -82,18 +82,18 @@ def test_between_passes_the_card_waits_for_no_disk_and_seldom_for_the_driver(
 ):
     """With `on_pass`, as in the GPU report, a batch takes the path that it takes under the command."""
     syncs, previews, at_each_pass = [], [], []
-    fsync, change, launching = os.fsync, JobState.change, threading.current_thread()
+    fsync, call, launching = os.fsync, BackgroundWorker.call, threading.current_thread()
 
     def noting_fsync(descriptor):
         syncs.extend([descriptor] if threading.current_thread() is launching else [])
         fsync(descriptor)
 
-    def noting_previews(state, leases, method, *arguments, **options):
-        previews.extend([threading.current_thread()] if method == "preview" else [])
-        return change(state, leases, method, *arguments, **options)
+    def noting_previews(worker, function):
+        previews.extend([threading.current_thread()] if function.func.__name__ == "preview" else [])
+        return call(worker, function)
 
     monkeypatch.setattr(os, "fsync", noting_fsync)
-    monkeypatch.setattr(JobState, "change", noting_previews)
+    monkeypatch.setattr(BackgroundWorker, "call", noting_previews)
     monkeypatch.setattr(checkpoint.Checkpoints, "save", lambda *_: pytest.fail("a short job saved a checkpoint"))
     monkeypatch.setattr(batch, "LEAST_SECONDS_FOR_HELPERS", 0)
     monkeypatch.setattr(memory, "_SECONDS_BETWEEN_READINGS", 1e9)  # A busy machine must not decide the count.

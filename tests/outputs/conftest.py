@@ -1,9 +1,11 @@
 import os
+from types import SimpleNamespace
 
 import pytest
 
 from foldchunk.outputs.folder.result_folder import ResultFolder
 from foldchunk.outputs.formats import job_files
+from foldchunk.outputs.formats.job_files import Heading
 from foldchunk.settings.fold import Settings
 from tests.outputs.synthetic import make_msa, make_prediction, model_id
 
@@ -18,9 +20,8 @@ class Job:
         self._heading, self.settings = {"name": name, "description": description, "names": names}, Settings(**settings)
         self._heading |= {"bait_chains": bait_chains, "constructs": constructs}
         self.folder = ResultFolder(self.outdir, self.settings).__enter__()
-        self.writer = self.folder.writer(
-            name, description=description, names=names, constructs=constructs, bait_chains=bait_chains
-        )
+        job = SimpleNamespace(**self._heading | {"names": tuple(names), "constructs": tuple(constructs)})
+        self.writer = self.folder.writer(Heading.of(job, self.settings.untrained))
 
     def again(self, **changes):
         """As a new command would see the folder."""
@@ -37,7 +38,9 @@ class Job:
         return self.writer.finished(model_id(number), key)
 
     def finish(self, *numbers):
-        return self.writer.finish(list(map(model_id, numbers)), msa=make_msa(self.chains))
+        result = self.writer.finish(list(map(model_id, numbers)), msa=make_msa(self.chains))
+        self.folder.note_change()
+        return result
 
     def close(self):
         self.folder.__exit__(None, None, None)

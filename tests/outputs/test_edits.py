@@ -8,6 +8,7 @@ import gemmi
 import pytest
 
 from foldchunk.base.errors import ClaimLostError
+from foldchunk.outputs.folder import writer
 from foldchunk.outputs.formats.scores import readable_json
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
@@ -179,14 +180,15 @@ def test_a_file_added_to_the_zip_is_kept(make_job):
 
 
 @pytest.mark.parametrize("allowed", [0, 1])
-def test_a_writer_that_loses_its_claim_while_it_drafts_changes_nothing(allowed, make_job):
+def test_a_writer_that_loses_its_claim_while_it_drafts_changes_nothing(allowed, make_job, monkeypatch):
     job = finished_job(make_job)
     before, again, calls = job.contents(), job.again(), iter(range(99))
 
-    def guard():
+    def guard(_):
         if next(calls) >= allowed:
             raise ClaimLostError
 
-    with again.writer.guarded_by(guard), pytest.raises(ClaimLostError):
+    monkeypatch.setattr(writer, "require_held", guard)
+    with pytest.raises(ClaimLostError):
         again.write(1, key="older")
     assert job.contents() == before and not job.names("superseded")

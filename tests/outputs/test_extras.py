@@ -8,7 +8,7 @@ import gemmi
 import numpy as np
 import pytest
 
-from foldchunk.base.errors import InputError
+from foldchunk.base.errors import InputError, WriteError
 from foldchunk.outputs import arrays
 from foldchunk.outputs.file_names import preview_path
 from foldchunk.outputs.folder.index import read_results
@@ -201,5 +201,5 @@ def test_a_preview_shows_the_latest_pass_until_the_model_is_written(make_job, ca
     job.write()
     assert not path.exists()
     path.mkdir()
-    preview(2)
-    assert "no preview" in caplog.text
+    with pytest.raises(WriteError, match="Is a directory"):
+        preview(2)

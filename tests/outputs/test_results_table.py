@@ -7,6 +7,7 @@ import time
 import pytest
 
 from foldchunk.outputs.folder import results_table
+from foldchunk.outputs.formats.job_files import Heading
 from tests.outputs.synthetic import make_msa, model_id
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
@@ -18,10 +19,11 @@ def rows_of(job):
 
 def run_batch(command, count):
     for number in range(count):
-        writer = command.folder.writer(f"job_{number}", description="")
+        writer = command.folder.writer(Heading(f"job_{number}", "", (), False))
         if not writer.finished(model_id(1), "key"):
             writer.write(model_id(1), "key", command.predict(iptm=number / 10), {})
         writer.finish([model_id(1)], msa=make_msa(command.chains))
+        command.folder.note_change()
     command.close()
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from foldchunk.base.errors import ClaimLostError
-from foldchunk.base.locks import LeaseToken
+from foldchunk.base.locks import Leases, LeaseToken
 from foldchunk.engine.predict.array_files import Snapshots
 from foldchunk.protein.prediction import ModelId
 from foldchunk.runtime.execution import Execution
@@ -30,7 +30,7 @@ class Task:
     waiting_weight_bytes: int = 0  # what the plan leaves on each card for the other models
     next_model: ModelId | None = None  # whose weights are read meanwhile
     next_weights: Path | None = None
-    leases: tuple[LeaseToken, ...] = ()  # all must hold for anything to be written
+    leases: Leases = ()
 
     @classmethod
     def from_json(cls, plain: dict[str, Any]) -> "Task":
@@ -46,7 +46,7 @@ class Task:
     def require_claim(self, group: Group) -> None:
         """Every rank calls this together."""
         with group.excused():
-            lost = group.rank == 0 and any(lease_token.lost for lease_token in self.leases)
+            lost = group.rank == 0 and any(lease.lost for lease in self.leases)
         if group.maximum(lost):
             raise ClaimLostError
 

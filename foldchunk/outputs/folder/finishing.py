@@ -54,7 +54,6 @@ class Finisher:
         self._index, self._heading, self._settings, self._msa = index, heading, settings, msa
         self._tags = list(dict.fromkeys(model.tag for model in models))
         self._interfaces: dict[str, list[Interface]] = {}
-        self.changed = False
 
     def finish(self) -> RankedJob:
         job = retry_on_change(self._settle, self._index.outdir)
@@ -75,7 +74,6 @@ class Finisher:
     def _settle(self) -> RankedJob:
         if self._is_settled(job := self._look()):
             return job
-        self.changed = True
         if self._index.archived():
             zipping.unzip_job(self._index)
             job = self._look()
@@ -198,7 +196,6 @@ class Finisher:
 
     def _zip(self) -> RankedJob:
         if (job := self._settle()).models[0].folder == self._index.outdir:
-            self.changed = True
             zipping.zip_job(self._index, job.models)
             job = self._settle()
         zipping.remove_originals(self._index)

@@ -31,13 +31,12 @@ PICTURE = "pairs.png"
 _PATIENCE = 50
 
 RowsByTable = dict[BatchTable, list[TableRow]]
-Painter = Callable[[Path, Sequence[TableRow]], object]
+RunDrawing = Callable[[Callable[[], None]], object]  # It calls the function that draws, in this process or another.
 
 
 class ResultsTables:
-    def __init__(self, outdir: Path, paint: Painter | None) -> None:
-        """`paint` calls `draw_pairs`, in this process or another."""
-        self._outdir, self._paint = outdir, paint
+    def __init__(self, outdir: Path, run_drawing: RunDrawing | None) -> None:
+        self._outdir, self._run_drawing = outdir, run_drawing
         self.jobs: set[str] = set()  # that may be finished, besides those that others have put in the table
         self._files = {table: _TableFile(outdir, table) for table in (RESULTS, PAIRS)}
         self._of_job: dict[str, tuple[object, RowsByTable]] = {}  # with the version of their source
@@ -81,17 +80,17 @@ class ResultsTables:
             except WriteError as error:
                 log.warning("%s is out of date. %s", table.name, error)
         self._behind, self._due = False, _next_turn(started)
-        if self._paint and (final or time.monotonic() >= self._picture_due):
+        if self._run_drawing and (final or time.monotonic() >= self._picture_due):
             started = time.monotonic()
-            self._update_picture(self._paint)
+            self._update_picture(self._run_drawing)
             self._picture_due = _next_turn(started)
 
-    def _update_picture(self, paint: Painter) -> None:
+    def _update_picture(self, run_drawing: RunDrawing) -> None:
         """As with a table, whoever draws last looks again afterwards."""
         drawn = None
         try:
             while (rows := self._latest[PAIRS]) != drawn and self._needs_picture(rows):
-                paint(self._outdir, drawn := rows)
+                run_drawing(partial(_draw_pairs, self._outdir, drawn := rows))
                 retry_on_change(self._rows, self._outdir)
         except WriteError as error:
             log.warning("%s is out of date. %s", PICTURE, error)
@@ -135,7 +134,7 @@ def _next_turn(started: float) -> float:
     return started + _PATIENCE * (time.monotonic() - started)
 
 
-def draw_pairs(outdir: Path, rows: Sequence[TableRow]) -> None:
+def _draw_pairs(outdir: Path, rows: Sequence[TableRow]) -> None:
     from foldchunk.outputs.formats.pairs_plot import plot_pairs  # matplotlib is slow to import
 
     def publish() -> None:

@@ -1,18 +1,17 @@
 """One job's files, from the first preview to the done marker."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from foldchunk.base.errors import WriteError
+from foldchunk.base.locks import Leases, require_held
 from foldchunk.outputs.arrays import StoredArray
 from foldchunk.outputs.file_names import JobFile, Kind, ModelFile, preview_path
 from foldchunk.outputs.folder import edits, moves, zipping
-from foldchunk.outputs.folder.drafts import Draft, FolderChangedError, Guard, retry_on_change
+from foldchunk.outputs.folder.drafts import Draft, FolderChangedError, retry_on_change
 from foldchunk.outputs.folder.extras import Extras, asked_for, held_by
 from foldchunk.outputs.folder.finishing import Finisher, set_aside_if_stale, withdraw_ranking
 from foldchunk.outputs.folder.index import JobIndex, Listed, job_result
@@ -30,36 +29,28 @@ from foldchunk.settings.fold import Settings
 log = logging.getLogger(__name__)
 
 
-class JobFiles(NamedTuple):
-    """All that is needed to write a job, in this process or another."""
-
-    heading: Heading
-    listed: Listed
-
-
+@dataclass
 class JobWriter:
-    """All its state is in the folder, and it needs no lock: copies of a command may each use one for the same job.
+    """A writer keeps its state in the folder, so copies of a command may each use one for the same job.
 
     After writing a model, a copy calls `finish` if the job is complete, with the same models as every other copy.
     """
 
-    def __init__(self, outdir: Path, files: JobFiles, settings: Settings, on_change: Callable[[], None]) -> None:
-        self.outdir, self.files, self.name = outdir, files, files.heading.name
-        self._heading, self._settings, self._on_change = files.heading, settings, on_change
-        self._listed, self._checked_earlier_models = files.listed, False
+    outdir: Path
+    heading: Heading
+    listed: Listed
+    settings: Settings
+    leases: Leases = ()
+
+    @property
+    def name(self) -> str:
+        return self.heading.name
 
     @cached_property
     def _index(self) -> JobIndex:
-        return JobIndex(self.outdir, self.name, self._listed.models)
-
-    @contextmanager
-    def guarded_by(self, guard: Guard) -> Iterator[None]:
-        """In this block, `guard` is called before each change to the folder, and forbids it by raising."""
-        earlier, self._index.guard = self._index.guard, guard
-        try:
-            yield
-        finally:
-            self._index.guard = earlier
+        index = JobIndex(self.outdir, self.name, self.listed.models)
+        index.guard = partial(require_held, self.leases)
+        return index
 
     def finished(self, model: ModelId, *keys: str) -> ModelResult | None:
         """The model's result, if it was written in full under such a key, with all that the settings ask to save."""
@@ -85,29 +76,34 @@ class JobWriter:
         retry_on_change(lambda: edits.withdraw(self._index, JobFile.DONE), self.outdir)
 
     def preview(self, result: PassResult) -> None:
-        """Show the structure after a pass. A failure is only a warning."""
+        """Show the structure after a pass."""
         if result.last:
             return
         name = f"{result.model.tag}, preview after pass {result.recycle + 1}"
-        text = as_cif(self._heading.structure(name, result.chains, result.positions, result.plddt))
+        text = as_cif(self.heading.structure(name, result.chains, result.positions, result.plddt))
 
         def publish() -> None:
             with self._index.draft(f"{result.model.tag}.preview") as own:
                 own.put(preview_path(self.outdir, self.name, result.model).name, text_writer(text))
 
-        try:
-            retry_on_change(publish, self.outdir)
-        except WriteError as error:
-            self._index.tell_once(logging.WARNING, f"{self.name}: no preview. {error}")
+        retry_on_change(publish, self.outdir)
 
     def write(
-        self, model: ModelId, key: str, prediction: Prediction, record: dict[str, Any], *, overwrite: bool = False
+        self,
+        model: ModelId,
+        key: str,
+        prediction: Prediction,
+        record: dict[str, Any],
+        *,
+        overwrite: bool = False,
+        first: bool = True,
     ) -> ModelResult:
         """Write one model, without a rank, and take away the files of `prediction.arrays`.
 
-        If another copy has written it meanwhile, that one stays, unless `overwrite` is given.
+        If another copy has written it meanwhile, that one stays, unless `overwrite` is given. A command's `first`
+        write also sets aside the job's other models if they are incomplete or of other sequences.
         """
-        structure = self._heading.structure(
+        structure = self.heading.structure(
             model.tag, prediction.residues.chains, prediction.positions, prediction.plddt
         )
         before = retry_on_change(lambda: self._version(model), self.outdir)
@@ -116,13 +112,13 @@ class JobWriter:
             return None if overwrite and self._version(model) == before else self._finished(model, key)
 
         def attempt() -> StoredModel:
-            return theirs() or self._write(model, key, structure, prediction, record, theirs)
+            return theirs() or self._write(model, key, structure, prediction, record, theirs, first)
 
         stored = retry_on_change(attempt, self.outdir)
         self._remove([*prediction.arrays.values(), preview_path(self.outdir, self.name, model)])
         if obstacle := structure.pdb_obstacle:
             log.info("%s: writing mmCIF only, since the PDB format cannot hold %s", self.name, obstacle)
-        if not fits_in_json(len(structure.plddt)) and not self._settings.pae_json:
+        if not fits_in_json(len(structure.plddt)) and not self.settings.pae_json:
             log.info(
                 "Above %d residues the PAE is binary only, unless --pae-json is given: %s",
                 *(MAX_RESIDUES_FOR_PAE_JSON, stored.result.arrays_path.name),
@@ -131,11 +127,8 @@ class JobWriter:
 
     def finish(self, models: Sequence[ModelId], *, msa: Msa) -> JobResult:
         """Rank these models, write the job's files, relax and zip. The job's other models stay, without a rank."""
-        finisher = Finisher(self._index, self._heading, self._settings, models, msa)
-        job = finisher.finish()
-        self._remove([*self._listed.partials, *(preview_path(self.outdir, self.name, model) for model in models)])
-        if finisher.changed:
-            self._on_change()
+        job = Finisher(self._index, self.heading, self.settings, models, msa).finish()
+        self._remove([*self.listed.partials, *(preview_path(self.outdir, self.name, model) for model in models)])
         best = job.models[0]
         log.info("%s: done. The best model is %s", self.name, best.result.cif_path)
         if len(job.chains) > 1:
@@ -148,7 +141,7 @@ class JobWriter:
     def _finished(self, model: ModelId, *keys: str) -> StoredModel | None:
         if (stored := self._index.load(model.tag)) is None or stored.key not in keys:
             return None
-        asked = asked_for(self._settings)
+        asked = asked_for(self.settings)
         held = held_by(stored) if asked else {}
         if not (lacking := [flag for flag in asked if flag not in held]):
             return stored
@@ -170,17 +163,18 @@ class JobWriter:
         prediction: Prediction,
         run: dict[str, Any],
         theirs: Callable[[], StoredModel | None],
+        first: bool,
     ) -> StoredModel:
         content = ModelContent.of(structure, StoredArray.in_npy(prediction.arrays[PAE]), model, prediction)
-        extras = Extras.of(prediction, structure, self._settings)
+        extras = Extras.of(prediction, structure, self.settings)
         earlier = self._index.load(model.tag)
         if earlier and (earlier.key, earlier.result.passes) == (key, prediction.passes):
             extras.keep_those_of(earlier)
-        content = content.with_record(key=key, run=run, **self._heading.construct_fields, **extras.record_fields())
+        content = content.with_record(key=key, run=run, **self.heading.construct_fields, **extras.record_fields())
         arrays = ModelFile(self.outdir, self.name, model.tag, Kind.ARRAYS)
         writers = {
             (Kind.ARRAYS, None): content.write_arrays,
-            **content.derived_writers(arrays.name, self._settings.pae_json),
+            **content.derived_writers(arrays.name, self.settings.pae_json),
             **extras.writers,
         }
         parts = *extras.moved, *writers, (Kind.RECORD, None)  # The record is last: it marks the model as complete.
@@ -203,13 +197,15 @@ class JobWriter:
             for part, source in extras.moved.items():
                 own.adopt(files[part].name, source)
             # Older files give way only now that the new ones are on disk.
-            self._make_way(own, model, key, structure.chains, extras)
+            self._make_way(own, model, key, structure.chains, extras, first)
             own.publish_together([file.name for file in files.values()])
         if stored := self._index.load(model.tag):
             return stored
         raise FolderChangedError(f"another copy is replacing {model.label(self.name)}")
 
-    def _make_way(self, own: Draft, model: ModelId, key: str, chains: tuple[str, ...], extras: Extras) -> None:
+    def _make_way(
+        self, own: Draft, model: ModelId, key: str, chains: tuple[str, ...], extras: Extras, first: bool
+    ) -> None:
         index = self._index
         edits.withdraw(index, JobFile.DONE)
         old_files, old = index.files(model.tag), index.load(model.tag)
@@ -223,9 +219,8 @@ class JobWriter:
             moves.supersede(results)
         if any((file.kind, file.recycle) not in extras.kept for file in index.files(model.tag)):
             raise FolderChangedError(f"another copy is renaming the files of {model.label(self.name)}")
-        earlier = set() if self._checked_earlier_models else {file.tag for file in self._listed.models}
+        earlier = {file.tag for file in self.listed.models} if first else set()
         stale = [tag for tag in sorted(earlier - {model.tag}) if set_aside_if_stale(index, tag, chains)]
-        self._checked_earlier_models = True
         if stale or old_files:
             withdraw_ranking(index)  # It describes models that are gone.
 

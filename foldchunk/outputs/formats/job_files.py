@@ -1,14 +1,17 @@
 """What goes into the files of a whole job."""
 
 import json
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from foldchunk.base.errors import InputError
 from foldchunk.outputs.file_names import UNTRAINED_NOTICE, JobFile, Kind
 from foldchunk.outputs.formats.model_files import ModelContent, Writer, text_writer, untrained_mark
 from foldchunk.outputs.formats.scores import fits_in_json, write_json_with_pae
@@ -20,7 +23,11 @@ from foldchunk.outputs.structure import PredictedStructure
 from foldchunk.protein.chain_names import chain_names
 from foldchunk.protein.constructs import Construct
 from foldchunk.protein.features import Msa, Ranges, ranges_text
+from foldchunk.protein.job import Job
 from foldchunk.settings.fold import Settings, config_for
+
+MAX_JOB_NAME_BYTES = 150  # leaves room for the longest tag and a prefix in a 255-byte name
+_UNTRAINED = "_UNTRAINED"
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,19 @@ class Heading:
     untrained: bool
     constructs: tuple[Construct, ...] = ()  # for each chain, if any is cut or mutated
     bait_chains: int = 0  # how many of the first chains are a screen's bait
+
+    def __post_init__(self) -> None:
+        name = self.name.removesuffix(_UNTRAINED)
+        if not name or not name.isprintable() or "/" in name or len(os.fsencode(name)) > MAX_JOB_NAME_BYTES:
+            raise InputError(
+                f"{name!r} cannot start a file name. "
+                f"A job's name needs 1 to {MAX_JOB_NAME_BYTES} bytes of printable text without '/'."
+            )
+
+    @classmethod
+    def of(cls, job: Job, untrained: bool) -> "Heading":
+        name = job.name + _UNTRAINED if untrained else job.name
+        return cls(name, job.description, job.names, untrained, job.constructs, job.bait_chains)
 
     @property
     def ranges(self) -> tuple[Ranges, ...]:
@@ -181,3 +201,9 @@ class RankedJob:
             plots.plot_coverage(path, subject, msa, config_for(self.settings, best.result.model))
         else:
             heat_map.plot_interfaces(path, subject, results[0], best.record["scores"], self.interfaces_of(best))
+
+
+def load_plotting(settings: Settings) -> None:
+    """Import matplotlib ahead of the first plot, if any is to be drawn."""
+    if "plots" not in settings.skip_output:
+        import_module("foldchunk.outputs.formats.heat_map")

@@ -15,7 +15,7 @@ import pytest
 
 from foldchunk import FoldchunkError, InputError, StoppedError, fold, read_results
 from foldchunk.distributed.helper import Helper, HelperDiedError
-from foldchunk.engine import batch, clerk
+from foldchunk.engine import background, batch
 from foldchunk.engine.predict.predictor import Predictor
 from foldchunk.engine.status import read_status
 from tests.commands import quick_settings
@@ -49,15 +49,15 @@ def results_in(outdir):
 
 def test_a_helper_answers_logs_raises_and_starts_again(caplog):
     caplog.set_level(logging.INFO, "foldchunk")
-    helper = Helper("The helper", list)
+    helper = Helper("The helper")
     try:
-        first = helper.call(chores.greet, "100%s")
+        first = helper.call(partial(chores.greet, "100%s"))
         assert first != os.getpid() and caplog.messages == ["Hello, 100%s"]
         with pytest.raises(InputError, match="refused"):
             helper.call(chores.refuse)
         with pytest.raises(HelperDiedError, match="The helper was killed by SIGKILL"):
             helper.call(chores.die)
-        assert helper.call(chores.greet, "again") != first
+        assert helper.call(partial(chores.greet, "again")) != first
     finally:
         helper.close()
     assert not helpers()
@@ -65,26 +65,26 @@ def test_a_helper_answers_logs_raises_and_starts_again(caplog):
 
 @pytest.mark.parametrize(("deaths", "failure"), [(2, type(None)), (3, HelperDiedError)])
 def test_a_call_is_tried_three_times(deaths, failure, tmp_path):
-    desk, tally = clerk.Clerk("The helper", list), tmp_path / "tally"
-    desk.start()
+    worker, tally = background.BackgroundWorker("The helper"), tmp_path / "tally"
+    worker.start()
     try:
-        desk.do(lambda: desk.call(chores.outlive, tally, deaths))
-        desk.wait()
+        worker.submit(lambda: worker.call(partial(chores.outlive, tally, deaths)))
+        worker.wait()
     finally:
-        desk.close()
-    assert isinstance(desk.failure, failure) and tally.read_text() == "xxx"
+        worker.close()
+    assert isinstance(worker.failure, failure) and tally.read_text() == "xxx"
 
 
 def test_the_queue_is_bounded_and_in_order():
-    desk, release, done = clerk.Clerk("The helper", list), threading.Event(), []
-    desk.start()
+    worker, release, done = background.BackgroundWorker("The helper"), threading.Event(), []
+    worker.start()
     threading.Timer(0.2, release.set).start()
     for number in range(5):
-        desk.do(lambda number=number: release.wait() and done.append(number))
-        desk.wait_for_room()
-        assert number + 1 - len(done) < clerk.MOST_WAITING
-    desk.wait()
-    desk.close()
+        worker.submit(lambda number=number: release.wait() and done.append(number))
+        worker.wait_for_room()
+        assert number + 1 - len(done) < background.MOST_WAITING
+    worker.wait()
+    worker.close()
     assert done == list(range(5))
 
 
@@ -120,8 +120,12 @@ def test_a_prediction_is_finished_only_once_it_is_on_disk_and_a_killed_writer_lo
             assert [each.state for each in read_status(tmp_path)][:2] == ["running"] * 2 and not read_results(tmp_path)
             writer.kill()
 
-    start = clerk.Clerk.start
-    monkeypatch.setattr(clerk.Clerk, "start", lambda self: (start(self), self.wait() if not helpers() else None))
+    start = background.BackgroundWorker.start
+    monkeypatch.setattr(
+        background.BackgroundWorker,
+        "start",
+        lambda self, warm_up: (start(self, warm_up), self.wait() if not helpers() else None),
+    )
     before_each_prediction(monkeypatch, lambda task: task.job == "one" and hold_the_writer(task))
     assert [(job.finished, len(job.models)) for job in fold(JOBS, tmp_path, settings)] == [(True, 2)] * 3
 
@@ -135,7 +139,7 @@ def test_a_stop_waits_for_what_has_been_predicted(settings, tmp_path, monkeypatc
 
 
 def test_a_full_disk_ends_the_batch_and_the_checkpoint_stays(settings, tmp_path, monkeypatch):
-    monkeypatch.setattr(batch, "Scribe", chores.ScribeOnAFullDisk)
+    monkeypatch.setattr(batch, "load_plotting", chores.fill_the_disk)  # It runs in the helper's process alone.
     with pytest.raises(FoldchunkError, match=os.strerror(errno.ENOSPC)):
         fold(JOBS, tmp_path, replace(settings, num_recycle=1, checkpoint_interval=0))
     first, *_, last = read_status(tmp_path)
@@ -148,3 +152,11 @@ def test_a_job_that_fails_ahead_of_its_turn_fails_alone(settings, tmp_path):
         with pytest.raises(FoldchunkError, match="1 of 3 jobs failed:\n  two: "):
             fold(JOBS, tmp_path / "out", settings)
     assert [job.name for job in read_results(tmp_path / "out") if job.finished] == ["one", "three"]
+
+
+def test_a_preview_that_cannot_be_written_is_one_warning(small_data, tmp_path, caplog):
+    blocked = tmp_path / "one_preview_alphafold2_multimer_v3_model_1_seed_000.cif"
+    blocked.mkdir()
+    settings = quick_settings(small_data, num_recycle=2, recycle_early_stop_tolerance=0)
+    (job,) = fold({"one": JOBS["one"]}, tmp_path, settings, on_pass=lambda result: result.last and blocked.rmdir())
+    assert job.finished and caplog.text.count("one: no preview") == 1
