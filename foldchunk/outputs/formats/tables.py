@@ -11,6 +11,10 @@ from foldchunk.protein.chain_names import chain_names
 from foldchunk.protein.prediction import ModelId
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_INTERFACE_COLUMNS = (
+    *("rank", "model", "seed", "chain_a", "chain_b", "name_a", "name_b", "contacts", "clashes"),
+    *("iptm", "ipsae", "pdockq", "pdockq2", "residues_a", "residues_b", "tag"),
+)
 
 
 def as_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
@@ -51,18 +55,9 @@ def interfaces_csv(
         return {"supplied": " ".join(kinds)} if supplied else {}
 
     chains = chain_names(len(names))
-    columns = ["rank", "model", "seed", "chain_a", "chain_b", "name_a", "name_b", "contacts", "clashes"]
-    columns += [
-        "iptm",
-        "ipsae",
-        "pdockq",
-        "pdockq2",
-        "residues_a",
-        "residues_b",
-        "tag",
-        *mark,
-        *["supplied"] * bool(supplied),
-    ]
+    columns = [*_INTERFACE_COLUMNS, *mark]
+    if supplied:
+        columns.append("supplied")
     rows = (
         {
             **asdict(interface),
