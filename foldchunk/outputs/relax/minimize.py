@@ -21,10 +21,10 @@ def minimize(
     aatype: np.ndarray,
     stretch_id: np.ndarray,
     positions: np.ndarray,
-    max_iterations: int,
-    tolerance: float,
-    stiffness: float,
-    max_rounds: int,
+    relax_max_iterations: int,
+    relax_tolerance: float,
+    relax_stiffness: float,
+    relax_max_outer_iterations: int,
 ) -> tuple[np.ndarray, str]:
     """New [N, 37, 3] positions, and the name of the platform that computed them.
 
@@ -47,7 +47,7 @@ def minimize(
     )
     heavy = [atom for atom in modeller.topology.atoms() if atom.element is not app.element.hydrogen]
     restraint = openmm.CustomExternalForce("held * stiffness / 2 * ((x - x0)^2 + (y - y0)^2 + (z - z0)^2)")
-    restraint.addGlobalParameter("stiffness", float(stiffness) * unit.kilocalories_per_mole / unit.angstrom**2)
+    restraint.addGlobalParameter("stiffness", float(relax_stiffness) * unit.kilocalories_per_mole / unit.angstrom**2)
     for parameter in ("held", "x0", "y0", "z0"):
         restraint.addPerParticleParameter(parameter)
     for atom in heavy:
@@ -58,13 +58,13 @@ def minimize(
     context = openmm.Context(system, openmm.VerletIntegrator(0.001))
     context.setPositions(modeller.positions)
     relaxed, freed = positions.copy(), np.zeros(len(aatype), bool)
-    for _ in range(int(max_rounds)):
+    for _ in range(int(relax_max_outer_iterations)):
         origins = _coordinates(context, unit.nanometer)
         for term, atom in enumerate(heavy):
             restraint.setParticleParameters(term, atom.index, [1.0 - freed[int(atom.residue.id)], *origins[atom.index]])
         restraint.updateParametersInContext(context)
-        force = float(tolerance) * unit.kilocalories_per_mole / unit.nanometer
-        openmm.LocalEnergyMinimizer.minimize(context, force, int(max_iterations))
+        force = float(relax_tolerance) * unit.kilocalories_per_mole / unit.nanometer
+        openmm.LocalEnergyMinimizer.minimize(context, force, int(relax_max_iterations))
         final = _coordinates(context, unit.angstrom)
         for atom in heavy:
             if atom.name != "OXT":

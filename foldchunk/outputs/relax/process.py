@@ -38,7 +38,10 @@ def openmm_platforms() -> list[str]:
 
 def relaxed(structure: PredictedStructure, settings: Settings) -> PredictedStructure:
     """The structure after minimisation, which must end within --relax-timeout."""
-    reply = _ask_minimiser(_request(structure, settings), settings.relax_timeout)
+    request, residues = io.BytesIO(), structure.residues
+    options = {name: getattr(settings, name) for name in _SETTINGS}
+    np.savez(request, aatype=residues.aatype, stretch_id=residues.stretch_id, positions=structure.positions, **options)
+    reply = _ask_minimiser(request.getvalue(), settings.relax_timeout)
     log.info("%s: %s was relaxed on OpenMM's %s platform", structure.job, structure.model_name, reply["platform"])
     return replace(structure, model_name=_name(structure.model_name, settings), positions=reply["positions"])
 
@@ -53,21 +56,6 @@ def _name(tag: str, settings: Settings) -> str:
     """The model's name in its files, with each setting that is not the default."""
     changed = [name for name in _SETTINGS if getattr(settings, name) != getattr(Settings, name)]
     return f"{tag}, relaxed" + "".join(f" {FLAG_OF[name]} {getattr(settings, name):g}" for name in changed)
-
-
-def _request(structure: PredictedStructure, settings: Settings) -> bytes:
-    request, residues = io.BytesIO(), structure.residues
-    np.savez(
-        request,
-        aatype=residues.aatype,
-        stretch_id=residues.stretch_id,
-        positions=structure.positions,
-        max_iterations=settings.relax_max_iterations,
-        tolerance=settings.relax_tolerance,
-        stiffness=settings.relax_stiffness,
-        max_rounds=settings.relax_max_outer_iterations,
-    )
-    return request.getvalue()
 
 
 def _ask_minimiser(request: bytes, timeout: float) -> dict[str, np.ndarray]:
