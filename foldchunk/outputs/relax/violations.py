@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-import gemmi
 import numpy as np
+from scipy.spatial import KDTree
 
 from foldchunk.protein.residues import ALPHABET, ATOM_INDEX, ATOM_MASK, ATOM_NAMES
 
@@ -25,7 +25,7 @@ def violations(aatype: np.ndarray, positions: np.ndarray, peptides: Sequence[np.
     bad |= _beyond(_cosine(alpha - carbon, nitrogen - carbon), *_COSINE_AT_CARBON)
     bad |= _beyond(_cosine(carbon - nitrogen, next_alpha - nitrogen), *_COSINE_AT_NITROGEN)
     violating[before[bad]] = violating[before[bad] + 1] = True
-    violating[_overlapping(aatype, positions, peptides)] = True
+    violating[_overlapping(aatype, positions, np.concatenate(peptides), before)] = True
     return violating
 
 
@@ -37,28 +37,15 @@ def _cosine(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     return (one * other).sum(1) / np.linalg.norm(one, axis=1) / np.linalg.norm(other, axis=1)
 
 
-def _overlapping(aatype: np.ndarray, positions: np.ndarray, peptides: Sequence[np.ndarray]) -> list[int]:
-    structure, model = gemmi.Structure(), gemmi.Model(1)
-    for number, peptide in enumerate(peptides):
-        chain = model.add_chain(gemmi.Chain(str(number)))
-        for index in peptide.tolist():
-            residue = gemmi.Residue()
-            residue.seqid = gemmi.SeqId(index, " ")
-            for slot in np.flatnonzero(ATOM_MASK[aatype[index]]):
-                atom = gemmi.Atom()
-                atom.name, atom.pos = ATOM_NAMES[slot], gemmi.Position(*positions[index, slot].tolist())
-                residue.add_atom(atom)
-            chain.add_residue(residue)
-    structure.add_model(model)
-    search = gemmi.ContactSearch(2 * max(_RADII.values()) - _ALLOWED_OVERLAP)
-    search.ignore = gemmi.ContactSearch.Ignore.SameResidue
-    found = []
-    for contact in search.find_contacts(gemmi.NeighborSearch(structure[0], structure.cell, 5).populate()):
-        (first, one), (second, other) = sorted(
-            (site.residue.seqid.num or 0, site.atom.name) for site in (contact.partner1, contact.partner2)
-        )
-        neighbours = second == first + 1 and contact.partner1.chain.name == contact.partner2.chain.name
-        bonded = (one, other) == ("SG", "SG") or (neighbours and (one, other) == ("C", "N"))
-        if not bonded and contact.dist < _RADII[one[0]] + _RADII[other[0]] - _ALLOWED_OVERLAP:
-            found += [first, second]
-    return found
+def _overlapping(aatype: np.ndarray, positions: np.ndarray, members: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """Return those `members` with an atom that overlaps another's. Each of `before` is bonded to the next residue."""
+    rows, slots = np.nonzero(ATOM_MASK[aatype[members]])
+    residues, names = members[rows], np.array(ATOM_NAMES)[slots]
+    points, radii = positions[residues, slots].astype(np.float64), np.array([_RADII[name[0]] for name in names])
+    one, other = KDTree(points).query_pairs(2 * radii.max() - _ALLOWED_OVERLAP, output_type="ndarray").T  # one < other
+    overlap = np.linalg.norm(points[one] - points[other], axis=1) < radii[one] + radii[other] - _ALLOWED_OVERLAP
+    first, second = residues[one], residues[other]
+    peptide_bond = (names[one] == "C") & (names[other] == "N") & (second == first + 1) & np.isin(first, before)
+    disulphide = (names[one] == "SG") & (names[other] == "SG")
+    overlap &= (first != second) & ~peptide_bond & ~disulphide
+    return np.union1d(first[overlap], second[overlap])
