@@ -9,7 +9,8 @@ import io
 import os
 import struct
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -65,8 +66,10 @@ def extent_of(path: Path) -> Extent:
     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
 
 
-def open_extent(extent: Extent) -> BinaryIO:
-    return io.BufferedReader(_Window(extent))
+@contextmanager
+def open_extent(extent: Extent) -> Iterator[BinaryIO]:
+    with extent.path.open("rb", buffering=0) as file:
+        yield io.BufferedReader(_Window(file, extent))
 
 
 def read_bytes(path: Path) -> bytes:
@@ -77,10 +80,8 @@ def read_bytes(path: Path) -> bytes:
 class _Window(io.RawIOBase):
     """An extent as a file of its own. To seek in a member, zipfile reads through it, which is slow for gigabytes."""
 
-    def __init__(self, extent: Extent) -> None:
-        self._extent, self._position = extent, 0
-        self._file: io.FileIO | None = None  # close() runs even if opening fails
-        self._file = extent.path.open("rb", buffering=0)
+    def __init__(self, file: io.FileIO, extent: Extent) -> None:
+        self._file, self._extent, self._position = file, extent, 0
 
     def readable(self) -> bool:
         return True
@@ -93,13 +94,7 @@ class _Window(io.RawIOBase):
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        assert self._file is not None
         self._file.seek(self._extent.offset + self._position)
         count = self._file.readinto(memoryview(buffer)[: max(0, self._extent.size - self._position)])
         self._position += count
         return count
-
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
-        super().close()
