@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from foldchunk.outputs.scoring.interfaces import Interface, find_interfaces
 from foldchunk.outputs.scoring.pair_scores import dockq
 from foldchunk.outputs.structure import PredictedStructure
 from foldchunk.protein.features import Ranges, Residues
-from foldchunk.protein.prediction import Array, ModelId
+from foldchunk.protein.prediction import Array, ModelId, PassScores, Prediction
 from foldchunk.settings.fold import ARRAYS, FLAG_OF, RANK_METRICS, SAVED_BY
 
 FORMAT_VERSION = 1
@@ -219,13 +219,7 @@ def extra_parts(record: Mapping[str, Any]) -> dict[str, list[Part]]:
     return {flag: [(CONTENTS[name], recycle) for name, recycle in parts] for flag, parts in extras.items()}
 
 
-class Scored(Protocol):
-    @property
-    def mean_plddt(self) -> float: ...
-    @property
-    def ptm(self) -> float: ...
-    @property
-    def iptm(self) -> float | None: ...
+Scored = PassScores | Prediction | ModelResult  # Each has a mean pLDDT, a pTM and an ipTM.
 
 
 def metric_for(result: Scored, rank_by: str) -> str:

@@ -194,9 +194,7 @@ def plot_coverage(path: Path, subject: Subject, msa: Msa, config: FrozenConfigDi
         depth.fill_between(edges, np.append(sequences, 0), step="post", color="0.55", linewidth=0)
         depth.set_ylim(0, 1.05 * sequences.max())
         if (centres := sampled_depths(msa.depth, config)[0]) < msa.depth:
-            _show_shares(
-                depth, subject, [rows_in_a_pass(rows, centres, config.msa_noise) for rows in _covering(subject, msa)]
-            )
+            _show_shares(depth, subject, msa, centres, config.msa_noise)
             sheet.figure.legend(loc="lower right", frameon=False, borderaxespad=0.1)
         for axes in (alignment, depth):
             axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
@@ -204,14 +202,10 @@ def plot_coverage(path: Path, subject: Subject, msa: Msa, config: FrozenConfigDi
         names.write(alignment.xaxis, "top")
 
 
-def _covering(subject: Subject, msa: Msa) -> list[np.ndarray]:
-    """For each chain, the rows that say anything of it."""
+def _show_shares(axes: Axes, subject: Subject, msa: Msa, centres: int, noise: bool) -> None:
     starts = dict(zip(subject.chains, chain_starts(subject.chains).tolist(), strict=True))
     rows = {chain: msa.rows_covering(slice(start, start + len(chain))) for chain, start in starts.items()}
-    return [rows[chain] for chain in subject.chains]
-
-
-def _show_shares(axes: Axes, subject: Subject, shares: Sequence[float]) -> None:
+    shares = [rows_in_a_pass(rows[chain], centres, noise) for chain in subject.chains]
     edges = [*(chain_starts(subject.chains) + 0.5), subject.length + 0.5]
     span = " to ".join(dict.fromkeys(f"{share:.0f}" for share in (min(shares), max(shares))))
     axes.stairs(shares, edges, baseline=None, color="crimson", label=f"read in detail in a pass: {span} for a chain")
@@ -262,7 +256,6 @@ def _mark_chains(axes: Axes, subject: Subject, inches: float, *, both_axes: bool
     line: dict = {"color": "black", "linewidth": 0.6, "alpha": min(1, max(0.15, 8 / len(subject.chains)))}
     for places, style in (starts, "solid"), (gaps, "dotted"):
         line["linestyles"] = style
-        if len(places):
-            axes.vlines(places + 0.5, 0, 1, transform=axes.get_xaxis_transform(), **line)
-        if len(places) and both_axes:
+        axes.vlines(places + 0.5, 0, 1, transform=axes.get_xaxis_transform(), **line)
+        if both_axes:
             axes.hlines(places + 0.5, 0, 1, transform=axes.get_yaxis_transform(), **line)

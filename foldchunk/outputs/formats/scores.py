@@ -81,10 +81,7 @@ def _by_pair(matrix: np.ndarray, pairs: Iterable[tuple[int, ...]], decimals: int
 
 
 def _off_diagonal(matrix: np.ndarray) -> list[list[float | None]]:
-    rows = rounded(matrix, 4).tolist()
-    for index, row in enumerate(rows):
-        row[index] = None
-    return rows
+    return np.ma.masked_array(rounded(matrix, 4), np.eye(len(matrix), dtype=bool)).tolist()
 
 
 def readable_json(document: Mapping[str, Any]) -> str:

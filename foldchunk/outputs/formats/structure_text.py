@@ -140,8 +140,8 @@ def _sequences(structure: PredictedStructure, residues: Category) -> dict[str, C
             nstd_linkage="no",
             nstd_monomer=["yes" if "X" in sequence else "no" for sequence in copies],
             pdbx_strand_id=[",".join(chains) for chains in copies.values()],
-            pdbx_seq_one_letter_code=[_wrapped(sequence).replace("X", "(UNK)") for sequence in copies],
-            pdbx_seq_one_letter_code_can=[_wrapped(sequence) for sequence in copies],
+            pdbx_seq_one_letter_code=[textwrap.fill(sequence, 80).replace("X", "(UNK)") for sequence in copies],
+            pdbx_seq_one_letter_code_can=[textwrap.fill(sequence, 80) for sequence in copies],
         ),
         "entity_poly_seq": _table(
             entity_id=first_copies["entity"],
@@ -239,7 +239,3 @@ def _table(**columns: Any) -> Category:
 
 def _select(table: Category, rows: np.ndarray) -> Category:
     return {name: np.array(column, object)[rows].tolist() for name, column in table.items()}
-
-
-def _wrapped(sequence: str) -> str:
-    return "\n".join(sequence[first : first + 80] for first in range(0, len(sequence), 80))
