@@ -42,16 +42,17 @@ class WeightCache:
     ) -> Parameters:
         """Afterwards the other models take at most so many bytes in each place."""
         wanted = source, dtype
+        held = self._on_host.pop(wanted, None)
         # Models come round in turn, so letting the oldest go would lose each one just before its use.
-        while _bytes_beside(wanted, self._on_host) > max(0, host_room):
-            del self._on_host[_newest_beside(wanted, self._on_host)]
-        while _bytes_beside(wanted, self._on_device) > device_room:
-            leaving = _newest_beside(wanted, self._on_device)
-            if _bytes_beside(wanted, self._on_host) + _size(leaving) <= host_room:
+        while self.host_bytes > max(0, host_room):
+            self._on_host.popitem()
+        others = [identity for identity in self._on_device if identity != wanted]
+        while sum(map(_size, others)) > device_room:
+            leaving = others.pop()
+            if self.host_bytes + _size(leaving) <= host_room:
                 self._on_host[leaving] = _moved(self._on_device[leaving], _HOST)
             del self._on_device[leaving]
         if wanted not in self._on_device:
-            held = self._on_host.pop(wanted, None)
             self._on_device[wanted] = source.load(device, dtype) if held is None else _moved(held, device)
         return self._on_device[wanted]
 
@@ -74,14 +75,6 @@ class WeightCache:
         finally:
             with group.excused():
                 thread.shutdown()
-
-
-def _bytes_beside(wanted: _Identity, held: dict[_Identity, Parameters]) -> int:
-    return sum(_size(identity) for identity in held if identity != wanted)
-
-
-def _newest_beside(wanted: _Identity, held: dict[_Identity, Parameters]) -> _Identity:
-    return next(identity for identity in reversed(held) if identity != wanted)
 
 
 def _size(identity: _Identity) -> int:
