@@ -22,7 +22,7 @@ import torch
 from torch import Tensor
 
 from foldchunk.base.errors import FoldchunkError, WriteError
-from foldchunk.base.files import NewerFormatError, as_versioned, from_versioned, matching, sync, write_text
+from foldchunk.base.files import NewerFormatError, as_versioned, from_versioned, matching, write_text
 from foldchunk.engine.predict.pieces import PieceWriter, listed_pieces, read_piece
 from foldchunk.protein.prediction import PassScores
 from foldchunk.runtime.chunks import slices
@@ -36,6 +36,8 @@ FORMAT_VERSION = 1
 # Saving holds at least three pieces in host memory, which on a CPU counts against --memory-limit.
 _PIECE_BYTES = {"cuda": 2**27, "cpu": 2**22}
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError)
+_DAMAGED = "The checkpoint in {folder} is damaged ({cause}). Its passes run again; finished models are kept."
+_NOT_WRITTEN = "Cannot write a checkpoint ({cause}). Any earlier one is kept; free some disk space."
 
 
 @dataclass(frozen=True)
@@ -107,14 +109,14 @@ class Checkpoints:
                 save.thread.submit(save.writer.add, piece, (own.start + rows.start, own.start + rows.stop))
             )
             group.steps += 1
-        save.steps.append(save.thread.submit(self._complete, save.writer, companions))
+        save.steps.append(save.thread.submit(save.writer.finish, companions))
 
     def finish(self, wait: bool) -> bool | None:
         """Whether the checkpoint that was begun could be written. Without `wait`, None until that is known."""
         save, group = self._save, self._group
         assert save is not None
         while group.minimum(wait or save.steps[-1].done()):
-            if not self._on_every_rank(save.wait, _failed_save):
+            if not self._on_every_rank(save.wait, _NOT_WRITTEN):
                 self.abandon()
                 return False
             if save.committing:
@@ -138,22 +140,17 @@ class Checkpoints:
         """Where the checkpoint stands, if there is one."""
         found: list[Cursor] = []
         exists = self._group.minimum(self._manifest.exists())
-        if exists and self._on_every_rank(lambda: found.append(_cursor_in(self._read_manifest())), self._damaged):
+        if exists and self._on_every_rank(lambda: found.append(_cursor_in(self._read_manifest())), _DAMAGED):
             return found[0]
         return None
 
     def load(self, state: Mapping[str, Tensor]) -> bool:
         """Fill the tensors. If the checkpoint is damaged they are left zero, and the answer is False."""
-        if self._on_every_rank(lambda: self._read_pieces(self._read_manifest(), state), self._damaged):
+        if self._on_every_rank(lambda: self._read_pieces(self._read_manifest(), state), _DAMAGED):
             return True
         for tensor in state.values():
             tensor.zero_()
         return False
-
-    def _complete(self, writer: PieceWriter, companions: Sequence[Path]) -> None:
-        for path in companions:
-            sync(path)
-        writer.finish()
 
     def _commit(self, save: _Save) -> None:
         if self._group.rank > 0:
@@ -188,21 +185,15 @@ class Checkpoints:
             raise ValueError("its manifest fails its checksum")
         return manifest
 
-    def _damaged(self, cause: str) -> None:
-        log.warning(
-            "The checkpoint in %s is damaged (%s). Its passes run again; finished models are kept.", self._folder, cause
-        )
-
-    def _on_every_rank(self, work: Callable[[], None], report: Callable[[str], None]) -> bool:
+    def _on_every_rank(self, work: Callable[[], None], warning: str) -> bool:
         succeeded = False
         try:
             with self._group.excused():
                 work()
             succeeded = True
-        except _UNREADABLE as error:
-            report(str(error))
-        except WriteError as error:
-            report(error.reason)
+        except (WriteError, *_UNREADABLE) as error:
+            cause = error.reason if isinstance(error, WriteError) else error
+            log.warning(warning.format(folder=self._folder, cause=cause))
         return bool(self._group.minimum(succeeded))
 
     def _read_pieces(self, manifest: dict[str, Any], state: Mapping[str, Tensor]) -> None:
@@ -234,7 +225,3 @@ def _checksum(content: dict) -> int:
 
 def _on_host(tensor: Tensor) -> Tensor:
     return attempt(lambda: torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor))
-
-
-def _failed_save(cause: str) -> None:
-    log.warning("Cannot write a checkpoint (%s). Any earlier one is kept; free some disk space.", cause)

@@ -44,12 +44,8 @@ class ChosenPass:
         """The pass that has just ended."""
         network, group, recycle = self._network, self._group, cursor.pass_index - 1
         for array in self._arrays:
-            path, length = self._array_path(recycle, array), len(network.residues)
-            with (
-                array_file(path, array, length, group.excused)
-                if self._leading
-                else nullcontext(lambda *_: None) as sink
-            ):
+            destination = array_file(self._array_path(recycle, array), array, len(network.residues), group.excused)
+            with destination if self._leading else nullcontext(lambda *_: None) as sink:
                 readout.export(network, array, sink)
         small: dict[str, Any] = {name: value for name, value in vars(scores).items() if value is not None}
         small["positions"] = download(network.positions)
@@ -57,11 +53,8 @@ class ChosenPass:
             small |= vars(readout.interface_scores(network, self._settings.use_probs_extra))
             small["by_probability"] = self._settings.use_probs_extra
         if self._leading:
-            with (
-                group.excused(),
-                atomic_path(self._scores_path(recycle), durable=False) as path,
-                path.open("wb") as file,
-            ):
+            path = self._scores_path(recycle)
+            with group.excused(), atomic_path(path, durable=False) as partial, partial.open("wb") as file:
                 np.savez(file, **small)
 
     def load(self, cursor: Cursor) -> dict[str, Any]:

@@ -7,7 +7,7 @@ wrote it.
 import json
 import struct
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +51,9 @@ class PieceWriter:
             {"file": self._path.name, "offset": offset, "size": size, "crc32": checksum, "residues": residues}
         )
 
-    def finish(self) -> None:
+    def finish(self, companions: Sequence[Path]) -> None:
+        for path in companions:
+            sync(path)
         self._folder.mkdir(parents=True, exist_ok=True)
         if self._pieces:
             self._sync()

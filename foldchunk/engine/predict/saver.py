@@ -27,15 +27,9 @@ class Saver:
     def __init__(
         self, task: Task, settings: Settings, stop: StopRequest, network: Network, chosen: ChosenPass, room: int
     ) -> None:
-        shards = network.ctx.shards
+        shards, self._group = network.ctx.shards, network.group
         self.stop, self.seconds_spent = stop, 0.0
-        self._task, self._settings, self._network, self._chosen, self._group = (
-            task,
-            settings,
-            network,
-            chosen,
-            shards.group,
-        )
+        self._task, self._settings, self._network, self._chosen = task, settings, network, chosen
         self._checkpoints = Checkpoints(task.folder, task.key, shards)
         # The last state of this prediction with any number of recycles.
         self._kept = Checkpoints(task.state_folder, task.state_key, shards) if task.state_folder else None
@@ -57,8 +51,8 @@ class Saver:
             cursor = self._load_kept(kept_at) or self._load_checkpoint(stopped_at)
         else:
             cursor = self._load_checkpoint(stopped_at) or self._load_kept(kept_at)
-        if cursor:
-            self._stop_if_asked("The checkpoint is kept.")
+        if cursor and self._group.maximum(self.stop.pending):
+            raise stopped("The checkpoint is kept.")
         self._saved_at = time.monotonic()
         return cursor
 
@@ -125,10 +119,6 @@ class Saver:
         yield
         self.seconds_spent += time.monotonic() - started
 
-    def _stop_if_asked(self, what_is_kept: str) -> None:
-        if self._group.maximum(self.stop.pending):
-            raise stopped(what_is_kept)
-
     def _state_at(self, cursor: Cursor) -> dict[str, Tensor]:
         network = self._network
         return network.state_after(network.segments()[cursor.segment - 1])
@@ -158,11 +148,9 @@ class Saver:
         return allowed
 
     def _load_checkpoint(self, cursor: Cursor | None) -> Cursor | None:
-        if (
-            cursor is None
-            or not self._allowed(cursor, kept=False)
-            or not self._checkpoints.load(self._state_at(cursor))
-        ):
+        if cursor is None or not self._allowed(cursor, kept=False):
+            return None
+        if not self._checkpoints.load(self._state_at(cursor)):
             return None
         self._network.restored()
         self._checkpoints.cursors = [cursor]
