@@ -123,8 +123,8 @@ def test_a_distance_at_a_limit_counts_even_far_from_the_origin(gap, expected):
     positions = np.zeros((3, 37, 3)) + 5000.123
     positions[:2, :, 0] += np.outer([-20, 20], np.arange(37)) + np.array([[0], [gap]])
     positions[2] = -900
-    touching = contacts.count_touching(PredictedStructure("job", "", "", False, ("G", "G", "G"), positions, np.ones(3)))
-    assert (touching.contacts[0, 1], touching.clashes[0, 1]) == expected
+    counts = contacts.count_contacts(PredictedStructure("job", "", "", False, ("G", "G", "G"), positions, np.ones(3)))
+    assert (counts.contacts[0, 1], counts.clashes[0, 1]) == expected
 
 
 @pytest.mark.parametrize(("spread", "dtype"), [(4, np.float32), (15, np.float32), (9, np.float16)])

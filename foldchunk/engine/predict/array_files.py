@@ -48,7 +48,7 @@ class Snapshots:
     kept_folder: Path | None
 
     def write(self, recycle: int, positions: np.ndarray, plddt: np.ndarray) -> None:
-        with _if_possible(self.folder / _snapshot_name(recycle)) as partial, partial.open("wb") as file:
+        with _written_if_possible(self.folder / _snapshot_name(recycle)) as partial, partial.open("wb") as file:
             np.savez(file, positions=positions, plddt=plddt)
 
     def found(self, passes: int) -> dict[int, Path]:
@@ -63,13 +63,13 @@ class Snapshots:
         """With the note of what the prediction depends on."""
         for path in (*self.found(passes).values(), self.folder / IDENTITY_NOTE):
             if self.kept_folder and path.parent != self.kept_folder and path.exists():
-                with _if_possible(self.kept_folder / path.name) as partial:
+                with _written_if_possible(self.kept_folder / path.name) as partial:
                     self.kept_folder.mkdir(parents=True, exist_ok=True)
                     shutil.copyfile(path, partial)
 
 
 @contextmanager
-def _if_possible(path: Path) -> Iterator[Path]:
+def _written_if_possible(path: Path) -> Iterator[Path]:
     """As for a checkpoint, a full disk does not end the prediction: there may be room by its end."""
     try:
         with atomic_path(path) as partial:

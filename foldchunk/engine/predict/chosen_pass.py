@@ -29,7 +29,7 @@ class ChosenPass:
     def __init__(self, task: Task, settings: Settings, network: Network) -> None:
         self.patience = Patience(settings.patience, settings.rank)
         self._task, self._settings, self._network, self._group = task, settings, network, network.group
-        self._arrays, self._leading = arrays_for(settings), network.group.rank == 0
+        self._arrays, self._is_rank_0 = arrays_for(settings), network.group.rank == 0
         residues = network.residues
         self._extra_ptm = settings.calc_extra_ptm and len(residues.chains) > 1
 
@@ -45,14 +45,14 @@ class ChosenPass:
         network, group, recycle = self._network, self._group, cursor.pass_index - 1
         for array in self._arrays:
             destination = array_file(self._array_path(recycle, array), array, len(network.residues), group.excused)
-            with destination if self._leading else nullcontext(lambda *_: None) as sink:
+            with destination if self._is_rank_0 else nullcontext(lambda *_: None) as sink:
                 readout.export(network, array, sink)
         small: dict[str, Any] = {name: value for name, value in vars(scores).items() if value is not None}
         small["positions"] = download(network.positions)
         if self._extra_ptm:
             small |= vars(readout.interface_scores(network, self._settings.use_probs_extra))
             small["by_probability"] = self._settings.use_probs_extra
-        if self._leading:
+        if self._is_rank_0:
             path = self._scores_path(recycle)
             with group.excused(), atomic_path(path, durable=False) as partial, partial.open("wb") as file:
                 np.savez(file, **small)
@@ -75,12 +75,12 @@ class ChosenPass:
 
     def files(self, cursor: Cursor) -> list[Path]:
         """Those that a checkpoint at this place relies on."""
-        if not (self._leading and self.patience.passes and cursor.history):
+        if not (self._is_rank_0 and self.patience.passes and cursor.history):
             return []
         recycle = self.recycle(cursor)
         return [*(self._array_path(recycle, array) for array in self._arrays), self._scores_path(recycle)]
 
-    def allows(self, cursor: Cursor, *, kept: bool) -> bool:
+    def can_resume(self, cursor: Cursor, *, kept: bool) -> bool:
         """Whether a prediction can go on from a saved state. From a kept one, the latest pass can be read again."""
         if not self.patience.passes or not cursor.history:
             return not self.patience.passes or cursor.pass_index == 0
@@ -89,7 +89,7 @@ class ChosenPass:
         if kept and self.is_latest(cursor):
             return True
         with self._group.excused():
-            found = not self._leading or self._find(cursor, self._task.state_folder if kept else None)
+            found = not self._is_rank_0 or self._has_pass(cursor, self._task.state_folder if kept else None)
         return bool(self._group.minimum(found))
 
     def keep(self, cursor: Cursor) -> list[Path]:
@@ -102,11 +102,11 @@ class ChosenPass:
     def discard_all_but(self, cursors: Iterable[Cursor], folder: Path) -> None:
         wanted = {path.name for cursor in cursors for path in self.files(cursor)}
         with self._group.excused():
-            for path in matching(folder, "pass_*") if self._leading else ():
+            for path in matching(folder, "pass_*") if self._is_rank_0 else ():
                 if path.name not in wanted:
                     path.unlink(missing_ok=True)
 
-    def _find(self, cursor: Cursor, elsewhere: Path | None) -> bool:
+    def _has_pass(self, cursor: Cursor, elsewhere: Path | None) -> bool:
         """Whether the pass is there, with all that is asked for now."""
         with suppress(OSError, WriteError, ValueError, KeyError, EOFError, BadZipFile):
             for path in self.files(cursor):

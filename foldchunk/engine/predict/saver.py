@@ -138,8 +138,8 @@ class Saver:
             return None
         return None if self._settings.overwrite_existing_results else cursor
 
-    def _allowed(self, cursor: Cursor, kept: bool) -> bool:
-        if not (allowed := self._chosen.allows(cursor, kept=kept)):
+    def _can_resume(self, cursor: Cursor, kept: bool) -> bool:
+        if not (allowed := self._chosen.can_resume(cursor, kept=kept)):
             log.warning(
                 "%s: the %s cannot be used with this --patience, so its passes run again. It has gone on for too "
                 "long, or it lacks something that is now asked for of its best pass.",
@@ -148,7 +148,7 @@ class Saver:
         return allowed
 
     def _load_checkpoint(self, cursor: Cursor | None) -> Cursor | None:
-        if cursor is None or not self._allowed(cursor, kept=False):
+        if cursor is None or not self._can_resume(cursor, kept=False):
             return None
         if not self._checkpoints.load(self._state_at(cursor)):
             return None
@@ -160,7 +160,9 @@ class Saver:
 
     def _load_kept(self, cursor: Cursor | None) -> Cursor | None:
         kept, network = self._kept, self._network
-        if cursor is None or kept is None or not self._allowed(cursor, kept=True) or not kept.load(self._last_state()):
+        if cursor is None or kept is None or not self._can_resume(cursor, kept=True):
+            return None
+        if not kept.load(self._last_state()):
             return None
         self._group.gather_(network.single)
         network.restored()

@@ -135,7 +135,7 @@ def plot_pae(path: Path, subject: Subject, models: Sequence[ModelResult]) -> Non
     width, height = LEFT_MARGIN + _PAE_INCHES + subject.label_inches + 0.2, first.top + _PAE_INCHES + BOTTOM_MARGIN
     frame, dpi = Box(0, 0.3, width, height - 0.3), max(120, math.ceil(bins / _PAE_INCHES))
     with saved_sheet(path, subject.title, columns * width + COLOUR_BAR_MARGIN, rows * height, dpi) as sheet:
-        sheet.keep_to(_PAE_COLOURS)
+        sheet.limit_palette(_PAE_COLOURS)
         axes = sheet.panel(first, "Scored residue", "Aligned residue")
         _mark_chains(axes, subject, _PAE_INCHES, both_axes=True)
         letters.write(axes.xaxis, "top")
@@ -194,7 +194,7 @@ def plot_coverage(path: Path, subject: Subject, msa: Msa, config: FrozenConfigDi
         depth.fill_between(edges, np.append(sequences, 0), step="post", color="0.55", linewidth=0)
         depth.set_ylim(0, 1.05 * sequences.max())
         if (centres := sampled_depths(msa.depth, config)[0]) < msa.depth:
-            _show_shares(depth, subject, msa, centres, config.msa_noise)
+            _plot_rows_per_pass(depth, subject, msa, centres, config.msa_noise)
             sheet.figure.legend(loc="lower right", frameon=False, borderaxespad=0.1)
         for axes in (alignment, depth):
             axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
@@ -202,13 +202,13 @@ def plot_coverage(path: Path, subject: Subject, msa: Msa, config: FrozenConfigDi
         names.write(alignment.xaxis, "top")
 
 
-def _show_shares(axes: Axes, subject: Subject, msa: Msa, centres: int, noise: bool) -> None:
+def _plot_rows_per_pass(axes: Axes, subject: Subject, msa: Msa, centres: int, noise: bool) -> None:
     starts = dict(zip(subject.chains, chain_starts(subject.chains).tolist(), strict=True))
     rows = {chain: msa.rows_covering(slice(start, start + len(chain))) for chain, start in starts.items()}
-    shares = [rows_in_a_pass(rows[chain], centres, noise) for chain in subject.chains]
+    counts = [rows_in_a_pass(rows[chain], centres, noise) for chain in subject.chains]
     edges = [*(chain_starts(subject.chains) + 0.5), subject.length + 0.5]
-    span = " to ".join(dict.fromkeys(f"{share:.0f}" for share in (min(shares), max(shares))))
-    axes.stairs(shares, edges, baseline=None, color="crimson", label=f"read in detail in a pass: {span} for a chain")
+    span = " to ".join(dict.fromkeys(f"{count:.0f}" for count in (min(counts), max(counts))))
+    axes.stairs(counts, edges, baseline=None, color="crimson", label=f"read in detail in a pass: {span} for a chain")
 
 
 def binned_pae(pae: StoredArray) -> np.ndarray:

@@ -92,7 +92,7 @@ class Sheet:
         """Show the lines and the text of one box in another, without drawing them again."""
         self._copies.append((source, target))
 
-    def keep_to(self, colours: str) -> None:
+    def limit_palette(self, colours: str) -> None:
         """Only this colour map, its shades under lines, and greys. A byte for a pixel is written six times as fast."""
         ramps = [
             light * matplotlib.colormaps[colours](np.linspace(0, 1, steps))[:, :3]
@@ -135,7 +135,7 @@ def coloured(shares: np.ndarray, colours: str) -> Image.Image:
 
 def widest(labels: Iterable[str]) -> float:
     """In inches, at the usual size. The slack is for letters that grow when they are fitted to pixels."""
-    with _own_style():
+    with _fixed_style():
         font = FontProperties()
         points = max(text_to_path.get_text_width_height_descent(label, font, False)[0] for label in labels)
     return 1.05 * points / POINTS_PER_INCH
@@ -143,13 +143,13 @@ def widest(labels: Iterable[str]) -> float:
 
 @contextmanager
 def saved_sheet(path: Path, title: str, width: float, height: float, dpi: int = 100) -> Iterator[Sheet]:
-    with _own_style():
+    with _fixed_style():
         yield (sheet := Sheet(title, width, height, dpi))
         sheet.save(path)
 
 
 @contextmanager
-def _own_style() -> Iterator[None]:
+def _fixed_style() -> Iterator[None]:
     """The user's matplotlibrc must not apply."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # A name in another script shows as boxes.

@@ -74,7 +74,7 @@ def _residue_columns(structure: PredictedStructure) -> Category:
 
 def _provenance(structure: PredictedStructure, entry: str) -> dict[str, Category]:
     opening = UNTRAINED_NOTICE if structure.untrained else "Prediction of"
-    title = _plain(f"{opening} {structure.description or structure.job}")
+    title = _ascii_line(f"{opening} {structure.description or structure.job}")
     return {
         "entry": _table(id=entry),
         "struct": _table(entry_id=entry, title=title, pdbx_structure_determination_methodology="computational"),
@@ -119,7 +119,7 @@ def _sequences(structure: PredictedStructure, residues: Category) -> dict[str, C
     first_copies = _select(residues, np.flatnonzero(structure.residues.sym_id == 0))
     given = dict(zip(names, structure.names or [""] * len(names), strict=True))
     descriptions = [
-        _plain(", ".join(dict.fromkeys(given[name] for name in chains if given[name]))) or f"Sequence {entity}"
+        _ascii_line(", ".join(dict.fromkeys(given[name] for name in chains if given[name]))) or f"Sequence {entity}"
         for entity, chains in enumerate(copies.values(), 1)
     ]
     components = sorted(set(residues["name"]))
@@ -150,7 +150,7 @@ def _sequences(structure: PredictedStructure, residues: Category) -> dict[str, C
             hetero="n",
         ),
         "struct_asym": _table(
-            id=names, entity_id=entity_of_chain, details=[_plain(given[name]) or None for name in names]
+            id=names, entity_id=entity_of_chain, details=[_ascii_line(given[name]) or None for name in names]
         ),
         "pdbx_poly_seq_scheme": _table(
             asym_id=residues["chain"],
@@ -225,7 +225,7 @@ def _atoms(structure: PredictedStructure, residues: Category) -> dict[str, Categ
     }
 
 
-def _plain(text: str) -> str:
+def _ascii_line(text: str) -> str:
     """One line of printable ASCII, whatever the user's header held."""
     text = re.sub(r"[^ -~]", lambda match: ascii(match[0])[1:-1], " ".join(text.split()))[:_MAX_TEXT]
     return f"{text} " if text.lower() == "loop_" else text  # Biopython takes this word for syntax, even in quotes.

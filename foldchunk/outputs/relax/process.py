@@ -33,7 +33,7 @@ def relaxation_available() -> bool:
 
 def openmm_platforms() -> list[str]:
     """Those that OpenMM can load here, such as CPU and CUDA."""
-    return _ask_minimiser(b"", _LOADING_SECONDS)["platforms"].tolist()
+    return _run_minimiser(b"", _LOADING_SECONDS)["platforms"].tolist()
 
 
 def relaxed(structure: PredictedStructure, settings: Settings) -> PredictedStructure:
@@ -41,24 +41,24 @@ def relaxed(structure: PredictedStructure, settings: Settings) -> PredictedStruc
     request, residues = io.BytesIO(), structure.residues
     options = {name: getattr(settings, name) for name in _SETTINGS}
     np.savez(request, aatype=residues.aatype, stretch_id=residues.stretch_id, positions=structure.positions, **options)
-    reply = _ask_minimiser(request.getvalue(), settings.relax_timeout)
+    reply = _run_minimiser(request.getvalue(), settings.relax_timeout)
     log.info("%s: %s was relaxed on OpenMM's %s platform", structure.job, structure.model_name, reply["platform"])
-    return replace(structure, model_name=_name(structure.model_name, settings), positions=reply["positions"])
+    return replace(structure, model_name=_relaxed_name(structure.model_name, settings), positions=reply["positions"])
 
 
 def is_relaxed(result: ModelResult, settings: Settings) -> bool:
     """With these settings."""
-    name = gemmi.cif.quote(_name(result.model.tag, settings))
+    name = gemmi.cif.quote(_relaxed_name(result.model.tag, settings))
     return result.relaxed_cif_path is not None and name.encode() in read_bytes(result.relaxed_cif_path)
 
 
-def _name(tag: str, settings: Settings) -> str:
+def _relaxed_name(tag: str, settings: Settings) -> str:
     """The model's name in its files, with each setting that is not the default."""
     changed = [name for name in _SETTINGS if getattr(settings, name) != getattr(Settings, name)]
     return f"{tag}, relaxed" + "".join(f" {FLAG_OF[name]} {getattr(settings, name):g}" for name in changed)
 
 
-def _ask_minimiser(request: bytes, timeout: float) -> dict[str, np.ndarray]:
+def _run_minimiser(request: bytes, timeout: float) -> dict[str, np.ndarray]:
     if not relaxation_available():
         raise RelaxationError("OpenMM is not installed; run `pip install openmm`")
     # -P keeps the working folder off the import path.
@@ -70,8 +70,8 @@ def _ask_minimiser(request: bytes, timeout: float) -> dict[str, np.ndarray]:
     except OSError as error:
         raise RelaxationError(f"its process did not start: {error}") from error
     if child.returncode != 0:
-        complaint = child.stderr.decode(errors="replace").strip().splitlines()
-        raise RelaxationError(complaint[-1] if complaint else f"its process ended with status {child.returncode}")
+        errors = child.stderr.decode(errors="replace").strip().splitlines()
+        raise RelaxationError(errors[-1] if errors else f"its process ended with status {child.returncode}")
     try:
         return dict(np.load(io.BytesIO(child.stdout)))
     except (ValueError, EOFError, BadZipFile) as error:

@@ -21,15 +21,15 @@ def violations(aatype: np.ndarray, positions: np.ndarray, peptides: Sequence[np.
     alpha, carbon = (positions[before, ATOM_INDEX[name]] for name in ("CA", "C"))
     nitrogen, next_alpha = (positions[before + 1, ATOM_INDEX[name]] for name in ("N", "CA"))
     length, proline = np.linalg.norm(nitrogen - carbon, axis=1), aatype[before + 1] == ALPHABET.index("P")
-    bad = np.where(proline, _beyond(length, *_PEPTIDE_BOND_TO_PROLINE), _beyond(length, *_PEPTIDE_BOND))
-    bad |= _beyond(_cosine(alpha - carbon, nitrogen - carbon), *_COSINE_AT_CARBON)
-    bad |= _beyond(_cosine(carbon - nitrogen, next_alpha - nitrogen), *_COSINE_AT_NITROGEN)
+    bad = np.where(proline, _is_outlier(length, *_PEPTIDE_BOND_TO_PROLINE), _is_outlier(length, *_PEPTIDE_BOND))
+    bad |= _is_outlier(_cosine(alpha - carbon, nitrogen - carbon), *_COSINE_AT_CARBON)
+    bad |= _is_outlier(_cosine(carbon - nitrogen, next_alpha - nitrogen), *_COSINE_AT_NITROGEN)
     violating[before[bad]] = violating[before[bad] + 1] = True
     violating[_overlapping(aatype, positions, np.concatenate(peptides), before)] = True
     return violating
 
 
-def _beyond(values: np.ndarray, mean: float, deviation: float) -> np.ndarray:
+def _is_outlier(values: np.ndarray, mean: float, deviation: float) -> np.ndarray:
     return abs(values - mean) > _DEVIATIONS * deviation
 
 

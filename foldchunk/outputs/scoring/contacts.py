@@ -19,7 +19,7 @@ _COLUMNS = 8192  # atoms at a time, so that one residue's distances to them stay
 
 
 @dataclass(frozen=True)
-class Touching:
+class ContactCounts:
     """Each [K, K]."""
 
     contacts: np.ndarray  # pairs of residues; symmetric
@@ -33,12 +33,12 @@ def distance_factors(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.column_stack([points, squares, ones]), np.array([*(-2 * points.T), ones, squares])
 
 
-def count_touching(structure: PredictedStructure) -> Touching:
+def count_contacts(structure: PredictedStructure) -> ContactCounts:
     residues, chain_count = structure.residues, len(structure.chains)
-    touching = Touching(*np.zeros((3, chain_count, chain_count), np.int64))
+    counts = ContactCounts(*np.zeros((3, chain_count, chain_count), np.int64))
     real = residues.aatype[structure.atoms[0]] != UNKNOWN  # An unknown residue's one atom is a placeholder.
     if not real.any():
-        return touching
+        return counts
     points = np.rint(structure.coordinates[real] * _UNITS)
     placed, starts, sizes = np.unique(structure.atoms[0][real], return_index=True, return_counts=True)
     chain_of = residues.asym_id[placed]
@@ -59,19 +59,19 @@ def count_touching(structure: PredictedStructure) -> Touching:
             near_starts = np.cumsum(sizes[near]) - sizes[near]
             atoms = np.arange(sizes[near].sum()) + (starts[near] - near_starts).repeat(sizes[near])
             rows = [left[start : start + size] for start, size in zip(starts[group], sizes[group], strict=True)]
-            in_reach, clashes = _compare(rows, right, atoms)
+            in_reach, clashes = _reach_and_clashes(rows, right, atoms)
             in_contact = np.logical_or.reduceat(in_reach, near_starts, axis=1)
             partners, partner_starts = np.unique(chain_of[near], return_index=True)
             by_partner = np.add.reduceat(in_contact, partner_starts, axis=1, dtype=np.int64)
-            touching.contacts[chain, partners] += by_partner.sum(0)
-            touching.residues[chain, partners] += np.count_nonzero(by_partner, axis=0)
-            touching.clashes[chain, partners] += np.add.reduceat(clashes, near_starts[partner_starts], dtype=np.int64)
+            counts.contacts[chain, partners] += by_partner.sum(0)
+            counts.residues[chain, partners] += np.count_nonzero(by_partner, axis=0)
+            counts.clashes[chain, partners] += np.add.reduceat(clashes, near_starts[partner_starts], dtype=np.int64)
             touched[near] |= in_contact.any(0)
-        touching.residues[:, chain] += np.bincount(chain_of[touched], minlength=chain_count)
-    return Touching(touching.contacts + touching.contacts.T, touching.clashes + touching.clashes.T, touching.residues)
+        counts.residues[:, chain] += np.bincount(chain_of[touched], minlength=chain_count)
+    return ContactCounts(counts.contacts + counts.contacts.T, counts.clashes + counts.clashes.T, counts.residues)
 
 
-def _compare(rows: list[np.ndarray], right: np.ndarray, atoms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _reach_and_clashes(rows: list[np.ndarray], right: np.ndarray, atoms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Whether each residue touches each of the atoms, and how many of the residues' atoms clash with each."""
     in_reach = np.empty((len(rows), len(atoms)), bool)
     clashes = np.zeros(len(atoms), np.uint8)  # A group has at most 16 × 14 atoms.

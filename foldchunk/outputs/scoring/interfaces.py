@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from foldchunk.base.units import counted
-from foldchunk.outputs.scoring.contacts import CLASH_DISTANCE, CONTACT_DISTANCE, count_touching
+from foldchunk.outputs.scoring.contacts import CLASH_DISTANCE, CONTACT_DISTANCE, count_contacts
 from foldchunk.outputs.scoring.pair_scores import DockQ
 from foldchunk.outputs.structure import PredictedStructure
 from foldchunk.protein.chain_names import chain_labels
@@ -37,21 +37,21 @@ class Interface:
 
 def find_interfaces(structure: PredictedStructure, scores: Mapping[str, Any], dockq: DockQ) -> list[Interface]:
     """Best first."""
-    touching = count_touching(structure)
+    counts = count_contacts(structure)
     interfaces = [
         Interface(
             chain_a=a,
             chain_b=b,
-            contacts=int(touching.contacts[a, b]),
-            clashes=int(touching.clashes[a, b]),
-            residues_a=int(touching.residues[a, b]),
-            residues_b=int(touching.residues[b, a]),
+            contacts=int(counts.contacts[a, b]),
+            clashes=int(counts.clashes[a, b]),
+            residues_a=int(counts.residues[a, b]),
+            residues_b=int(counts.residues[b, a]),
             iptm=scores["chain_pair_iptm"][a][b],
             ipsae=scores["chain_pair_ipsae"][a][b],
             pdockq=round(float(dockq.pdockq[a, b]), 4),
             pdockq2=round(float(max(dockq.pdockq2[a, b], dockq.pdockq2[b, a])), 4),
         )
-        for a, b in np.argwhere(np.triu(touching.contacts)).tolist()
+        for a, b in np.argwhere(np.triu(counts.contacts)).tolist()
     ]
     return sorted(interfaces, key=lambda interface: (-interface.ipsae, -interface.iptm))
 
