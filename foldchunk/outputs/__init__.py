@@ -1,1 +1,1 @@
-"""What a result is, and the way to write it and read it back. Nothing here imports torch."""
+"""Define what a result is, write it and read it back. Nothing here imports torch."""

@@ -1,4 +1,4 @@
-"""A job's zip file, and reading a result file in or out of one.
+"""Write a job's zip file, and read a result file whether or not it is inside one.
 
 A path such as `out/job.result.zip/job_summary.json` names a member. Members are not compressed, as in ColabFold,
 so each is a range of the zip file's bytes and an array in it can still be mapped.
@@ -20,7 +20,7 @@ from foldchunk.outputs.file_names import JobFile
 
 
 class Extent(NamedTuple):
-    """Where some bytes lie."""
+    """An extent is a range of bytes in a file."""
 
     path: Path
     offset: int
@@ -34,7 +34,7 @@ def pack(path: Path, files: Iterable[Path]) -> None:
 
 
 def members(archive: Path) -> Mapping[str, Extent]:
-    """Raises BadZipFile if the file was cut short or compressed."""
+    """Return where each member of a zip file lies. Raise BadZipFile if the file was cut short or compressed."""
     return _members(archive, version_of(archive))
 
 
@@ -45,7 +45,7 @@ def _members(archive: Path, _version: object) -> Mapping[str, Extent]:
 
 
 def members_of(file: BinaryIO, whole: Extent) -> dict[str, Extent]:
-    """The members of an open zip or .npz file that lies at `whole`."""
+    """Return where each member lies, for an open zip or .npz file that itself lies at `whole`."""
     found = {}
     with zipfile.ZipFile(file) as archive:
         for member in archive.infolist():
@@ -78,7 +78,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 class _Window(io.RawIOBase):
-    """An extent as a file of its own. To seek in a member, zipfile reads through it, which is slow for gigabytes."""
+    """A window reads an extent as a file. To seek in a member, zipfile reads through it: too slow for gigabytes."""
 
     def __init__(self, file: io.FileIO, extent: Extent) -> None:
         self._file, self._extent, self._position = file, extent, 0

@@ -1,4 +1,4 @@
-"""Arrays in .npy and .npz files, read and copied a few rows at a time."""
+"""Read and copy the arrays in .npy and .npz files, a few rows at a time."""
 
 import math
 import zipfile
@@ -15,7 +15,7 @@ _CHUNK_ELEMENTS = 1 << 20  # keeps each temporary to a few MiB at any length
 
 @dataclass(frozen=True)
 class StoredArray:
-    """An array stored row after row somewhere in a file."""
+    """A stored array lies row after row somewhere in a file."""
 
     extent: Extent
     shape: tuple[int, ...]
@@ -32,7 +32,7 @@ class StoredArray:
 
     @classmethod
     def _at(cls, extent: Extent) -> "StoredArray":
-        """Raises ValueError if the file was cut short."""
+        """Read the header of the .npy data at `extent`. Raise ValueError if the file was cut short."""
         with open_extent(extent) as file:
             np.lib.format.read_magic(file)
             shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
@@ -45,7 +45,7 @@ class StoredArray:
         return self.shape[0]
 
     def chunks(self, multiple_of: int = 1) -> Iterator[tuple[int, np.ndarray]]:
-        """The first row and the values of each chunk. Mapped pages would count as the process's memory."""
+        """Yield each chunk's first row and values. They are read, as mapped pages count as the process's memory."""
         row = self.shape[1:]
         step = multiple_of * max(1, _CHUNK_ELEMENTS // (math.prod(row) * multiple_of))
         with self.extent.path.open("rb") as file:
@@ -59,7 +59,7 @@ class StoredArray:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, StoredArray | np.ndarray]) -> None:
-    """An .npz, which ChimeraX and ipsae both open. It is not compressed, so its arrays can be mapped."""
+    """Write an .npz file, which ChimeraX and ipsae both open. It is not compressed, so its arrays can be mapped."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=isinstance(array, StoredArray)) as member:

@@ -1,4 +1,4 @@
-"""The names of the files in an output folder."""
+"""Make and parse the names of the files in an output folder."""
 
 import re
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ UNTRAINED_NOTICE = "UNTRAINED: made with random weights. This is not a predictio
 
 
 class Kind(Enum):
-    """The files of one model, but for saved arrays. The value is the word and the extension in the name."""
+    """A kind is any file of one model but a saved array. Its value is the word and the extension in the name."""
 
     RECORD = "record", "json"
     CIF = "unrelaxed", "cif"
@@ -39,7 +39,7 @@ _NEVER_RANKED = (Kind.RECORD, Kind.ARRAYS, Kind.IPSAE_PLDDT, Kind.IPSAE_CONFIDEN
 
 
 class JobFile(Enum):
-    """The files of a whole job. The value follows the job's name."""
+    """A job file belongs to a whole job. Its value follows the job's name in the file's name."""
 
     DONE = ".done.txt"
     PAE_JSON = "_predicted_aligned_error_v1.json"
@@ -72,7 +72,7 @@ class ModelFile:
 
     @property
     def part_name(self) -> str:
-        """Which of its model's files this is, whatever the rank."""
+        """Return a name for this file among those of its model, whatever the rank."""
         return self.kind.name.lower() + ("" if self.recycle is None else f".r{self.recycle}")
 
     @property
@@ -84,7 +84,7 @@ class ModelFile:
 
 
 def preview_path(outdir: Path, job: str, model: ModelId) -> Path:
-    """Where the latest structure of an unfinished prediction is."""
+    """Return the path of the latest structure of an unfinished prediction."""
     return outdir / f"{job}_preview_{model.tag}.cif"
 
 

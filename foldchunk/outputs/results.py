@@ -1,4 +1,4 @@
-"""A model's results, as its record describes them."""
+"""Read a model's results from its record and its files, and score them for ranking."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -28,7 +28,7 @@ Part = tuple[Content, int | None]
 
 @dataclass(frozen=True)
 class ModelResult:
-    """One predicted structure of N residues.
+    """A model result holds the scores and the files of one predicted structure of N residues.
 
     Ranking renames files, so paths hold until the next run. After --zip they are names inside JOB.result.zip,
     which the methods still read.
@@ -56,11 +56,11 @@ class ModelResult:
     supplied: Mapping[str, list[list[int]]] = field(default_factory=dict, hash=False)
 
     def chain_pair_ipsae(self) -> np.ndarray:
-        """[chains, chains], symmetric, with NaN on the diagonal."""
+        """Return the ipSAE of each pair of chains: [chains, chains], symmetric, with NaN on the diagonal."""
         return np.array(read_record(self.record_path)["scores"]["chain_pair_ipsae"], float)
 
     def interfaces(self) -> list[Interface]:
-        """The pairs of chains that touch, best first."""
+        """Return the pairs of chains that touch, best first."""
         record = read_record(self.record_path)
         if "interfaces" in record:
             return [Interface(**fields) for fields in record["interfaces"]]
@@ -71,35 +71,35 @@ class ModelResult:
         )
 
     def plddt(self) -> np.ndarray:
-        """[N], from 0 to 100."""
+        """Return each residue's pLDDT: [N], from 0 to 100."""
         return read_array(self.arrays_path, "plddt")
 
     def pae(self) -> np.ndarray:
-        """[N, N] in Å, memory-mapped: the error at the column's residue when aligned on the row's."""
+        """Return the PAE: [N, N] in Å, memory-mapped, the error at the column's residue when aligned on the row's."""
         return StoredArray.in_npz(self.arrays_path, "pae").mapped()
 
     def positions(self) -> np.ndarray:
-        """[N, 37, 3] in Å, unrelaxed, in AlphaFold's atom order. An atom that a residue lacks is at zero."""
+        """Return the unrelaxed coordinates: [N, 37, 3] in Å, in AlphaFold's atom order, with absent atoms at zero."""
         return read_array(self.arrays_path, "positions")
 
     def single_representation(self) -> np.ndarray:
-        """[N, 256], memory-mapped: the first row of the MSA representation."""
+        """Return the first row of the MSA representation: [N, 256], memory-mapped."""
         return self._mapped("single")
 
     def pair_representation(self) -> np.ndarray:
-        """[N, N, 128], memory-mapped."""
+        """Return the pair representation: [N, N, 128], memory-mapped."""
         return self._mapped("pair")
 
     def distogram(self) -> np.ndarray:
-        """[N, N, 64], memory-mapped: logits over the distance between beta carbons."""
+        """Return the logits over the distance between beta carbons: [N, N, 64], memory-mapped."""
         return self._mapped("distogram")
 
     def distogram_bin_edges(self) -> np.ndarray:
-        """[63] in Å. The first and last bins are open."""
+        """Return the edges between the distogram's bins: [63] in Å. The first and last bins are open."""
         return read_array(self._saved("distogram"), "bin_edges")
 
     def contacts(self) -> np.ndarray:
-        """[N, N], memory-mapped: the probability that two beta carbons are within 8 Å."""
+        """Return the probability that two beta carbons are within 8 Å: [N, N], memory-mapped."""
         return self._mapped("contacts")
 
     def _mapped(self, name: str) -> np.ndarray:
@@ -123,13 +123,13 @@ class JobResult:
     ranges: tuple[Ranges, ...] = ()  # for each chain, if any is a construct: the first and last residue of each part
 
     def residue_numbers(self) -> np.ndarray:
-        """[N]: each residue's number in its whole chain, as in the structure files."""
+        """Return each residue's number in its whole chain, as in the structure files: [N]."""
         return Residues.of(self.chains, self.ranges).residue_index + 1
 
 
 @dataclass(frozen=True)
 class StoredModel:
-    """A result with what only the writer needs."""
+    """A stored model holds a result with its record and files, which only the writer needs."""
 
     result: ModelResult
     record: Mapping[str, Any]
@@ -137,7 +137,7 @@ class StoredModel:
 
     @classmethod
     def of(cls, record: Mapping[str, Any], found: Iterable[ModelFile]) -> "StoredModel | None":
-        """None if a file that every model has is missing."""
+        """Build a model from its record and files, or return None if a file that every model has is missing."""
         files = {(file.kind, file.recycle): file for file in found}
         if not files.keys() >= {(Kind.RECORD, None), *required_parts(record)}:
             return None
@@ -214,7 +214,7 @@ def required_parts(record: Mapping[str, Any]) -> list[Part]:
 
 
 def extra_parts(record: Mapping[str, Any]) -> dict[str, list[Part]]:
-    """The files that each flag added."""
+    """Return the files that each flag added to the model."""
     extras = record.get("extras", {})
     return {flag: [(CONTENTS[name], recycle) for name, recycle in parts] for flag, parts in extras.items()}
 
@@ -223,7 +223,7 @@ Scored = PassScores | Prediction | ModelResult  # Each has a mean pLDDT, a pTM a
 
 
 def metric_for(result: Scored, rank_by: str) -> str:
-    """The metric that is used. A single chain has no interface, so pTM stands in for ipTM."""
+    """Return the metric that ranks this result. A single chain has no interface, so pTM stands in for ipTM."""
     if rank_by not in RANK_METRICS:
         raise InputError(f"Cannot rank by {rank_by!r}. Choose one of {', '.join(RANK_METRICS)}.")
     if result.iptm is None:
@@ -232,7 +232,7 @@ def metric_for(result: Scored, rank_by: str) -> str:
 
 
 def ranking_score(result: Scored, rank_by: str) -> float:
-    """From 0 to 100 whatever the metric, as in ColabFold."""
+    """Return the score that ranks this result: from 0 to 100 whatever the metric, as in ColabFold."""
     iptm = result.iptm or 0.0
     scores = {
         "plddt": result.mean_plddt,

@@ -1,4 +1,4 @@
-"""A predicted structure as the files show it: chain names, atoms and coordinates."""
+"""Describe a predicted structure as the files show it: chain names, atoms and coordinates."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +13,7 @@ _CA = ATOM_INDEX["CA"]
 
 
 def written_atoms(residues: Residues) -> tuple[np.ndarray, ...]:
-    """The residue and the atom37 index of each atom written.
+    """Return the residue and the atom37 index of each atom that is written.
 
     An unknown residue gets one CA, so that readers count as many residues as the PAE has rows.
     It must be only one: ChimeraX gives a row to each atom of a non-standard residue.
@@ -45,7 +45,7 @@ class PredictedStructure:
 
     @cached_property
     def coordinates(self) -> np.ndarray:
-        """[atoms, 3]. An unknown residue that the model did not place goes between its neighbours."""
+        """Return the coordinates, [atoms, 3]. An unknown residue that was not placed goes between its neighbours."""
         positions = self.positions.astype(np.float64)
         unplaced = (self.residues.aatype == UNKNOWN) & ~positions[:, _CA].any(axis=1)
         for chain in np.unique(self.residues.asym_id[unplaced]):
@@ -57,7 +57,7 @@ class PredictedStructure:
 
     @property
     def pdb_obstacle(self) -> str | None:
-        """Why the PDB format's fixed columns cannot hold this model, if they cannot."""
+        """Return why the PDB format's fixed columns cannot hold this model, or None if they can."""
         if len(self.chains) > len(PDB_CHAIN_NAMES):
             return f"more than {len(PDB_CHAIN_NAMES)} chains"
         if len(self.coordinates) + len(self.chains) > 99_999:  # each chain's TER record takes a number

@@ -1,4 +1,4 @@
-"""A prediction's arrays, on their way from rank 0 to the output side."""
+"""Write a prediction's arrays on rank 0, to files that the output side takes over."""
 
 import logging
 import math
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 def array_file(
     path: Path, array: Array, residues: int, waiting: Callable[[], AbstractContextManager] = nullcontext
 ) -> Iterator[Sink]:
-    """Rows go straight to a .npy file, in any order. The pages of a memory map would count as resident.
+    """Yield a sink that writes rows straight to a .npy file, in any order. Mapped pages would count as resident.
 
     The file is closed within `waiting`, which on a network file system may take long.
     """
@@ -42,7 +42,7 @@ def array_file(
 
 @dataclass(frozen=True)
 class Snapshots:
-    """The structure after each pass. Those of earlier runs lie beside the checkpoint or the kept state."""
+    """Snapshots hold the structure after each pass. Those of earlier runs lie beside the checkpoint or kept state."""
 
     folder: Path
     kept_folder: Path | None
@@ -60,7 +60,7 @@ class Snapshots:
         return {recycle: path for recycle, path in paths if path.exists()}
 
     def keep(self, passes: int) -> None:
-        """With the note of what the prediction depends on."""
+        """Copy the snapshots to the kept state's folder, with the note of what the prediction depends on."""
         for path in (*self.found(passes).values(), self.folder / IDENTITY_NOTE):
             if self.kept_folder and path.parent != self.kept_folder and path.exists():
                 with _written_if_possible(self.kept_folder / path.name) as partial:
@@ -70,7 +70,7 @@ class Snapshots:
 
 @contextmanager
 def _written_if_possible(path: Path) -> Iterator[Path]:
-    """As for a checkpoint, a full disk does not end the prediction: there may be room by its end."""
+    """Yield a path to write to, and only warn if that fails. As with a checkpoint, the disk may have room later."""
     try:
         with atomic_path(path) as partial:
             yield partial

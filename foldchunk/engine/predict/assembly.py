@@ -1,4 +1,4 @@
-"""Putting a network together on a device, as a plan says."""
+"""Put a network together on a device, as a plan says."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Checkpoints: each rank's pieces, then a manifest that names them all, so that any number of ranks can load them.
+"""Save and load checkpoints: each rank's pieces, then a manifest of them all, which any number of ranks can load.
 
 Each save goes to a new folder and counts only once the manifest has been replaced. The cards wait only until their
 state is in host memory; a thread writes it from there.
@@ -42,7 +42,7 @@ _NOT_WRITTEN = "Cannot write a checkpoint ({cause}). Any earlier one is kept; fr
 
 @dataclass(frozen=True)
 class Cursor:
-    """The next segment to run, and the scores of the passes before it."""
+    """A cursor names the next segment to run, and holds the scores of the passes before it."""
 
     pass_index: int
     segment: int
@@ -52,7 +52,7 @@ class Cursor:
 
 @dataclass
 class _Save:
-    """One that is under way."""
+    """A save is a checkpoint that is still being written."""
 
     cursor: Cursor
     folder: Path
@@ -71,7 +71,7 @@ def least_room(group: Group) -> int:
 
 
 class Checkpoints:
-    """Those of one prediction. Every rank calls each method, and all get the same answer."""
+    """This class keeps one prediction's checkpoints. Every rank calls each method, and all get the same answer."""
 
     def __init__(self, folder: Path, key: str, shards: Shards) -> None:
         self._folder, self._key, self._shards, self._group = folder, key, shards, shards.group
@@ -84,7 +84,7 @@ class Checkpoints:
         return self._save is not None
 
     def save(self, cursor: Cursor, state: Mapping[str, Tensor], room: int, companions: Sequence[Path] = ()) -> None:
-        """Begin one, and return once `state` may change. It has this rank's residues on the first dimension.
+        """Begin a checkpoint, and return once `state` may change. Its first dimension is this rank's residues.
 
         At most `room` bytes wait in host memory. The `companions` will be on disk before the checkpoint counts.
         """
@@ -112,7 +112,7 @@ class Checkpoints:
         save.steps.append(save.thread.submit(save.writer.finish, companions))
 
     def finish(self, wait: bool) -> bool | None:
-        """Whether the checkpoint that was begun could be written. Without `wait`, None until that is known."""
+        """Return whether the checkpoint that was begun could be written. Without `wait`, None until that is known."""
         save, group = self._save, self._group
         assert save is not None
         while group.minimum(wait or save.steps[-1].done()):
@@ -128,7 +128,7 @@ class Checkpoints:
         return None
 
     def abandon(self) -> None:
-        """Of a checkpoint that is under way. This needs no other rank."""
+        """Give up a checkpoint that is under way. This needs no other rank."""
         save, self._save = self._save, None
         if save is not None:
             with self._group.excused(), suppress(OSError):
@@ -137,7 +137,7 @@ class Checkpoints:
                     save.writer.discard()
 
     def cursor(self) -> Cursor | None:
-        """Where the checkpoint stands, if there is one."""
+        """Return where the checkpoint stands, or None if there is no usable one."""
         found: list[Cursor] = []
         exists = self._group.minimum(self._manifest.exists())
         if exists and self._on_every_rank(lambda: found.append(_cursor_in(self._read_manifest())), _DAMAGED):
@@ -145,7 +145,7 @@ class Checkpoints:
         return None
 
     def load(self, state: Mapping[str, Tensor]) -> bool:
-        """Fill the tensors. If the checkpoint is damaged they are left zero, and the answer is False."""
+        """Fill the tensors from the checkpoint. If it is damaged, leave them zero and return False."""
         if self._on_every_rank(lambda: self._read_pieces(self._read_manifest(), state), _DAMAGED):
             return True
         for tensor in state.values():

@@ -1,4 +1,4 @@
-"""The pass whose results are written. They go to disk as it ends, since the next pass overwrites the network."""
+"""Save the pass whose results are written. They go to disk as it ends, since the next pass overwrites the network."""
 
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
@@ -24,7 +24,7 @@ _EXTRA_PTM = "actifptm", "pairwise_actifptm", "pairwise_iptm"
 
 
 class ChosenPass:
-    """Every rank calls each method. The files are rank 0's, and lie beside the checkpoint."""
+    """This class keeps the chosen pass in rank 0's files, beside the checkpoint. Every rank calls each method."""
 
     def __init__(self, task: Task, settings: Settings, network: Network) -> None:
         self.patience = Patience(settings.patience, settings.rank)
@@ -41,7 +41,7 @@ class ChosenPass:
         return self.recycle(cursor) == cursor.pass_index - 1
 
     def save(self, cursor: Cursor, scores: readout.Confidence) -> None:
-        """The pass that has just ended."""
+        """Save the results of the pass that has just ended."""
         network, group, recycle = self._network, self._group, cursor.pass_index - 1
         for array in self._arrays:
             destination = array_file(self._array_path(recycle, array), array, len(network.residues), group.excused)
@@ -58,7 +58,7 @@ class ChosenPass:
                 np.savez(file, **small)
 
     def load(self, cursor: Cursor) -> dict[str, Any]:
-        """On rank 0 alone: the fields of a Prediction that belong to the pass."""
+        """Return the fields of a Prediction that belong to the pass. Only rank 0 calls this."""
         recycle = self.recycle(cursor)
         with np.load(self._scores_path(recycle)) as small:
             extra = [small[name] for name in _EXTRA_PTM] if self._extra_ptm else None
@@ -74,14 +74,14 @@ class ChosenPass:
             }
 
     def files(self, cursor: Cursor) -> list[Path]:
-        """Those that a checkpoint at this place relies on."""
+        """Return the files that a checkpoint at this place relies on."""
         if not (self._is_rank_0 and self.patience.passes and cursor.history):
             return []
         recycle = self.recycle(cursor)
         return [*(self._array_path(recycle, array) for array in self._arrays), self._scores_path(recycle)]
 
     def can_resume(self, cursor: Cursor, *, kept: bool) -> bool:
-        """Whether a prediction can go on from a saved state. From a kept one, the latest pass can be read again."""
+        """Return whether a prediction can go on from a saved state. A kept one can give its latest pass again."""
         if not self.patience.passes or not cursor.history:
             return not self.patience.passes or cursor.pass_index == 0
         if self.patience.has_run_out(cursor.history[:-1]) or len(cursor.history) < cursor.pass_index:
@@ -93,7 +93,7 @@ class ChosenPass:
         return bool(self._group.minimum(found))
 
     def keep(self, cursor: Cursor) -> list[Path]:
-        """Put an earlier pass beside the kept state. Returns its files there."""
+        """Put an earlier pass beside the kept state, and return its files there."""
         folder = self._task.state_folder
         if folder is None or self.is_latest(cursor):
             return []
@@ -107,7 +107,7 @@ class ChosenPass:
                     path.unlink(missing_ok=True)
 
     def _has_pass(self, cursor: Cursor, elsewhere: Path | None) -> bool:
-        """Whether the pass is there, with all that is asked for now."""
+        """Return whether the pass is on disk with all that is asked for now. Fetch it from `elsewhere`, if given."""
         with suppress(OSError, WriteError, ValueError, KeyError, EOFError, BadZipFile):
             for path in self.files(cursor):
                 link_or_copy(elsewhere / path.name, path) if elsewhere else path.stat()

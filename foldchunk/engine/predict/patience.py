@@ -1,4 +1,4 @@
-"""--patience: ending a prediction whose score has stopped rising, and choosing its best pass."""
+"""Apply --patience: end a prediction whose score has stopped rising, and choose its best pass."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ class Patience:
     rank: str = "auto"
 
     def has_run_out(self, history: Sequence[PassScores]) -> bool:
-        """Whether it has done so after any of these passes."""
+        """Return whether patience ran out after any of these passes."""
         to_beat, without_gain = -float("inf"), 0
         for scores in history if self.passes else ():
             if (score := ranking_score(scores, self.rank)) > to_beat:
@@ -25,7 +25,7 @@ class Patience:
         return False
 
     def chosen(self, history: Sequence[PassScores]) -> PassScores:
-        """Of passes with one score, the first."""
+        """Return the pass to write: the first with the best score, or without --patience the last."""
         return max(history, key=lambda scores: ranking_score(scores, self.rank)) if self.passes else history[-1]
 
 

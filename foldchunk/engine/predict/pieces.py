@@ -1,4 +1,4 @@
-"""One rank's share of a checkpoint: safetensors pieces that follow one another in one file.
+"""Write and read one rank's share of a checkpoint: safetensors pieces that follow one another in one file.
 
 Cluster file systems dislike many small files. A piece holds a range of residues, and says nothing of the rank that
 wrote it.
@@ -23,7 +23,7 @@ _MOST_UNSYNCED_BYTES = GIB  # Beyond this, giving a checkpoint up would wait lon
 
 
 class PieceWriter:
-    """For a thread of its own. safetensors' writer copies each piece twice, and holds Python's lock meanwhile."""
+    """This class writes pieces from a thread. safetensors' writer copies each twice, and holds Python's lock."""
 
     def __init__(self, folder: Path, rank: int) -> None:
         self._folder, self._path, self._listing = folder, folder / f"{rank}.pieces", folder / f"{rank}.json"
@@ -31,7 +31,7 @@ class PieceWriter:
         self._size = self._synced = 0
 
     def add(self, tensors: Mapping[str, Tensor], residues: tuple[int, int]) -> None:
-        """`tensors` are dense, and in host memory."""
+        """Append one piece. Its `tensors` must be dense, and in host memory."""
         parts: list[Any] = []
         entries, end = {}, 0
         for name, tensor in tensors.items():

@@ -1,4 +1,4 @@
-"""When a prediction's state is saved, and which saved state it starts from."""
+"""Decide when a prediction's state is saved, and which saved state it starts from."""
 
 import logging
 import time
@@ -22,7 +22,10 @@ log = logging.getLogger(__name__)
 
 
 class Saver:
-    """Every rank calls each method. `room` is the host memory in which a checkpoint may wait for the disk."""
+    """A saver writes and resumes one prediction's states. Every rank calls each method.
+
+    `room` is the host memory in which a checkpoint may wait for the disk.
+    """
 
     def __init__(
         self, task: Task, settings: Settings, stop: StopRequest, network: Network, chosen: ChosenPass, room: int
@@ -41,7 +44,7 @@ class Saver:
 
     @property
     def cursors_on_disk(self) -> list[Cursor]:
-        """Of the checkpoints that a rerun may find."""
+        """Return the cursors of the checkpoints that a rerun may find."""
         return self._checkpoints.cursors
 
     def resume(self) -> Cursor | None:
@@ -124,7 +127,7 @@ class Saver:
         return network.state_after(network.segments()[cursor.segment - 1])
 
     def _last_state(self) -> dict[str, Tensor]:
-        """With the activations behind pLDDT, so that results can be written from it with no further pass."""
+        """Return the state after a pass, with the activations behind pLDDT, so that results need no further pass."""
         network = self._network
         return {**network.state_after(network.segments()[-1]), "single": network.single[network.own]}
 

@@ -1,4 +1,4 @@
-"""Converted weights, held so that a batch reads each model's file once, and before the card needs it."""
+"""Hold converted weights, so that a batch reads each model's file once, and before the card needs it."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +19,7 @@ _HOST = torch.device("cpu")
 
 
 class WeightCache:
-    """The model in use is on the device. The others wait there too, or in host memory, as far as there is room."""
+    """The cache keeps the model in use on the device. The others wait there or in host memory, if there is room."""
 
     def __init__(self) -> None:
         self._on_device: dict[_Identity, Parameters] = {}
@@ -40,7 +40,7 @@ class WeightCache:
     def get(
         self, source: WeightSource, device: torch.device, dtype: torch.dtype, host_room: int, device_room: int = 0
     ) -> Parameters:
-        """Afterwards the other models take at most so many bytes in each place."""
+        """Return the weights on `device`. Afterwards the other models take at most so many bytes in each place."""
         wanted = source, dtype
         held = self._on_host.pop(wanted, None)
         # Models come round in turn, so letting the oldest go would lose each one just before its use.
@@ -83,7 +83,7 @@ def _size(identity: _Identity) -> int:
 
 
 def _moved(value: Any, device: torch.device) -> Any:
-    """The same nested weights on `device`. Tensors that are already there are shared."""
+    """Return the same nested weights on `device`. Tensors that are already there are shared."""
     if isinstance(value, torch.Tensor):
         return attempt(lambda: value.to(device))
     if isinstance(value, tuple):

@@ -1,1 +1,1 @@
-"""From values to the bytes of each file. Nothing here knows which files a folder holds."""
+"""Turn values into the bytes of each file. Nothing here knows which files a folder holds."""

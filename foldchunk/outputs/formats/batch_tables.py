@@ -1,4 +1,4 @@
-"""The rows that a finished job gives to results.csv and pairs.csv."""
+"""Make the rows that a finished job gives to results.csv and pairs.csv."""
 
 import csv
 import io
@@ -61,7 +61,10 @@ def result_row(summary: Summary) -> TableRow:
 
 
 def pair_rows(summary: Summary, interfaces: str) -> list[TableRow]:
-    """`interfaces` is the job's table of them. A model's value is that of its best pair of copies."""
+    """Return a row for each pair of chain names, from the job's summary and the text of its table of `interfaces`.
+
+    A model's value is that of its best pair of copies.
+    """
     letters, names, models = list(summary["chains"]), _names(summary), summary["models"]
     place = {name: index for index, name in enumerate(dict.fromkeys(names))}
     copies = defaultdict(list)
@@ -83,13 +86,13 @@ def pair_rows(summary: Summary, interfaces: str) -> list[TableRow]:
 
 
 def _chain_pairs(summary: Summary) -> Iterator[tuple[int, int]]:
-    """With a bait, only those between it and the prey: its own interfaces say nothing of the prey."""
+    """Yield the pairs of chains. With a bait, only bait with prey: the bait's own interfaces say nothing of prey."""
     bait = summary.get("bait_chains", 0)
     return ((a, b) for a, b in combinations(range(len(summary["chains"])), 2) if not bait or a < bait <= b)
 
 
 def _names(summary: Summary) -> list[str]:
-    """A chain with no name goes by the letter of its first copy."""
+    """Return each chain's name. A chain with none goes by the letter of its first copy."""
     first = {sequence: letter for letter, sequence in reversed(summary["chains"].items())}
     given = summary.get("chain_names", {})
     return [given.get(letter) or first[sequence] for letter, sequence in summary["chains"].items()]

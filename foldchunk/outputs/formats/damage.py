@@ -1,4 +1,4 @@
-"""Noticing a file that was cut short, as an interrupted copy or a full quota leaves it.
+"""Detect a file that was cut short, as an interrupted copy or a full quota leaves it.
 
 A file is judged by how it ends, which is quick and needs no stored size. One that ends otherwise may only have been
 saved again by the user, and is then read in full.
@@ -35,7 +35,7 @@ def tail(path: Path) -> bytes:
 
 
 def is_whole(path: Path, chains: Sequence[str] = ()) -> bool:
-    """False if the file is missing, too. A structure needs its `chains` to be judged by more than its end."""
+    """Return whether the file exists and is whole. A structure needs `chains` to be judged by more than its end."""
     try:
         if path.suffix == ".npy":
             StoredArray.in_npy(path)

@@ -1,4 +1,4 @@
-"""The chain-by-chain picture of a complex's interfaces."""
+"""Draw the chain-by-chain picture of a complex's interfaces."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ _MAX_CHAINS_WITH_NUMBERS = 14
 def plot_interfaces(
     path: Path, subject: Subject, model: ModelResult, scores: Mapping[str, Any], interfaces: Sequence[Interface]
 ) -> None:
-    """ipSAE below the diagonal and ipTM above it. The picture grows with the chains, so that their names fit."""
+    """Plot ipSAE below the diagonal and ipTM above it. The picture grows with the chains, so that their names fit."""
     count = len(subject.chains)
     ipsae, iptm = (np.array(scores[key], float) for key in ("chain_pair_ipsae", "chain_pair_iptm"))
     values = np.tril(ipsae) + np.triu(iptm)

@@ -1,4 +1,4 @@
-"""What goes into each file of one model."""
+"""Produce the content of each file of one model."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
@@ -51,7 +51,7 @@ def structure_writers(structure: PredictedStructure, cif: Kind, pdb: Kind) -> Wr
 
 @dataclass(frozen=True)
 class ModelContent:
-    """What a model's arrays and record hold. Its other files follow from these, so they can be written again."""
+    """This class holds a model's arrays and record. Its other files follow from these, and can be written again."""
 
     structure: PredictedStructure
     pae: StoredArray
@@ -61,7 +61,7 @@ class ModelContent:
     def of(
         cls, structure: PredictedStructure, pae: StoredArray, model: ModelId, prediction: Prediction
     ) -> "ModelContent":
-        """Raises FoldchunkError if any value is not finite."""
+        """Score a prediction and build its record. Raise FoldchunkError if any value is not finite."""
         if pae.shape != (len(prediction.residues),) * 2:
             raise ValueError(f"a PAE of shape {pae.shape} for {len(prediction.residues)} residues")
         max_pae = round(float(np.max([_largest(chunk) for _, chunk in pae.chunks()])), 2)
@@ -141,7 +141,7 @@ class ModelContent:
 
 
 def _largest(chunk: np.ndarray) -> float:
-    """NaN if any value is not finite."""
+    """Return the largest value, or NaN if any value is not finite."""
     values = chunk.astype(np.float32, copy=False)  # reductions in float16 are several times slower
     return float(values.max()) if np.isfinite(values).all() else np.nan
 

@@ -1,4 +1,4 @@
-"""pairs.png: who binds whom. Its cost does not grow with the batch, since it shows only so many names or rows."""
+"""Draw pairs.png: who binds whom. It shows only so many names or rows, so its cost does not grow with the batch."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _MEAN = "ipSAE, mean over the models"
 
 
 def plot_pairs(path: Path, rows: Sequence[TableRow], notice: str, source: str) -> None:
-    """A grid where the same chains meet in many pairs, once each. Otherwise the best rows, as bars."""
+    """Plot a grid if the same chains meet in many pairs, once each. Otherwise plot the best rows as bars."""
     names = sorted({row[side] for row in rows for side in ("name_a", "name_b")}, key=lambda name: (len(name), name))
     pairs = {frozenset((row["name_a"], row["name_b"])) for row in rows}
     if len(names) <= _MOST_NAMES and len(pairs) == len(rows) > max(len(names), math.comb(len(names), 2) / 2):

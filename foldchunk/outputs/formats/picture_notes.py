@@ -1,4 +1,4 @@
-"""A note in a PNG file of what it was drawn from, by which a current picture is told from a stale or edited one."""
+"""Note in a PNG file what it was drawn from, so that a current picture can be told from a stale or edited one."""
 
 import zlib
 from contextlib import suppress
@@ -14,7 +14,7 @@ def source_note(picture: Image.Image, source: str) -> str:
 
 
 def drawn_from(path: Path) -> str | None:
-    """None if the file is missing, or is not as it was drawn."""
+    """Return the source that a picture's note names, or None if the file is missing or is not as it was drawn."""
     with suppress(OSError, ValueError, SyntaxError), Image.open(path) as picture:
         note = picture.info.get(SOURCE, "")
         source = note.partition(" ")[0]

@@ -1,4 +1,4 @@
-"""Plots of PAE, pLDDT and MSA coverage. Residues are averaged in bins, so any length stays readable."""
+"""Plot PAE, pLDDT and MSA coverage. Residues are averaged in bins, so any length stays readable."""
 
 import itertools
 import math
@@ -42,7 +42,7 @@ _MAX_NAME = 24
 
 @dataclass(frozen=True)
 class Subject:
-    """The job that a plot is of."""
+    """A subject describes the job that a plot shows."""
 
     title: str
     chains: Sequence[str]
@@ -58,7 +58,7 @@ class Subject:
         return Residues.of(self.chains, self.ranges)
 
     def ticks(self, inches: float) -> tuple[list[int], list[str]]:
-        """Places along the complex, from 1, each with that residue's number in its own chain."""
+        """Return places along the complex, from 1, and for each that residue's number in its own chain."""
         numbers, stretches = self.residues.residue_index + 1, self.residues.stretch_id
         apart = (0.09 * len(str(numbers.max())) + 0.17) * self.length / inches  # residues that a label needs
         step = next(step for power in itertools.count() for n in (1, 2, 5) if (step := n * 10**power) >= apart)
@@ -88,7 +88,7 @@ class Subject:
 
 @dataclass(frozen=True)
 class _ChainLabels:
-    """As many of the chains' names as fit along one side of a panel."""
+    """These labels are as many of the chains' names as fit along one side of a panel."""
 
     residues: list[float]
     labels: list[str]
@@ -113,7 +113,7 @@ class _ChainLabels:
         return cls(centres, labels, 90, width + 0.15) if crowded else cls(centres, labels, 0, 0.3)
 
     def write(self, axis: Axis, side: str) -> None:
-        """As minor ticks, which cost far less than a second axis."""
+        """Write the labels as minor ticks, which cost far less than a second axis."""
         axis.remove_overlapping_locs = False
         sides = {"top": ("top", "bottom"), "right": ("right", "left")}[side]
         shown = {f"{part}{each}": each == side for each in sides for part in ("", "label")}
@@ -217,7 +217,7 @@ def binned_pae(pae: StoredArray) -> np.ndarray:
 
 
 def _sample_of_rows(msa: Msa) -> tuple[np.ndarray, np.ndarray]:
-    """What evenly spaced rows cover, [S, N], and their identity there, [S]; best first within each block."""
+    """Return what evenly spaced rows cover, [S, N], and their identity there, [S]; best first within each block."""
     rows = np.linspace(0, msa.depth - 1, min(msa.depth, _MAX_MSA_ROWS)).round().astype(int)
     tokens, _ = msa.take(rows)
     covered = tokens != GAP
@@ -232,7 +232,7 @@ def _bin_width(length: int) -> int:
 
 
 def _bin_means(values: np.ndarray, width: int) -> np.ndarray:
-    """Along the last axis. The last bin may be narrower."""
+    """Return the means of bins along the last axis. The last bin may be narrower."""
     if width == 1:
         return values.astype(np.float32)
     starts = np.arange(0, values.shape[-1], width)
@@ -244,7 +244,7 @@ def model_label(result: ModelResult) -> str:
 
 
 def _mark_chains(axes: Axes, subject: Subject, inches: float, *, both_axes: bool = False) -> None:
-    """Each chain's own residue numbers, lines between chains, and dotted ones at the gaps within them."""
+    """Draw each chain's own residue numbers, lines between chains, and dotted ones at the gaps within them."""
     starts, ticks = chain_starts(subject.chains)[1:], subject.ticks(inches)
     gaps = np.setdiff1d(np.flatnonzero(np.diff(subject.residues.stretch_id)) + 1, starts)
     axes.set_xticks(*ticks)

@@ -1,4 +1,4 @@
-"""Scores as the JSON files hold them."""
+"""Put scores into the form in which the JSON files hold them."""
 
 import itertools
 import json
@@ -30,12 +30,12 @@ def fits_in_json(residues: int) -> bool:
 
 
 def rounded(values: np.ndarray, decimals: int) -> np.ndarray:
-    """In float64, since a rounded float32 prints with a tail of digits."""
+    """Round the values in float64, since a rounded float32 prints with a tail of digits."""
     return values.astype(np.float64).round(decimals)
 
 
 def model_scores(prediction: Prediction, pae: StoredArray) -> dict[str, Any]:
-    """The scores that the record and the summary keep. The first three are unrounded, for ranking."""
+    """Return the scores that the record and the summary keep. The first three are unrounded, for ranking."""
     chains = prediction.residues.chains
     chain_plddt = [part.mean() for part in np.split(prediction.plddt, chain_starts(chains)[1:])]
     # The values as ipsae.py will read them, so that the same ones fall under the cutoff.
@@ -52,7 +52,7 @@ def model_scores(prediction: Prediction, pae: StoredArray) -> dict[str, Any]:
 
 
 def colabfold_pair_scores(structure: PredictedStructure, pae: StoredArray, dockq: DockQ) -> dict[str, Any]:
-    """Under ColabFold's keys, with its cutoff and decimals."""
+    """Return the scores of each pair of chains under ColabFold's keys, with its cutoff and decimals."""
     if (count := len(structure.chains)) == 1:
         return {}
     both_ways = list(itertools.permutations(range(count), 2))
@@ -64,7 +64,7 @@ def colabfold_pair_scores(structure: PredictedStructure, pae: StoredArray, dockq
 
 
 def extra_ptm_scores(prediction: Prediction) -> dict[str, Any]:
-    """What --calc-extra-ptm adds, under ColabFold's keys. As there, one chain has no pairs and an actifpTM of 0."""
+    """Return what --calc-extra-ptm adds. As in ColabFold, whose keys it has, one chain has no pairs and actifpTM 0."""
     names, scores = chain_names(len(prediction.chain_pair_tm)), prediction.interface_scores
     pairs = list(itertools.combinations(range(len(names)), 2))
     return {
@@ -85,13 +85,13 @@ def _off_diagonal(matrix: np.ndarray) -> list[list[float | None]]:
 
 
 def readable_json(document: Mapping[str, Any]) -> str:
-    """Indented, with each list of numbers on one line."""
+    """Return indented JSON, with each list of numbers on one line."""
     text = json.dumps(document, indent=2)
     return re.sub(r"\[\n([-+.\deEnul,\s]+)\]", lambda match: f"[{' '.join(match[1].split())}]", text) + "\n"
 
 
 def write_json_with_pae(path: Path, fields: Mapping[str, Any], pae_key: str, pae: StoredArray | None) -> None:
-    """One JSON object: the fields, then the PAE to two decimals, a row to a line."""
+    """Write one JSON object: the fields, then the PAE to two decimals, a row to a line."""
     text = json.dumps(fields, separators=(",", ":"))
     with path.open("w", encoding="ascii") as file:
         if pae is None:
@@ -109,5 +109,5 @@ def write_json_with_pae(path: Path, fields: Mapping[str, Any], pae_key: str, pae
 
 
 def holds_pae(path: Path) -> bool:
-    """For a file that `write_json_with_pae` wrote."""
+    """Return whether a file that `write_json_with_pae` wrote holds the PAE."""
     return tail(path).endswith(_END_OF_PAE.encode())

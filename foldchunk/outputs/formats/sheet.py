@@ -1,4 +1,4 @@
-"""The sheet that a job's plot is drawn on.
+"""Lay out and save the sheet that a job's plot is drawn on.
 
 Matplotlib's automatic layout and its scaling of images cost several times as much as the drawing. So here every
 part has a fixed place, and matplotlib draws only the lines and the text, which are laid over the coloured cells.
@@ -34,7 +34,7 @@ _STYLE = {
 
 
 class Box(NamedTuple):
-    """In inches, from the left edge and from beneath the title."""
+    """A box is a rectangle on a sheet, in inches from the left edge and from beneath the title."""
 
     left: float
     top: float
@@ -93,7 +93,7 @@ class Sheet:
         self._copies.append((source, target))
 
     def limit_palette(self, colours: str) -> None:
-        """Only this colour map, its shades under lines, and greys. A byte for a pixel is written six times as fast."""
+        """Use only this colour map, its shades under lines, and greys: one byte a pixel is saved six times as fast."""
         ramps = [
             light * matplotlib.colormaps[colours](np.linspace(0, 1, steps))[:, :3]
             for light, steps in ((1, 128), (0.85, 48), (0.6, 32), (0.3, 16))
@@ -125,7 +125,7 @@ class Sheet:
 
 
 def coloured(shares: np.ndarray, colours: str) -> Image.Image:
-    """A pixel for each value from 0 to 1, on the named colour map. A missing value is grey."""
+    """Return a picture with a pixel for each value from 0 to 1, on the named colour map. A missing value is grey."""
     steps = np.where(np.isnan(shares), 255, (254 * shares.clip(0, 1)).round())
     cells = Image.fromarray(steps.astype(np.uint8))
     palette = matplotlib.colormaps[colours](np.linspace(0, 1, 255), bytes=True)[:, :3]
@@ -134,7 +134,7 @@ def coloured(shares: np.ndarray, colours: str) -> Image.Image:
 
 
 def widest(labels: Iterable[str]) -> float:
-    """In inches, at the usual size. The slack is for letters that grow when they are fitted to pixels."""
+    """Return the widest label's width in inches, at the usual size, with slack: letters grow when fitted to pixels."""
     with _fixed_style():
         font = FontProperties()
         points = max(text_to_path.get_text_width_height_descent(label, font, False)[0] for label in labels)
@@ -150,7 +150,7 @@ def saved_sheet(path: Path, title: str, width: float, height: float, dpi: int = 
 
 @contextmanager
 def _fixed_style() -> Iterator[None]:
-    """The user's matplotlibrc must not apply."""
+    """Apply our style during the block, so that the user's matplotlibrc has no effect."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # A name in another script shows as boxes.
         yield

@@ -1,4 +1,4 @@
-"""A structure as ModelCIF text, and as PDB text derived from that."""
+"""Write a structure as ModelCIF text, and as PDB text derived from that."""
 
 import re
 import textwrap
@@ -27,7 +27,7 @@ def as_cif(structure: PredictedStructure) -> str:
 
 
 def as_pdb(structure: PredictedStructure) -> str:
-    """Only for a structure without a `pdb_obstacle`."""
+    """Return the structure as PDB text. It must have no `pdb_obstacle`."""
     model = gemmi.make_structure_from_block(_document(structure).sole_block())
     del model.info["_entry.id"]  # it would be cut to four characters and pass for a PDB code
     remarks = [UNTRAINED_NOTICE] if structure.untrained else []
@@ -226,13 +226,13 @@ def _atoms(structure: PredictedStructure, residues: Category) -> dict[str, Categ
 
 
 def _ascii_line(text: str) -> str:
-    """One line of printable ASCII, whatever the user's header held."""
+    """Return the text as one line of printable ASCII, whatever the user's header held."""
     text = re.sub(r"[^ -~]", lambda match: ascii(match[0])[1:-1], " ".join(text.split()))[:_MAX_TEXT]
     return f"{text} " if text.lower() == "loop_" else text  # Biopython takes this word for syntax, even in quotes.
 
 
 def _table(**columns: Any) -> Category:
-    """A column that is not a list repeats its one value."""
+    """Return a category of these columns. A column that is not a list repeats its one value."""
     rows = max((len(column) for column in columns.values() if isinstance(column, list)), default=1)
     return {name: column if isinstance(column, list) else [column] * rows for name, column in columns.items()}
 

@@ -1,4 +1,4 @@
-"""CSV text in which a user's words stay words."""
+"""Write CSV text in which a spreadsheet takes none of a user's words for a formula."""
 
 import csv
 import io
@@ -26,7 +26,7 @@ def as_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
 
 
 def holds_table(text: str, wanted: str) -> bool:
-    """Whether `text` has the rows of `wanted`, with any further columns."""
+    """Return whether `text` has the rows of `wanted`, with any further columns."""
     ours, theirs = (csv.DictReader(io.StringIO(each)) for each in (wanted, text))
     columns = ours.fieldnames or []
     rows = [{column: row.get(column) for column in columns} for row in theirs]
@@ -34,7 +34,7 @@ def holds_table(text: str, wanted: str) -> bool:
 
 
 def _cell(value: Any) -> Any:
-    """On one line. A spreadsheet would run a formula, and takes an apostrophe to mean text."""
+    """Return a cell's value on one line. Before a formula put an apostrophe, or a spreadsheet would run it."""
     if not isinstance(value, str):
         return value
     value = " ".join(value.split())
@@ -47,7 +47,10 @@ def interfaces_csv(
     mark: Mapping[str, str],
     supplied: Mapping[str, Sequence[Sequence[int]]],
 ) -> str:
-    """`supplied` has, for each kind of structure that the user gave, the groups of chains that it shows together."""
+    """Return the text of JOB_interfaces.csv.
+
+    `supplied` has, for each kind of structure that the user gave, the groups of chains that it shows together.
+    """
 
     def suppliers(interface: Interface) -> dict[str, str]:
         pair = {interface.chain_a, interface.chain_b}

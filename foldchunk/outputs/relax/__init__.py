@@ -1,1 +1,1 @@
-"""Relaxing a predicted structure with OpenMM, in a process of its own."""
+"""Relax a predicted structure with OpenMM, in a process of its own."""

@@ -1,4 +1,4 @@
-"""Restrained Amber minimisation with OpenMM. `process.py` runs this as a program: arrays in, positions out."""
+"""Minimise Amber's energy under restraints, with OpenMM. `process.py` runs this program: arrays in, positions out."""
 
 import io
 import os
@@ -26,7 +26,7 @@ def minimize(
     relax_stiffness: float,
     relax_max_outer_iterations: int,
 ) -> tuple[np.ndarray, str]:
-    """New [N, 37, 3] positions, and the name of the platform that computed them.
+    """Return the minimised positions, [N, 37, 3], and the name of the platform that computed them.
 
     Residues that the force field cannot describe stay where they are.
 
@@ -86,7 +86,7 @@ def _coordinates(context: openmm.Context, length: unit.Unit) -> np.ndarray:
 
 
 def _peptides(aatype: np.ndarray, stretch_id: np.ndarray) -> list[np.ndarray]:
-    """Runs of standard residues with no gap. Amber has no template for a lone amino acid."""
+    """Return the runs of two or more standard residues with no gap. Amber has no template for a lone amino acid."""
     known = np.flatnonzero(aatype != UNKNOWN)
     breaks = (np.diff(known) > 1) | (np.diff(stretch_id[known]) != 0)
     return [run for run in np.split(known, np.flatnonzero(breaks) + 1) if len(run) > 1]
@@ -110,14 +110,14 @@ def _heavy_atoms(aatype: np.ndarray, positions: np.ndarray, peptides: list[np.nd
 
 
 def _terminal_oxygen(residue: np.ndarray) -> np.ndarray:
-    """The carbonyl oxygen, turned half a circle about the CA-C bond."""
+    """Return the position of OXT: the carbonyl oxygen, turned half a circle about the CA-C bond."""
     alpha, carbon, oxygen = (residue[ATOM_INDEX[name]] for name in ("CA", "C", "O"))
     axis = (carbon - alpha) / np.linalg.norm(carbon - alpha)
     return carbon + 2 * axis * np.dot(oxygen - carbon, axis) - (oxygen - carbon)
 
 
 def answer(request: bytes) -> bytes:
-    """Both are .npz files. An empty request asks only for the platforms that OpenMM has loaded."""
+    """Return the reply to a request. Both are .npz files. An empty request asks only for OpenMM's loaded platforms."""
     reply = io.BytesIO()
     if request:
         positions, platform = minimize(**np.load(io.BytesIO(request)))

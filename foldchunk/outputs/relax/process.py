@@ -1,4 +1,4 @@
-"""Running the OpenMM minimiser in a process of its own, where it can hang or crash without harm."""
+"""Run the OpenMM minimiser in a process of its own, where it can hang or crash without harm."""
 
 import importlib.util
 import io
@@ -24,7 +24,7 @@ _SETTINGS = ("relax_max_iterations", "relax_tolerance", "relax_stiffness", "rela
 
 
 class RelaxationError(Exception):
-    """No relaxed structure came of it."""
+    """The minimiser gave no relaxed structure."""
 
 
 def relaxation_available() -> bool:
@@ -32,12 +32,12 @@ def relaxation_available() -> bool:
 
 
 def openmm_platforms() -> list[str]:
-    """Those that OpenMM can load here, such as CPU and CUDA."""
+    """Return the platforms that OpenMM can load here, such as CPU and CUDA."""
     return _run_minimiser(b"", _LOADING_SECONDS)["platforms"].tolist()
 
 
 def relaxed(structure: PredictedStructure, settings: Settings) -> PredictedStructure:
-    """The structure after minimisation, which must end within --relax-timeout."""
+    """Return the structure after minimisation, which must end within --relax-timeout."""
     request, residues = io.BytesIO(), structure.residues
     options = {name: getattr(settings, name) for name in _SETTINGS}
     np.savez(request, aatype=residues.aatype, stretch_id=residues.stretch_id, positions=structure.positions, **options)
@@ -47,13 +47,13 @@ def relaxed(structure: PredictedStructure, settings: Settings) -> PredictedStruc
 
 
 def is_relaxed(result: ModelResult, settings: Settings) -> bool:
-    """With these settings."""
+    """Return whether the result has a structure that was relaxed with these settings."""
     name = gemmi.cif.quote(_relaxed_name(result.model.tag, settings))
     return result.relaxed_cif_path is not None and name.encode() in read_bytes(result.relaxed_cif_path)
 
 
 def _relaxed_name(tag: str, settings: Settings) -> str:
-    """The model's name in its files, with each setting that is not the default."""
+    """Return the relaxed model's name in its files, with each setting that is not the default."""
     changed = [name for name in _SETTINGS if getattr(settings, name) != getattr(Settings, name)]
     return f"{tag}, relaxed" + "".join(f" {FLAG_OF[name]} {getattr(settings, name):g}" for name in changed)
 

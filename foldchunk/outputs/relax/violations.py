@@ -1,4 +1,4 @@
-"""Residues with impossible geometry between them, by AlphaFold's limits (its supplement, section 1.9.11)."""
+"""Find residues with impossible geometry between them, by AlphaFold's limits (its supplement, section 1.9.11)."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ _ALLOWED_OVERLAP = 1.5  # Å
 
 
 def violations(aatype: np.ndarray, positions: np.ndarray, peptides: Sequence[np.ndarray]) -> np.ndarray:
-    """[N]: whether a residue has a bad peptide bond, or an atom that overlaps another residue's."""
+    """Return whether each residue has a bad peptide bond, or an atom that overlaps another residue's: [N]."""
     violating = np.zeros(len(aatype), bool)
     before = np.concatenate([peptide[:-1] for peptide in peptides])
     alpha, carbon = (positions[before, ATOM_INDEX[name]] for name in ("CA", "C"))

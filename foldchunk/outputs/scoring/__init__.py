@@ -1,1 +1,1 @@
-"""Judging the interfaces of a predicted complex, from its coordinates and its PAE."""
+"""Judge the interfaces of a predicted complex, from its coordinates and its PAE."""

@@ -1,4 +1,4 @@
-"""Which chains touch, counted on the coordinates as the structure files hold them.
+"""Count the contacts and clashes between chains, on the coordinates as the structure files hold them.
 
 Memory stays at a few arrays over the atoms. Time follows the number of atoms that are near each other, so it is
 quadratic only for a collapsed structure, such as untrained weights give.
@@ -20,7 +20,7 @@ _COLUMNS = 8192  # atoms at a time, so that one residue's distances to them stay
 
 @dataclass(frozen=True)
 class ContactCounts:
-    """Each [K, K]."""
+    """These counts say how much each two of K chains touch. Each is [K, K]."""
 
     contacts: np.ndarray  # pairs of residues; symmetric
     clashes: np.ndarray  # pairs of atoms; symmetric
@@ -28,7 +28,7 @@ class ContactCounts:
 
 
 def distance_factors(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """[n, 5] and [5, n], whose product is the squared distance between each two points."""
+    """Return two matrices, [n, 5] and [5, n], whose product is the squared distance between each two points."""
     squares, ones = np.square(points).sum(1), np.ones(len(points))
     return np.column_stack([points, squares, ones]), np.array([*(-2 * points.T), ones, squares])
 
@@ -72,7 +72,7 @@ def count_contacts(structure: PredictedStructure) -> ContactCounts:
 
 
 def _reach_and_clashes(rows: list[np.ndarray], right: np.ndarray, atoms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each residue touches each of the atoms, and how many of the residues' atoms clash with each."""
+    """Return whether each residue touches each of the atoms, and how many of the residues' atoms clash with each."""
     in_reach = np.empty((len(rows), len(atoms)), bool)
     clashes = np.zeros(len(atoms), np.uint8)  # A group has at most 16 × 14 atoms.
     for first in range(0, len(atoms), _COLUMNS):

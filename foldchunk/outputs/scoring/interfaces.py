@@ -1,4 +1,4 @@
-"""The pairs of chains that touch: their table, and what the log says of them."""
+"""Find the pairs of chains that touch, and describe them in the log."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ _NAMED_IN_LOG = 5
 
 @dataclass(frozen=True)
 class Interface:
-    """Two chains that touch. The fields are the columns of JOB_interfaces.csv."""
+    """An interface is a pair of chains that touch. Its fields are the columns of JOB_interfaces.csv."""
 
     chain_a: int  # from 0, and before chain_b
     chain_b: int
@@ -36,7 +36,7 @@ class Interface:
 
 
 def find_interfaces(structure: PredictedStructure, scores: Mapping[str, Any], dockq: DockQ) -> list[Interface]:
-    """Best first."""
+    """Return the pairs of chains that touch, best first."""
     counts = count_contacts(structure)
     interfaces = [
         Interface(
@@ -59,7 +59,7 @@ def find_interfaces(structure: PredictedStructure, scores: Mapping[str, Any], do
 def log_verdict(
     job: str, names: Sequence[str], interfaces: Sequence[Interface], table: str, bait_chains: int = 0
 ) -> None:
-    """What to believe in the best model."""
+    """Log the best model's best and doubtful interfaces, and warn of chains that clash or touch nothing."""
     chains = chain_labels(names)
 
     def pair(interface: Interface) -> str:

@@ -1,4 +1,4 @@
-"""Scores for each pair of chains that follow from the PAE and the structure: ipSAE, pDockQ and pDockQ2."""
+"""Score each pair of chains from the PAE and the structure: ipSAE, pDockQ and pDockQ2."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _DOCKQ_DISTANCE = 8.0  # Å, between beta carbons
 
 @dataclass(frozen=True)
 class DockQ:
-    """Each [K, K], and 0 for chains that are apart."""
+    """These scores estimate the DockQ of each two of K chains. Each is [K, K], and 0 for chains that are apart."""
 
     pdockq: np.ndarray  # symmetric
     pdockq2: np.ndarray  # aligned on the row's chain
@@ -28,7 +28,7 @@ def chain_starts(chains: Sequence[str]) -> np.ndarray:
 
 
 def ipsae(pae: StoredArray, chains: Sequence[str], cutoff: float, decimals: int | None = None) -> np.ndarray:
-    """[K, K]: ipSAE (Dunbrack 2025), aligned on the row's chain. The diagonal has no meaning.
+    """Return ipSAE (Dunbrack 2025): [K, K], aligned on the row's chain. The diagonal has no meaning.
 
     A residue's score against a chain is the mean TM term over that chain's residues with a PAE under the
     cutoff, with d0 set by their number. A chain scores as its best residue. The PAE is rounded to `decimals` first.
@@ -48,7 +48,7 @@ def ipsae(pae: StoredArray, chains: Sequence[str], cutoff: float, decimals: int 
 
 
 def dockq(pae: StoredArray, structure: PredictedStructure) -> DockQ:
-    """pDockQ (Bryant 2022) and pDockQ2 (Zhu 2023), with their published fits."""
+    """Return pDockQ (Bryant 2022) and pDockQ2 (Zhu 2023), with their published fits."""
     residues, starts = structure.residues, chain_starts(structure.chains)
     atom = np.where(ATOM_MASK[residues.aatype, ATOM_INDEX["CB"]], ATOM_INDEX["CB"], ATOM_INDEX["CA"])
     left, right = distance_factors(structure.positions[np.arange(len(residues)), atom].astype(np.float64))
