@@ -97,7 +97,7 @@ def _project(draw: _Draw, channels: int, width: int, channel_first: bool = False
     out = draw.channel_first(width) if channel_first else draw.activations(width)
     gate = (draw.linear(channels, width), 0.5) if gated else ()
     args = draw.activations(channels), draw.linear(channels, width), out, *gate
-    return Sample("project", args, draw.flops(2 * channels * width * (1 + gated)), written=2)
+    return Sample("project", args, draw.flops(2 * channels * width * (2 if gated else 1)), written=2)
 
 
 def _project_heads(draw: _Draw, channels: int, dim: int) -> Sample:

@@ -94,7 +94,7 @@ class Costs(Sizes):
 
     def triangle_attention(self, channels: int) -> Cost:
         strided = self.ranks == 1 or (channels == TEMPLATE and self.schedule.parked)
-        return self._pair_loop(self._attention(channels, strided))
+        return self._pair_loop(self._attention(channels, 1 if strided else 0))
 
     def contraction(self, channels: int) -> Cost:
         """Chunks count the rows that each rank brings to a step."""
@@ -139,8 +139,8 @@ class Costs(Sizes):
         return Cost(lambda rows: rows * gathered, depth, preferred, inner=Cost(inner_size, depth, preferred))
 
     def column_attention(self, depth: int, channels: int) -> Cost:
-        masked = self.shape.template_rows > 0
-        return self._loop(depth * (self._attention(channels, 1 + masked) + masked * BOOL), self.span)
+        twin_copies, mask = (2, BOOL) if self.shape.template_rows else (1, 0)
+        return self._loop(depth * (self._attention(channels, twin_copies) + mask), self.span)
 
     def global_attention(self, depth: int) -> Cost:
         """Queries, and one head's keys and values. A CPU widens the queries to take their mean."""
@@ -191,7 +191,7 @@ class Costs(Sizes):
         """Making the stack's input, or merging its output: the mean, or a query, key and value and a softmax."""
         multimer, activations = self.shape.multimer, TEMPLATE * FLOAT
         loaded = PAIR * self.itemsize if self.schedule.parked else 0
-        embedding = 2 * activations + _BINNING_BYTES + _DIRECTION_BYTES + self._twin(PAIR) * multimer
+        embedding = 2 * activations + _BINNING_BYTES + _DIRECTION_BYTES + (self._twin(PAIR) if multimer else 0)
         merging = activations * (3 if multimer else 5) + 3 * TRIANGLE_HEADS * FLOAT
         return self._pair_loop(loaded + max(embedding, merging), fixed=self.shape.residues * activations)
 
@@ -213,7 +213,7 @@ class Costs(Sizes):
 
     def point_attention(self) -> Cost:
         """Logits. The twin also has the normed pair, beside its wider copy or two more terms of the logits."""
-        twin = (PAIR + max(3 * POINT_HEADS, PAIR * (self.itemsize < FLOAT))) * FLOAT + _NORM_BYTES
+        twin = (PAIR + max(3 * POINT_HEADS, PAIR if self.itemsize < FLOAT else 0)) * FLOAT + _NORM_BYTES
         per_pair = POINT_HEADS * FLOAT if self.fused else twin
         return self._loop(per_pair * padded(self.shape.residues) + _RESIDUE_BYTES, self.span, self._structure_bytes)
 

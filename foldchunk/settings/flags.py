@@ -42,7 +42,8 @@ def declared(settings: Any) -> Iterator[tuple[Field, Flag]]:
 def spellings_of(each: Field) -> tuple[str, ...]:
     """A setting that is on by default has a flag that turns it off."""
     chosen = each.metadata[Flag].spellings if Flag in each.metadata else ()
-    return chosen or (f"--{'no-' * (each.default is True)}{each.name.replace('_', '-')}",)
+    prefix = "--no-" if each.default is True else "--"
+    return chosen or (f"{prefix}{each.name.replace('_', '-')}",)
 
 
 def flags_of(settings: Any) -> dict[str, str]:
@@ -56,7 +57,7 @@ def checked_number(each: Field, value: Any) -> float:
     number: Any = value if isinstance(value, Real) else math.nan
     whole = whole and flag.parse is None  # A size may be worked out, as in 0.5 * 2**30.
     if not least <= number < math.inf or (whole and number % 1):
-        raise InputError(f"{name} must be a {'whole ' * whole}number, at least {least}; got {value!r}.")
+        raise InputError(f"{name} must be a {'whole number' if whole else 'number'}, at least {least}; got {value!r}.")
     if number > most:
         raise InputError(f"{name} can be at most {most:,}. {flag.beyond}".strip())
     return int(number) if whole else number

@@ -64,7 +64,7 @@ def check(request):
 def in_turn(cases):
     """Each case in one type by default, and in all three when exhaustive."""
     return [
-        pytest.param({**case, "dtype": dtype}, marks=[SLOW] * (place != index % 3), id=f"{index}-{dtype}")
+        pytest.param({**case, "dtype": dtype}, marks=[] if place == index % 3 else [SLOW], id=f"{index}-{dtype}")
         for index, case in enumerate(cases)
         for place, dtype in enumerate((FP32, FP16, BF16))
     ]

@@ -141,4 +141,6 @@ def assert_matches_dense(found, lengths=LENGTHS):
     expected = dense_read_out(lengths)
     assert found.keys() == expected.keys()
     for name, values in expected.items():
-        np.testing.assert_allclose(found[name], values, rtol=1e-5, atol=1e-5 * (name == "distogram"), err_msg=name)
+        np.testing.assert_allclose(
+            found[name], values, rtol=1e-5, atol=1e-5 if name == "distogram" else 0, err_msg=name
+        )

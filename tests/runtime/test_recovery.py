@@ -103,7 +103,7 @@ def test_free_memory_halving_in_mid_run_shrinks_the_chunks(schedule, monkeypatch
     free, sizes, choose = [2**23] * 3 + [2**22] * 2 + [2**21], Counter(), Workspace.rows
 
     def recording(self, cost):
-        sizes[len(free)] = max(sizes[len(free)], choose(self, cost) * (cost.multiple == 16))
+        sizes[len(free)] = max(sizes[len(free)], choose(self, cost) if cost.multiple == 16 else 0)
         return choose(self, cost)
 
     expected = fold_case("heteromer", blocks=1)
