@@ -17,10 +17,9 @@ from foldchunk.base.offline import offline
 from foldchunk.base.version import __version__
 from foldchunk.protein.prediction import Progress
 from foldchunk.weights.catalog import Entry, FileStatus, load_catalog, status_of
-from foldchunk.weights.remote_tar import Member, RemoteTar, TransferError
+from foldchunk.weights.remote_tar import Member, RemoteTar, TransferError, cause_of
 
 log = logging.getLogger(__name__)
-
 
 TIMEOUT = httpx.Timeout(20, connect=5)
 
@@ -124,7 +123,7 @@ def _download(data_dir: Path, names: list[str], progress: Progress | None) -> No
                     _fetch(tar, member, name, wanted[name], params_path(data_dir, name), progress)
         except (TransferError, httpx.HTTPError, httpx.InvalidURL) as error:
             remedy = _remedy(data_dir, _missing(data_dir, names))
-            raise FoldchunkError(f"Cannot download {shown_url}: {str(error).rstrip('.')}.\n{remedy}") from error
+            raise FoldchunkError(f"Cannot download {shown_url}: {cause_of(error).rstrip('.')}.\n{remedy}") from error
 
 
 def _client() -> httpx.Client:

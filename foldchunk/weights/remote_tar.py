@@ -3,7 +3,7 @@
 import logging
 import re
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -29,7 +29,7 @@ class _PastEndError(TransferError):
     """The archive is shorter than the position asked for."""
 
 
-_PASSING = (httpx.TransportError, _TransientError)
+_Reply = Generator[tuple[int, bytes], None, None]
 
 
 @dataclass(frozen=True)
@@ -46,15 +46,12 @@ class RemoteTar:
         self._client, self._url = client, url
         self._has_replied = False
         self._etag: str | None = None
-        self._response: httpx.Response | None = None
-        self._chunks: Iterator[bytes] = iter(())
-        self._unread = b""  # received from the open response but not yet used
-        self._position = 0  # of the first unread byte, in the archive
+        self._reply: _Reply | None = None
+        self._position, self._chunk = 0, b""  # what the reply yielded last
 
     def close(self) -> None:
-        if self._response is not None:
-            self._response.close()
-        self._response = None
+        if self._reply:
+            self._reply.close()
 
     def member_at(self, offset: int) -> Member | None:
         """The member whose data starts at `offset`, or None if no valid header comes before it."""
@@ -77,66 +74,54 @@ class RemoteTar:
     def read(self, start: int, stop: int) -> Iterator[bytes]:
         """The bytes from `start` up to `stop`, carrying on after dropped connections."""
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_PASSING),
+            retry=tenacity.retry_if_exception_type((httpx.TransportError, _TransientError)),
             stop=lambda state: state.attempt_number >= (ATTEMPTS if self._has_replied else ATTEMPTS_BEFORE_FIRST_REPLY),
             wait=tenacity.wait_exponential(FIRST_PAUSE_SECONDS),
-            after=lambda _: self.close(),
             before_sleep=lambda state: log.info(
-                "The download was interrupted (%s); trying again", _cause(state.outcome and state.outcome.exception())
+                "The download was interrupted (%s); trying again", cause_of(state.outcome and state.outcome.exception())
             ),
             reraise=True,
         )
         while start < stop:
-            try:
-                chunk = retrying(self._next_chunk, start, stop)
-            except _PASSING as error:
-                raise TransferError(_cause(error)) from error
+            chunk = retrying(self._bytes_from, start, stop)
             start += len(chunk)
             yield chunk
 
-    def _next_chunk(self, start: int, stop: int) -> bytes:
-        if self._response is None or start < self._position:
-            self._request(start, stop)
-        assert self._response is not None
-        is_range = self._response.status_code == httpx.codes.PARTIAL_CONTENT
-        while self._position + len(self._unread) <= start:
-            self._position += len(self._unread)
-            self._unread = next(self._chunks, b"")
-            if not self._unread:
+    def _bytes_from(self, start: int, stop: int) -> bytes:
+        """Return one or more bytes from `start` on, out of the open reply if it reaches them, or else a new one."""
+        while not self._position <= start < self._position + len(self._chunk):
+            received = next(self._reply, None) if self._reply and start >= self._position else None
+            if received is None:
                 self.close()
-                if is_range:
-                    raise _TransientError("the reply ended early")
-                raise _PastEndError("the archive ends early")
-        chunk = self._unread[start - self._position : stop - self._position]
-        self._unread = self._unread[start + len(chunk) - self._position :]
-        self._position = start + len(chunk)
-        if is_range and self._position == stop:
-            self.close()
-        return chunk
+                self._reply = self._request(start, stop)
+                received = next(self._reply)
+            self._position, self._chunk = received
+        return self._chunk[start - self._position : stop - self._position]
 
-    def _request(self, start: int, stop: int) -> None:
-        self.close()
+    def _request(self, start: int, stop: int) -> _Reply:
+        """Ask for a range, and yield each chunk of the reply with its position in the archive."""
         # Offsets count stored bytes, so nothing on the way may compress them.
         headers = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
         if self._etag:
             # Cloud Storage documents If-Match, but not If-Range.
             headers["If-Match"] = self._etag
-        response = self._client.send(self._client.build_request("GET", self._url, headers=headers), stream=True)
-        self._response, self._has_replied = response, True
-        try:
-            self._position = _first_byte_of(response, start)
-        except TransferError:
-            self.close()
-            raise
-        if response.status_code == httpx.codes.OK:
-            log.warning("The server ignores Range requests, so the archive is read from its start")
-        self._chunks, self._unread = filter(None, response.iter_raw()), b""
-        # A weak tag never satisfies If-Match.
-        if (etag := response.headers.get("ETag", "")).startswith('"'):
-            self._etag = etag
+        with self._client.stream("GET", self._url, headers=headers) as response:
+            self._has_replied = True
+            position, is_range = _first_byte_of(response, start), response.status_code == httpx.codes.PARTIAL_CONTENT
+            if not is_range:
+                log.warning("The server ignores Range requests, so the archive is read from its start")
+            # A weak tag never satisfies If-Match.
+            if (etag := response.headers.get("ETag", "")).startswith('"'):
+                self._etag = etag
+            for chunk in response.iter_raw():
+                yield position, chunk
+                position += len(chunk)
+                if is_range and position >= stop:
+                    return
+        raise _TransientError("the reply ended early") if is_range else _PastEndError("the archive ends early")
 
 
-def _cause(error: object) -> str:
+def cause_of(error: object) -> str:
     return str(error) or type(error).__name__
 
 
