@@ -13,7 +13,7 @@ from foldchunk.kernels import Linear, Norm
 from foldchunk.model import parameters as p
 from foldchunk.protein.residues import GAP, MASKED
 from foldchunk.runtime.workspace import attempt
-from foldchunk.weights.layout import ROOT, Layout, is_used
+from foldchunk.weights.layout import ROOT, Layout
 
 _HEADS, _SCALARS, _QUERY_POINTS = 12, 16, 4
 
@@ -184,10 +184,8 @@ def _templates(evoformer: _Scope) -> p.TemplateStack:
         weight, bias = single.raw("embedding2d")
         distance, beta_mask, column_type, row_type, _, backbone_mask = weight.split([39, 1, 22, 22, 3, 1])
         attention = scope / "attention"
-        query, key_value = (
-            _unbiased(_scaled_query(attention)),
-            _unbiased(attention["key_w"], attention["value_w"]),
-        )
+        query = _unbiased(_scaled_query(attention))
+        key_value = _unbiased(attention["key_w"], attention["value_w"])
         pointwise = p.PointwiseAttention(scope.place(query), scope.place(key_value))
         stack = single / "template_pair_stack" / "__layer_stack_no_state"
         output = scope.place(Linear(attention["output_w"].flatten(0, 1), attention["output_b"]))
@@ -274,16 +272,10 @@ def _structure_module(root: _Scope) -> p.StructureModule:
 
 def convert(read: Callable[[str], Tensor], layout: Layout, device: torch.device, dtype: torch.dtype) -> p.Parameters:
     """The network's weights on `device`, with the stacks in `dtype`. `read` gives the fp32 array of a key."""
-    unread = set(filter(is_used, layout.shapes))
-
-    def recorded(key: str) -> Tensor:
-        unread.discard(key)
-        return read(key)
-
-    root = _Scope(recorded, layout, device, dtype)
+    root = _Scope(read, layout, device, dtype)
     trunk, lddt = root / "evoformer", root / "predicted_lddt_head"
     half = (root / "distogram_head").raw("half_logits")
-    parameters = p.Parameters(
+    return p.Parameters(
         embedding=_embedding(trunk),
         templates=None if layout.name == "monomer_ptm" else _templates(trunk),
         extra_blocks=_evoformer_stack(trunk / "extra_msa_stack", "extra", "msa_column_global_attention"),
@@ -296,6 +288,3 @@ def convert(read: Callable[[str], Tensor], layout: Layout, device: torch.device,
             distogram=root.place(Linear(half.weight, 2 * half.bias)),
         ),
     )
-    if unread:
-        raise ValueError(f"the {layout.name} conversion left {min(unread)} unused")
-    return parameters

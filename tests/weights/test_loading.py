@@ -8,7 +8,8 @@ import torch
 
 from foldchunk import InputError
 from foldchunk.planning.trace import META, tensors_in
-from foldchunk.weights.layout import LAYOUTS, Layout, read_layout
+from foldchunk.weights.convert import convert
+from foldchunk.weights.layout import LAYOUTS, Layout, is_used, read_layout
 from foldchunk.weights.source import WeightSource
 from tests.cases import seeded_arrays, write_params
 from tests.commands import best, fold_sequences, run
@@ -22,7 +23,19 @@ def test_layout_and_depth_are_found_whatever_the_file_is_called(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
-def test_every_key_is_used_and_the_planned_size_holds(name):
+def test_every_key_is_used(name):
+    layout, read = Layout.official(name, blocks=3), set()
+
+    def record(key):
+        read.add(key)
+        return torch.empty(layout.shapes[key], device=META)
+
+    convert(record, layout, META, torch.bfloat16)
+    assert read == set(filter(is_used, layout.shapes))
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_the_planned_size_holds(name):
     layout = Layout.official(name, blocks=3)
     size = sum(tensor.nbytes for tensor in tensors_in(WeightSource(name, layout, None).load(META, torch.bfloat16)))
     assert size <= layout.device_bytes(2) <= 1.01 * size
