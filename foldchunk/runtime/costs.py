@@ -224,9 +224,7 @@ class Costs(Sizes):
     @cached_property
     def heads(self) -> HeadCosts:
         shape, chunk_bytes = self.shape, _GPU_CHUNK_BYTES if self.gpu else _CPU_CHUNK_BYTES
-        return HeadCosts(
-            shape.residues, shape.chains, self.ranks, self.span, PAIR, MSA, self.itemsize, self.gpu, chunk_bytes
-        )
+        return HeadCosts(shape.residues, shape.chains, self.ranks, self.span, self.itemsize, self.gpu, chunk_bytes)
 
     # The loops of each stage, for the planner.
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from foldchunk.runtime.chunks import Cost
+from foldchunk.runtime.sizes import MSA, PAIR
 
 BINS = 64  # of the PAE and of the distogram
 # A chunk that is sent also passes through host memory, so it stays small. Reasoned, not measured.
@@ -17,8 +18,6 @@ class HeadCosts:
     chains: int
     ranks: int
     span: int
-    pair_channels: int
-    msa_channels: int
     itemsize: int
     gpu: bool
     chunk_bytes: int  # larger chunks are no faster
@@ -31,10 +30,10 @@ class HeadCosts:
         return self._loop(self.residues, self.residues * (self._widened + 2 * BINS))
 
     def single(self) -> Cost:
-        return self._loop(self.msa_channels, 0)
+        return self._loop(MSA, 0)
 
     def pair(self) -> Cost:
-        return self._loop(self.residues * self.pair_channels, self.residues * self._widened)
+        return self._loop(self.residues * PAIR, self.residues * self._widened)
 
     def distogram(self) -> Cost:
         return self._loop(self.residues * BINS, self.residues * self._symmetric_logits, mirrored=True)
@@ -43,7 +42,7 @@ class HeadCosts:
         return self._loop(self.residues, self.residues * self._symmetric_logits, mirrored=True)
 
     def interface_scores(self) -> Cost:
-        per_row = self.residues * (self.pair_channels + self._logits + 2) + 8 * self.chains
+        per_row = self.residues * (PAIR + self._logits + 2) + 8 * self.chains
         return self._loop(0, per_row, fixed=self._tables(1 + 3 * self.chains), mirrored=True)
 
     def loops(self) -> list[Cost]:
@@ -54,7 +53,7 @@ class HeadCosts:
     @property
     def _widened(self) -> int:
         """The fp32 copy of a 16-bit pair."""
-        return 0 if self.itemsize == 4 else self.pair_channels
+        return 0 if self.itemsize == 4 else PAIR
 
     @property
     def _logits(self) -> int:
@@ -64,7 +63,7 @@ class HeadCosts:
     @property
     def _symmetric_logits(self) -> int:
         """The sum of a pair and its mirror image, with logits and their softmax. A CPU widens a copy to add it."""
-        return self.pair_channels + 2 * BINS + 1
+        return PAIR + 2 * BINS + 1
 
     def _tables(self, columns: int) -> int:
         """Bytes of each residue's scores, its chain's number, and that as a one-hot row."""
@@ -72,7 +71,7 @@ class HeadCosts:
 
     def _loop(self, sent: int, held: int, fixed: int = 0, mirrored: bool = False) -> Cost:
         """For each row, `sent` floats go to rank 0, and `held` ones exist only while the head runs."""
-        mirror = 2 * self.ranks * self.span * self.pair_channels * self.itemsize if mirrored and self.ranks > 1 else 0
+        mirror = 2 * self.ranks * self.span * PAIR * self.itemsize if mirrored and self.ranks > 1 else 0
         buffered = 4 * self.ranks * sent + mirror
         preferred = max(1, (_SENT_BYTES[self.gpu] if buffered else self.chunk_bytes) // max(buffered, 4 * held))
         inner = Cost(lambda rows: 4 * held * rows, self.span, preferred)

@@ -7,6 +7,7 @@ The last ranks may own fewer, or none. So `span` rows gathered from every rank a
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -66,9 +67,7 @@ class Shards:
         waits: list[Wait] = []
         for index, chunk in enumerate(chunks):
             for ahead in range(index + len(waits), min(index + len(buffers), len(chunks))):
-                buffer = buffers[ahead % len(buffers)]
-                fill(chunks[ahead], self.part(buffer))
-                waits.append(self.group.start_gather_(buffer))
+                waits.append(self.start_gather(buffers[ahead % len(buffers)], partial(fill, chunks[ahead])))
             waits.pop(0)()
             yield chunk, buffers[index % len(buffers)]
 

@@ -3,7 +3,6 @@
 import datetime
 import json
 import math
-import re
 import zipfile
 import zlib
 from dataclasses import dataclass
@@ -114,10 +113,9 @@ def check_values(options: AlignmentOptions) -> None:
 
 def _is_date(text: str) -> bool:
     try:
-        datetime.date.fromisoformat(text)
+        return datetime.date.fromisoformat(text).isoformat() == text  # Dates are compared as text.
     except ValueError:
         return False
-    return bool(re.fullmatch(r"\d{4}-\d\d-\d\d", text))  # Dates are compared as text.
 
 
 def _is_address(text: str) -> bool:

@@ -46,11 +46,6 @@ def spellings_of(each: Field) -> tuple[str, ...]:
     return chosen or (f"{prefix}{each.name.replace('_', '-')}",)
 
 
-def flags_of(settings: Any) -> dict[str, str]:
-    """By the name of the field."""
-    return {each.name: spellings_of(each)[0] for each in fields(settings)}
-
-
 def checked_number(each: Field, value: Any) -> float:
     flag, name, whole = each.metadata[Flag], spellings_of(each)[0], each.type in (int, int | None)
     least, most = flag.within

@@ -20,14 +20,15 @@ from foldchunk.protein.prediction import DISTOGRAM_BIN_EDGES, PAE, Array, ModelI
 from foldchunk.runtime.precision import PRECISIONS
 from foldchunk.runtime.sizes import SCHEDULES
 from foldchunk.settings.alignments import AlignmentOptions, check_values
-from foldchunk.settings.flags import Flag, Unchosen, as_path, checked_number, declared, flags_of, setting, tidy
-from foldchunk.settings.models import MODEL_NUMBERS, model_config, model_types
+from foldchunk.settings.flags import Flag, Unchosen, as_path, checked_number, declared, setting, spellings_of, tidy
+from foldchunk.settings.models import MODEL_NUMBERS, load_yaml, model_config
 
+MODEL_TYPES = ("auto", *load_yaml("models.yaml")["types"])
 RANK_METRICS = ("auto", "plddt", "ptm", "iptm", "multimer")
 SKIPPABLE_OUTPUTS = ("msa", "plots", "pae_json")
 
-_UNBOUNDED, _MAX_SECONDS, _MAX_STEPS, _MAX_MSA_ROWS = math.inf, 10**9, 2**31 - 1, 10**9
-_NOT_NEGATIVE, _POSITIVE = (0, _UNBOUNDED), (1, _UNBOUNDED)
+_MAX_SECONDS, _MAX_STEPS, _MAX_MSA_ROWS = 10**9, 2**31 - 1, 10**9
+_NOT_NEGATIVE, _POSITIVE = (0, math.inf), (1, math.inf)
 MODEL, STEERING, DEVICES = "Model", "Steering", "Devices"
 RESULTS, RELAXATION, RARE = "Results", "Relaxation", "Rarely needed"
 # ColabFold's other choices.
@@ -54,9 +55,7 @@ def _saving(text: str, *arrays: Array) -> Any:
 class Settings:
     """None leaves a choice to foldchunk, or at DeepMind's default."""
 
-    model_type: str = setting(
-        "auto", MODEL, "auto: multimer v3 for a complex, pTM for one chain.", choices=("auto", *model_types())
-    )
+    model_type: str = setting("auto", MODEL, "auto: multimer v3 for a complex, pTM for one chain.", choices=MODEL_TYPES)
     num_models: int = setting(
         5,
         MODEL,
@@ -266,7 +265,7 @@ class Settings:
         _check_max_msa(self.max_msa)
 
 
-FLAG_OF = flags_of(Settings) | flags_of(AlignmentOptions)
+FLAG_OF = {each.name: spellings_of(each)[0] for each in (*fields(Settings), *fields(AlignmentOptions))}
 # Of each flag that saves something which only a prediction can give, the arrays among that.
 SAVED_BY: dict[str, tuple[Array, ...]] = {
     each.name: each.metadata[Array] for each in fields(Settings) if Array in each.metadata

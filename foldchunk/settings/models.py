@@ -18,10 +18,6 @@ def load_yaml(name: str) -> Any:
     return yaml.safe_load(files("foldchunk.configs").joinpath(name).read_text())
 
 
-def model_types() -> tuple[str, ...]:
-    return tuple(load_yaml("models.yaml")["types"])
-
-
 @cache
 def model_config(
     model_type: str,

@@ -11,6 +11,7 @@ from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.format import read_array_header_1_0, read_array_header_2_0, read_magic
 
 from foldchunk.base.errors import InputError
 from foldchunk.base.files import version_of
@@ -90,10 +91,8 @@ def _read_shapes(path: Path) -> dict[str, tuple[int, ...]]:
     with zipfile.ZipFile(path) as archive:
         for name in archive.namelist():
             with archive.open(name) as member:
-                old = np.lib.format.read_magic(member) == (1, 0)
-                shape, _, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(
-                    member
-                )
+                read_header = read_array_header_1_0 if read_magic(member) == (1, 0) else read_array_header_2_0
+                shape, _, dtype = read_header(member)
             if dtype.kind != "f":
                 raise ValueError(f"{name} holds {dtype}, not floating-point numbers")
             shapes[name.removesuffix(".npy")] = shape
