@@ -22,7 +22,7 @@ _WIDEST_HEAD_BYTES = 256  # A wider head leaves no room in a program's registers
 _HEAD_ALIGNMENT = 8  # elements, for 16-byte loads. PyTorch's attention on a GPU takes nothing less.
 # This hides a key as well as -1e9 or -inf, from which the kernel's softmax could make a NaN. It fits fp16.
 _LEAST_BIAS = -30_000.0
-_LOGITS_WORTH_A_WAIT = 512**3  # for each head
+_LEAST_LOGITS_TO_READ_MASK = 512**3  # for each head
 
 
 @uncompiled
@@ -69,7 +69,7 @@ def triangle_attention(
         raise ArgumentError("k has no keys to attend to.")
     as_in_a_fold = bias.dtype == dtype and dim == padded_width(dim)
     with hosted(q), nullcontext() if as_in_a_fold else using_tiles(_without_register_caps(current_table(q))):
-        if mask is not None and _can_be_read(mask, queries) and mask.all():
+        if mask is not None and _is_worth_reading(mask, queries) and mask.all():
             mask = None  # Most callers always pass one, and the loop without it is far shorter.
         for index in product(*map(range, batch)):
             keep = None if mask is None else mask[index]
@@ -91,10 +91,10 @@ def _key_mask(mask: Tensor | None, lengths: Tensor | None, rows: tuple[int, ...]
     return shaped("mask", mask.bool(), "[B, N, 1, 1, K]", (*rows, 1, 1, keys), len(rows))[..., 0, 0, :]
 
 
-def _can_be_read(mask: Tensor, queries: int) -> bool:
+def _is_worth_reading(mask: Tensor, queries: int) -> bool:
     """On a GPU the host must wait for the value, which a short call does not repay and a CUDA graph forbids."""
     if mask.is_cuda:
-        return mask.numel() * queries >= _LOGITS_WORTH_A_WAIT and not torch.cuda.is_current_stream_capturing()
+        return mask.numel() * queries >= _LEAST_LOGITS_TO_READ_MASK and not torch.cuda.is_current_stream_capturing()
     return mask.is_cpu
 
 

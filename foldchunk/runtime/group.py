@@ -32,7 +32,7 @@ class Group:
 
     def __post_init__(self) -> None:
         self._connected = self.size > 1 and self.device.type != "meta"
-        self._number, self._excuses = None, 0
+        self._number, self._outside_waits = None, 0
         if self._connected:
             # Allocated now, so that agreeing on a shortage of memory needs none. Over gloo, no device is waited for.
             place = "cpu" if "gloo" in dist.get_backend() else self.device
@@ -41,16 +41,16 @@ class Group:
     @contextmanager
     def excused(self) -> Iterator[None]:
         """For a wait on something other than a rank or a card, such as a disk. However long, that is no stall."""
-        self._excuses += 1
+        self._outside_waits += 1
         try:
             yield
         finally:
-            self._excuses -= 1
+            self._outside_waits -= 1
             self.steps += 1
 
     @property
     def is_excused(self) -> bool:
-        return self._excuses > 0
+        return self._outside_waits > 0
 
     def _reduce(self, value: float, operation: str) -> float:
         self.operations += 1
@@ -70,7 +70,7 @@ class Group:
 
     def start_gather_(self, buffer: Tensor) -> Wait:
         """Start filling every other rank's part of `buffer`, whose first dimension is outermost in memory."""
-        self._count(buffer)
+        self._check_and_count(buffer)
         if not self._connected:
             return lambda: None
         flat = _flat(buffer)
@@ -83,12 +83,12 @@ class Group:
 
     def exchange(self, outbox: Tensor, inbox: Tensor) -> Tensor:
         """Send part q of `outbox` to rank q, and return the parts received: `inbox`, or alone, `outbox`."""
-        self._count(outbox)
+        self._check_and_count(outbox)
         if self._connected:
             dist.all_to_all_single(_flat(inbox), _flat(outbox))
         return outbox if self.size == 1 else inbox
 
-    def _count(self, buffer: Tensor) -> None:
+    def _check_and_count(self, buffer: Tensor) -> None:
         self.operations += 1
         if self.size > 1 and (len(buffer) % self.size or buffer.stride(0) * len(buffer) != buffer.numel()):
             raise ValueError(f"cannot split shape {tuple(buffer.shape)}, strides {buffer.stride()} among ranks")

@@ -51,7 +51,7 @@ def stream_rows(
         for chunk in ctx.workspace.chunks(0, shards.span, size):
             run(chunk, result, boxes)
             if sink:
-                _deliver(shards, chunk, result, sink)
+                _send_to_sink(shards, chunk, result, sink)
 
 
 def _sum(pairs: Tensor, mirror: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ def _mirror_images(shards: Shards, z: Tensor, chunk: slice, outbox: Tensor, inbo
     return shards.group.exchange(outbox, inbox).flatten(0, 1)[: shards.residues].transpose(0, 1)
 
 
-def _deliver(shards: Shards, chunk: slice, result: Tensor, sink: Sink) -> None:
+def _send_to_sink(shards: Shards, chunk: slice, result: Tensor, sink: Sink) -> None:
     shards.group.gather_(result)
     for rank in range(shards.group.size if shards.group.rank == 0 else 0):
         if rows := range(shards.residues)[shards.residues_of(rank)][chunk]:

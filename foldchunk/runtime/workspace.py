@@ -37,18 +37,20 @@ def is_out_of_memory(error: BaseException) -> bool:
         return False
     text = str(error)
     # To word its message the allocator asks NVML who holds the memory, and asserts on the refusal of a MIG slice.
-    unworded = "NVML_SUCCESS ==" in text and "CUDACachingAllocator" in text
-    return isinstance(error, torch.OutOfMemoryError) or unworded or any(sign in text for sign in _OUT_OF_MEMORY_TEXTS)
+    nvml_refused = "NVML_SUCCESS ==" in text and "CUDACachingAllocator" in text
+    return (
+        isinstance(error, torch.OutOfMemoryError) or nvml_refused or any(sign in text for sign in _OUT_OF_MEMORY_TEXTS)
+    )
 
 
-class _UnsplitShortageError(DoesNotFitError):
+class _AttemptFailedError(DoesNotFitError):
     """From `attempt`. Inside a step, such as an upload of its rows, a smaller step may yet fit."""
 
 
 def _try(work: Callable[[], T]) -> T:
     try:
         return work()
-    except _UnsplitShortageError:
+    except _AttemptFailedError:
         pass
     except RuntimeError as error:
         if not is_out_of_memory(error):
@@ -59,7 +61,7 @@ def _try(work: Callable[[], T]) -> T:
     return _FAILED
 
 
-def _exhausted(kind: type[DoesNotFitError] = DoesNotFitError) -> DoesNotFitError:
+def _does_not_fit(kind: type[DoesNotFitError] = DoesNotFitError) -> DoesNotFitError:
     return kind(
         "Out of memory even at the smallest chunk size. If another process shares the device, stop it or "
         "pass a lower --memory-limit; the same command then resumes from the last checkpoint."
@@ -71,7 +73,7 @@ def attempt(work: Callable[[], T]) -> T:
     for _ in range(_RETRIES):
         if (result := _try(work)) is not _FAILED:
             return result
-    raise _exhausted(_UnsplitShortageError)
+    raise _does_not_fit(_AttemptFailedError)
 
 
 @dataclass
@@ -108,7 +110,7 @@ class Workspace:
                 continue
             failures += size == 1
             if failures == _RETRIES:
-                raise _exhausted()
+                raise _does_not_fit()
             size = self._halved(chunk.stop - start)
 
     @contextmanager
@@ -123,7 +125,7 @@ class Workspace:
             buffers = []
             failures += size == 1 and failed_here
             if failures == _RETRIES:
-                raise _exhausted()
+                raise _does_not_fit()
             size = self._halved(size, cost.multiple)
         self.budget -= cost.size(size)
         try:

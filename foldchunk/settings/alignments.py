@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from foldchunk.base.errors import InputError
-from foldchunk.settings.flags import as_path, declared, setting, spellings_of, tidy
+from foldchunk.settings.flags import as_path, declared, normalize, setting, spellings_of
 
 SERVER_MODES = ("mmseqs2_uniref_env", "mmseqs2_uniref_env_envpair", "mmseqs2_uniref")
 MSA_MODES = (*SERVER_MODES, "jackhmmer", "single_sequence")
@@ -62,7 +62,7 @@ class AlignmentOptions:
 
     def __post_init__(self) -> None:
         """Paths may be given as text, and one database without a tuple."""
-        tidy(self)
+        normalize(self)
         databases = [self.databases] if isinstance(self.databases, str | Path) else self.databases
         object.__setattr__(self, "databases", tuple(as_path("--database", each) for each in databases))
 

@@ -58,7 +58,7 @@ def checked_number(each: Field, value: Any) -> float:
     return int(number) if whole else number
 
 
-def tidy(settings: Any) -> None:
+def normalize(settings: Any) -> None:
     """Give a frozen dataclass its default where it was given None, and a Path where it was given a path's text."""
     for each in fields(settings):
         value, name = getattr(settings, each.name), spellings_of(each)[0]

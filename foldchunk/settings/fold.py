@@ -20,7 +20,7 @@ from foldchunk.protein.prediction import DISTOGRAM_BIN_EDGES, PAE, Array, ModelI
 from foldchunk.runtime.precision import PRECISIONS
 from foldchunk.runtime.sizes import SCHEDULES
 from foldchunk.settings.alignments import AlignmentOptions, check_values
-from foldchunk.settings.flags import Flag, Unchosen, as_path, checked_number, declared, setting, spellings_of, tidy
+from foldchunk.settings.flags import Flag, Unchosen, as_path, checked_number, declared, normalize, setting, spellings_of
 from foldchunk.settings.models import MODEL_NUMBERS, load_yaml, model_config
 
 MODEL_TYPES = ("auto", *load_yaml("models.yaml")["types"])
@@ -39,7 +39,7 @@ _OTHER_MODELS = {
 }
 
 
-def _numbers(flag: str, separator: str, example: str, text: str, count: int | None = None) -> tuple[int, ...]:
+def _parse_numbers(flag: str, separator: str, example: str, text: str, count: int | None = None) -> tuple[int, ...]:
     parts = text.split(separator)
     if not all(re.fullmatch(r"\s*[0-9]{1,9}\s*", part) for part in parts) or len(parts) != (count or len(parts)):
         raise InputError(f"{flag} takes numbers like {example}; got {text!r}.")
@@ -68,7 +68,7 @@ class Settings:
         MODEL,
         "Which models, in order.",
         metavar="1,3",
-        parse=partial(_numbers, "--model-order", ",", "1,3"),
+        parse=partial(_parse_numbers, "--model-order", ",", "1,3"),
     )
     num_recycle: int | None = setting(
         None,
@@ -104,7 +104,7 @@ class Settings:
         MODEL,
         "MSA rows for each pass. Default: DeepMind's, such as 508:2048.",
         metavar="CENTRES:EXTRA",
-        parse=partial(_numbers, "--max-msa", ":", "508:2048", count=2),
+        parse=partial(_parse_numbers, "--max-msa", ":", "508:2048", count=2),
     )
     msa_noise: bool = setting(True, MODEL, "Take MSA rows in order and mask none, so that the seed does not matter.")
     data: Path | None = setting(
@@ -237,7 +237,7 @@ class Settings:
         """Paths may be given as text, and tuples as lists."""
         if self.data == "":
             object.__setattr__(self, "data", None)
-        tidy(self)
+        normalize(self)
         given = () if self.complex_template is None else self.complex_template
         files = [
             as_path("--complex-template", each) for each in (given if isinstance(given, list | tuple) else [given])
@@ -249,11 +249,11 @@ class Settings:
         if isinstance(self.model_type, str) and self.model_type in _OTHER_MODELS:
             raise InputError(f"--model-type {self.model_type} is not supported. {_OTHER_MODELS[self.model_type]}")
         for output in self.skip_output:
-            _choose("skip_output", output, SKIPPABLE_OUTPUTS)
+            _check_choice("skip_output", output, SKIPPABLE_OUTPUTS)
         for each, flag in declared(self):
             value = getattr(self, each.name)
             if flag.choices:
-                _choose(each.name, value, flag.choices)
+                _check_choice(each.name, value, flag.choices)
             elif flag.within and not (value is None and each.default is None):
                 object.__setattr__(self, each.name, checked_number(each, value))
         if not isinstance(self.search, AlignmentOptions):
@@ -278,7 +278,7 @@ def arrays_for(settings: Settings) -> tuple[Array, ...]:
     return PAE, *(array for name, arrays in SAVED_BY.items() if getattr(settings, name) for array in arrays)
 
 
-def _choose(name: str, value: object, choices: Collection[str]) -> None:
+def _check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if value is not None and value not in tuple(choices):
         raise InputError(f"{FLAG_OF[name]} must be one of {', '.join(choices)}; got {value!r}.")
 

@@ -61,7 +61,7 @@ def ensure_params(data_dir: Path, names: Iterable[str], *, progress: Progress | 
     folder = data_dir / "params"
     try:
         if missing := _missing(data_dir, names):
-            _refuse_impossible(data_dir, missing)
+            _check_downloadable(data_dir, missing)
             folder.mkdir(parents=True, exist_ok=True)
             with exclusive(folder / ".download.lease", wait=True):
                 # The run that held the lock may have fetched them meanwhile.
@@ -83,7 +83,7 @@ def _missing(data_dir: Path, names: list[str]) -> list[str]:
     return [name for name in dict.fromkeys(names) if not params_path(data_dir, name).is_file()]
 
 
-def _refuse_impossible(data_dir: Path, missing: list[str]) -> None:
+def _check_downloadable(data_dir: Path, missing: list[str]) -> None:
     entries = load_catalog().entries
     for name in missing:
         if name not in entries:
@@ -92,10 +92,12 @@ def _refuse_impossible(data_dir: Path, missing: list[str]) -> None:
                 "those are models 1 to 5 of ptm, multimer_v2 and multimer_v3."
             )
     if offline():
-        raise FoldchunkError(f"Downloads are off because FOLDCHUNK_OFFLINE is set.\n{_remedy(data_dir, missing)}")
+        raise FoldchunkError(
+            f"Downloads are off because FOLDCHUNK_OFFLINE is set.\n{_how_to_download(data_dir, missing)}"
+        )
 
 
-def _remedy(data_dir: Path, missing: list[str]) -> str:
+def _how_to_download(data_dir: Path, missing: list[str]) -> str:
     numbers: dict[str, list[str]] = {}
     for name in missing:
         _, number, family = name.split("_", 2)
@@ -122,8 +124,8 @@ def _download(data_dir: Path, names: list[str], progress: Progress | None) -> No
                 for name, member in _locate(tar, wanted):
                     _fetch(tar, member, name, wanted[name], params_path(data_dir, name), progress)
         except (TransferError, httpx.HTTPError, httpx.InvalidURL) as error:
-            remedy = _remedy(data_dir, _missing(data_dir, names))
-            raise FoldchunkError(f"Cannot download {shown_url}: {cause_of(error).rstrip('.')}.\n{remedy}") from error
+            advice = _how_to_download(data_dir, _missing(data_dir, names))
+            raise FoldchunkError(f"Cannot download {shown_url}: {cause_of(error).rstrip('.')}.\n{advice}") from error
 
 
 def _client() -> httpx.Client:

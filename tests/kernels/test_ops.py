@@ -15,7 +15,7 @@ from foldchunk.kernels.samples import relative_error, tolerance
 from foldchunk.kernels.tiles import table_for
 from foldchunk.ops import hosting
 from foldchunk.ops.arguments import product_dtype, require_tensors
-from foldchunk.ops.attention import _can_be_read
+from foldchunk.ops.attention import _is_worth_reading
 from foldchunk.planning.trace import MemoryTrace, tensors_in
 from tests.gpu.cards import finds_kernel_faults
 from tests.kernels import ops_cases
@@ -147,9 +147,9 @@ def test_a_card_is_asked_what_it_can_run(give_cards):
     x = torch.ones(512, 512, device="cuda:1")
     require_tensors({"x": x}, {})
     assert hosting.triton_runs_on(x)
-    assert _can_be_read(x, 512) and not _can_be_read(x, 511)
+    assert _is_worth_reading(x, 512) and not _is_worth_reading(x, 511)
     with patch.object(torch.cuda, "is_current_stream_capturing", return_value=True):
-        assert not _can_be_read(x, 512)
+        assert not _is_worth_reading(x, 512)
 
     with torch.autocast("cuda", BF16):
         assert product_dtype("x", x) == BF16
