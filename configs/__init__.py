@@ -1,1 +1,1 @@
-"""Model settings, card profiles, kernel tiles and AlphaFold's tables."""
+"""This folder holds model settings, card profiles, kernel tiles and AlphaFold's tables."""

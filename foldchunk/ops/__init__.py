@@ -1,4 +1,4 @@
-"""The triangle kernels for other programs, with the arguments of `cuequivariance_torch`. Inference only."""
+"""This folder offers other programs the triangle kernels, for inference, with `cuequivariance_torch`'s arguments."""
 
 from foldchunk.ops.arguments import ArgumentError
 from foldchunk.ops.attention import triangle_attention

@@ -1,4 +1,4 @@
-"""Checks of a caller's arguments. Each refusal names the argument."""
+"""Check a caller's arguments. Each refusal names the argument."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ class ArgumentError(InputError, ValueError):
 
 
 def require_tensors(required: Mapping[str, Any], optional: Mapping[str, Any]) -> None:
-    """All are dense tensors on the device of the first, and none asks for a gradient."""
+    """Check that all are dense tensors on the device of the first, and that none asks for a gradient."""
     tensors = {**required, **{name: x for name, x in optional.items() if x is not None}}
     first = next(iter(tensors))
     for name, x in tensors.items():
@@ -37,7 +37,7 @@ def require_tensors(required: Mapping[str, Any], optional: Mapping[str, Any]) ->
 
 
 def product_dtype(name: str, x: Tensor) -> torch.dtype:
-    """The type in which x is multiplied: autocast's where that is on, or else its own."""
+    """Return the type in which x is multiplied: autocast's where that is on, or else its own."""
     if x.dtype == torch.float64 and x.is_cpu:
         return x.dtype
     if x.dtype not in _DTYPES:
@@ -47,7 +47,7 @@ def product_dtype(name: str, x: Tensor) -> torch.dtype:
 
 
 def shaped(name: str, x: Tensor, axes: str, shape: Sequence[int], shared: int = 0) -> Tensor:
-    """A view of x with `shape`. Leading ones may be left out, and the first `shared` sizes may be 1."""
+    """Return a view of x with `shape`. Leading ones may be left out, and the first `shared` sizes may be 1."""
     sizes = (1,) * (len(shape) - x.dim()) + x.shape
     if len(sizes) != len(shape) or any(
         size != wanted and (size != 1 or axis >= shared)

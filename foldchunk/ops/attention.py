@@ -1,4 +1,4 @@
-"""Triangle attention: from a caller's layout to the kernel's, a chunk of rows at a time."""
+"""Run triangle attention, going from a caller's layout to the kernel's a chunk of rows at a time."""
 
 import math
 from contextlib import nullcontext
@@ -37,7 +37,7 @@ def triangle_attention(
     *,
     kv_lengths: Tensor | None = None,
 ) -> Tensor:
-    """softmax(scale * q @ k.mT + bias) @ v, as a new contiguous [B, N, H, Q, D].
+    """Return softmax(scale * q @ k.mT + bias) @ v, as a new contiguous [B, N, H, Q, D].
 
     q is [B, N, H, Q, D], k and v are [B, N, H, K, D], and bias is [B, 1, H, Q, K]. `scale` is by default D**-0.5.
     mask is [B, N, 1, 1, K], nonzero to keep a key; or `kv_lengths`, [B, N, 1, 1, 1], keeps each row's first keys.
@@ -78,7 +78,7 @@ def triangle_attention(
 
 
 def _key_mask(mask: Tensor | None, lengths: Tensor | None, rows: tuple[int, ...], keys: int) -> Tensor | None:
-    """[*rows, keys] of bool, from whichever form is given."""
+    """Return the mask of keys as [*rows, keys] of bool, from whichever form is given."""
     if lengths is not None:
         if mask is not None:
             raise ArgumentError("kv_lengths and mask say the same thing. Give one of them.")
@@ -92,19 +92,25 @@ def _key_mask(mask: Tensor | None, lengths: Tensor | None, rows: tuple[int, ...]
 
 
 def _is_worth_reading(mask: Tensor, queries: int) -> bool:
-    """On a GPU the host must wait for the value, which a short call does not repay and a CUDA graph forbids."""
+    """Return whether the host should read the mask's values.
+
+    On a GPU the host must wait for them, which a short call does not repay and a CUDA graph forbids.
+    """
     if mask.is_cuda:
         return mask.numel() * queries >= _LEAST_LOGITS_TO_READ_MASK and not torch.cuda.is_current_stream_capturing()
     return mask.is_cpu
 
 
 def _without_register_caps(table: TileTable) -> TileTable:
-    """The caps leave no room for a bias that is wider than the queries, or for a head that only part fills its tile."""
+    """Return the table with its caps on registers lifted.
+
+    The caps leave no room for a bias that is wider than the queries, or for a head that only part fills its tile.
+    """
     return table.updated({name: {**tile, "maxnreg": 255} for name, tile in table.entries.items()})
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, mask: Tensor | None, scale: float, out: Tensor) -> None:
-    """One member of the batch."""
+    """Write the attention of one member of the batch to `out`."""
     (_, heads, queries, dim), keys = q.shape, k.shape[2]
     fused = triton_runs_on(q) and dim * out.itemsize <= _WIDEST_HEAD_BYTES
     # A bias of another type is not rounded to 16 bits. The twin takes one type only, so there all are widened.
@@ -123,7 +129,7 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, mask: Tensor | None, 
 
 
 def _aligned(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """x itself if the kernel can read it well as it lies."""
+    """Return x itself if the kernel can read it well as it lies, or else a padded copy."""
     offsets = x.shape[-1], x.storage_offset(), *x.stride()[:-1]
     if x.dtype == dtype and x.stride(-1) == 1 and math.gcd(*offsets) % _HEAD_ALIGNMENT == 0:
         return x
@@ -131,7 +137,7 @@ def _aligned(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _padded_copy(x: Tensor, multiple: int, dtype: torch.dtype) -> Tensor:
-    """Contiguous, with zeros at the end of the last axis."""
+    """Return a contiguous copy of x, with zeros at the end of the last axis."""
     *outer, length = x.shape
     copy = x.new_empty(*outer, padded(length, multiple), dtype=dtype)
     copy[..., :length], copy[..., length:] = x, 0

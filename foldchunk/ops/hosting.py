@@ -1,4 +1,4 @@
-"""Running a fold's kernels inside another program, whose settings stay as they are."""
+"""Run a fold's kernels inside another program, whose settings stay as they are."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -21,7 +21,7 @@ _Result = TypeVar("_Result")
 
 
 def triton_runs_on(x: Tensor) -> bool:
-    """Meta tensors trace what a GPU would do."""
+    """Return whether the Triton kernels can take x. Meta tensors trace what a GPU would do."""
     if triton is None or x.dtype == torch.float64:
         return False
     return capability_of(x.device) >= 80 if x.is_cuda else x.is_meta or interpreting()
@@ -33,7 +33,10 @@ def workspace_on(device: torch.device, size: int) -> Workspace:
 
 @contextmanager
 def hosted(x: Tensor) -> Iterator[None]:
-    """Triton launches on the current device, and autocast would change the types inside a twin."""
+    """Run the block on the device of x, without autocast, and with the tiles for wide layers.
+
+    Triton launches on the current device, and autocast would change the types inside a twin.
+    """
     table = current_table(x).updated(shipped_table("wide").entries)
     no_autocast = nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
     try:
@@ -45,7 +48,7 @@ def hosted(x: Tensor) -> Iterator[None]:
 
 
 def uncompiled(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """`torch.compiler.disable`, without the seconds that importing the compiler takes."""
+    """Wrap a function as `torch.compiler.disable` does, without the seconds that importing the compiler takes."""
 
     @wraps(function)
     def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:

@@ -1,4 +1,4 @@
-"""Triangle multiplication: a caller's weights and tensors, given to the layer that a fold runs."""
+"""Run triangle multiplication by giving a caller's weights and tensors to the layer that a fold runs."""
 
 import inspect
 from collections.abc import Mapping
@@ -50,7 +50,7 @@ def triangle_multiplicative_update(
     eps: float = 1e-5,
     precision: None = None,
 ) -> Tensor:
-    """The update of x, [B, N, N, C], as a new tensor of that shape. B may be several axes, or none.
+    """Return the update of x, [B, N, N, C], as a new tensor of that shape. B may be several axes, or none.
 
         n = norm_in(x)
         a, b = the two halves of mask * p_in(n) * sigmoid(g_in(n))
@@ -119,7 +119,7 @@ def _overlaps_itself(x: Tensor) -> bool:
 
 
 def _layer(parameters: Mapping[str, Any], channels: int, dtype: torch.dtype, incoming: bool) -> TriangleMultiplication:
-    """The norms are folded in before anything is rounded to `dtype`."""
+    """Build the layer's weights from the caller's. The norms are folded in before anything is rounded to `dtype`."""
     factors = parameters["p_in_weight"]
     if factors.dim() != 2 or len(factors) < 2 or len(factors) % 2:
         raise ArgumentError(f"p_in_weight must have the shape [2D, C]; got {list(factors.shape)}.")
@@ -152,7 +152,10 @@ def _layer(parameters: Mapping[str, Any], channels: int, dtype: torch.dtype, inc
 
 
 def _context(x: Tensor, hidden: int, dtype: torch.dtype, in_place: bool) -> Context:
-    """One rank's, for this layer alone. Right factors that do not fit whole go in panels, or in place, in shells."""
+    """Return a context of one rank, for this layer alone.
+
+    Right factors that do not fit whole go in panels or, for an update in place, in shells.
+    """
     length, channels = x.shape[-2:]
     widths = range(16, _WIDEST_PAIR_BYTES // dtype.itemsize + 1, 16)
     fused = triton_runs_on(x) and x.stride(-1) == 1 and channels in widths and hidden in widths

@@ -1,4 +1,4 @@
-"""Where alignments and templates come from."""
+"""Declare and check the options that say where alignments and templates come from."""
 
 import datetime
 import json
@@ -61,7 +61,7 @@ class AlignmentOptions:
     max_template_date: str | None = setting(None, ALIGNMENTS, "Skip templates released later.", metavar="YYYY-MM-DD")
 
     def __post_init__(self) -> None:
-        """Paths may be given as text, and one database without a tuple."""
+        """Normalize the fields: paths may be given as text, and one database without a tuple."""
         normalize(self)
         databases = [self.databases] if isinstance(self.databases, str | Path) else self.databases
         object.__setattr__(self, "databases", tuple(as_path("--database", each) for each in databases))
@@ -76,12 +76,12 @@ class AlignmentOptions:
 
     @property
     def wants_template_hits(self) -> bool:
-        """As in ColabFold, `templates` beside the user's own structures does not start a search."""
+        """Return whether hits are wanted. As in ColabFold, `templates` with the user's structures starts no search."""
         return self.template_mmcif_dir is not None or (self.templates and self.custom_template_path is None)
 
     @cached_property
     def may_add_templates(self) -> bool:
-        """Whether features may hold templates that the job's own file does not bring."""
+        """Return whether features may hold templates that the job's own file does not bring."""
         return (
             self.wants_template_hits
             or self.custom_template_path is not None

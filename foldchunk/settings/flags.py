@@ -1,4 +1,4 @@
-"""Declaring a setting once: its default, its limits and its help stand beside its field."""
+"""Declare a setting once, with its default, its limits and its help beside its field."""
 
 import math
 import os
@@ -13,7 +13,7 @@ from foldchunk.base.errors import InputError
 
 @dataclass(frozen=True)
 class Flag:
-    """A setting as the command line offers it."""
+    """A flag describes a setting as the command line offers it."""
 
     heading: str  # in --help
     help: str
@@ -27,11 +27,11 @@ class Flag:
 
 
 class Unchosen(float):
-    """A default that can be told from the same number, given by the user."""
+    """This float marks a default, so that it can be told from the same number given by the user."""
 
 
 def setting(default: Any, heading: str, text: str, **details: Any) -> Any:
-    """A dataclass field that is also a flag. `details` are those of Flag."""
+    """Return a dataclass field that is also a flag. `details` are those of Flag."""
     return field(default=default, metadata={Flag: Flag(heading, text, **details)})
 
 
@@ -40,7 +40,7 @@ def declared(settings: Any) -> Iterator[tuple[Field, Flag]]:
 
 
 def spellings_of(each: Field) -> tuple[str, ...]:
-    """A setting that is on by default has a flag that turns it off."""
+    """Return the flags that set a field. A setting that is on by default has a flag that turns it off."""
     chosen = each.metadata[Flag].spellings if Flag in each.metadata else ()
     prefix = "--no-" if each.default is True else "--"
     return chosen or (f"{prefix}{each.name.replace('_', '-')}",)
@@ -74,7 +74,7 @@ def normalize(settings: Any) -> None:
 
 
 def as_path(flag: str, value: Any) -> Path:
-    """A shell leaves the ~ of --flag=~/x as it is."""
+    """Return the value as a Path with its ~ expanded, since a shell leaves that of --flag=~/x as it is."""
     if not isinstance(value, str | os.PathLike):
         raise InputError(f"{flag} must be a path; got {value!r}.")
     return Path(os.path.expanduser(value))  # noqa: PTH111  Path.expanduser raises for a name such as ~old.

@@ -1,4 +1,4 @@
-"""Everything a user can choose. Each field is the command-line flag of the same name."""
+"""Declare everything a user can choose. Each field is the command-line flag of the same name."""
 
 import itertools
 import math
@@ -47,13 +47,13 @@ def _parse_numbers(flag: str, separator: str, example: str, text: str, count: in
 
 
 def _saving(text: str, *arrays: Array) -> Any:
-    """A flag that saves arrays. The planner, the predictor and the writer all learn of them from here."""
+    """Return the field of a flag that saves arrays. The planner, predictor and writer all learn of them from here."""
     return field(default=False, metadata={Flag: Flag(RESULTS, text), Array: arrays})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """None leaves a choice to foldchunk, or at DeepMind's default."""
+    """These are the user's choices for a fold. None leaves a choice to foldchunk, or at DeepMind's default."""
 
     model_type: str = setting("auto", MODEL, "auto: multimer v3 for a complex, pTM for one chain.", choices=MODEL_TYPES)
     num_models: int = setting(
@@ -234,7 +234,7 @@ class Settings:
         return None if isinstance(self.checkpoint_interval, Unchosen) else self.checkpoint_interval
 
     def __post_init__(self) -> None:
-        """Paths may be given as text, and tuples as lists."""
+        """Normalize and check the fields. Paths may be given as text, and tuples as lists."""
         if self.data == "":
             object.__setattr__(self, "data", None)
         normalize(self)
@@ -274,7 +274,7 @@ ARRAYS = {array.name: array for array in (PAE, *itertools.chain(*SAVED_BY.values
 
 
 def arrays_for(settings: Settings) -> tuple[Array, ...]:
-    """The PAE, and those that are asked for."""
+    """Return the arrays to save: the PAE, and those that are asked for."""
     return PAE, *(array for name, arrays in SAVED_BY.items() if getattr(settings, name) for array in arrays)
 
 
@@ -307,13 +307,13 @@ def default_data_dir() -> Path:
 
 
 def data_dir(settings: Settings) -> Path:
-    """The folder that holds params/. Naming params/ itself is a common slip, and means the same."""
+    """Return the folder that holds params/. Naming params/ itself is a common slip, and means the same."""
     folder = settings.data or default_data_dir()
     return folder.parent if folder.name == "params" and any(folder.glob("params_model_*.npz")) else folder
 
 
 def models_for(settings: Settings, chains: int) -> list[ModelId]:
-    """The predictions of one job, in the order they run."""
+    """Return the predictions of one job, in the order they run."""
     model_type = settings.model_type
     if model_type == "auto":
         model_type = "alphafold2_multimer_v3" if chains > 1 else "alphafold2_ptm"

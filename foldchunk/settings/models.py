@@ -1,4 +1,4 @@
-"""Model settings, read from configs/models.yaml."""
+"""Read model settings from configs/models.yaml."""
 
 from functools import cache
 from importlib.resources import files
@@ -29,7 +29,7 @@ def model_config(
     msa_noise: bool = True,
     use_dropout: bool = False,
 ) -> FrozenConfigDict:
-    """The settings of one model. An argument left as None keeps DeepMind's value."""
+    """Return the settings of one model. An argument left as None keeps DeepMind's value."""
     document = load_yaml("models.yaml")
     settings = {**document["common"], **document["types"][model_type]}
     settings.update(msa_noise=msa_noise, use_dropout=use_dropout)

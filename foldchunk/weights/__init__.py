@@ -1,1 +1,1 @@
-"""DeepMind's parameter files: fetching them, recognising them, and turning them into the network's weights."""
+"""This folder fetches DeepMind's parameter files, recognises them, and turns them into the network's weights."""

@@ -1,4 +1,4 @@
-"""What is known about the official parameter files, and how a file on disk compares with it."""
+"""Load what is known about the official parameter files, and compare a file on disk with it."""
 
 import zipfile
 import zlib
@@ -14,7 +14,7 @@ from foldchunk.base.files import sha256_of
 
 @dataclass(frozen=True)
 class Entry:
-    """One parameter file. What no public record gives is None."""
+    """An entry describes one parameter file. What no public record gives is None."""
 
     archive: str
     offset: int | None = None
@@ -46,7 +46,7 @@ def load_catalog() -> Catalog:
 
 
 def status_of(path: Path, entry: Entry | None) -> FileStatus:
-    """Reads the whole file. `entry` is None for a name that is not in the catalog."""
+    """Read the whole file and return its status. `entry` is None for a name that is not in the catalog."""
     if entry and entry.sha256 and sha256_of(path) == entry.sha256:
         return FileStatus.OFFICIAL
     if not _is_intact_npz(path):

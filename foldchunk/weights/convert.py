@@ -1,4 +1,4 @@
-"""DeepMind's names and layouts, translated to model.parameters. No other module knows those names."""
+"""Translate DeepMind's names and layouts to model.parameters. No other module knows those names."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ _HEADS, _SCALARS, _QUERY_POINTS = 12, 16, 4
 
 @dataclass(frozen=True)
 class _Scope:
-    """A prefix of keys, and within a stack, one block. Arrays are read and combined in fp32 on the host."""
+    """A scope is a prefix of keys and, in a stack, one block. It reads and combines arrays in fp32 on the host."""
 
     read: Callable[[str], Tensor]
     layout: Layout
@@ -118,7 +118,7 @@ def _outer_product(scope: _Scope) -> p.OuterProduct:
 
 
 def _evoformer_stack(scope: _Scope, stack: str, column_attention: str) -> tuple[p.EvoformerBlock, ...]:
-    """One layer at a time across all blocks, so that only that layer's arrays are held twice."""
+    """Convert a stack one layer at a time across all blocks, so that only that layer's arrays are held twice."""
     rows = scope / "msa_row_attention_with_pair_bias"
     return tuple(
         map(
@@ -133,7 +133,7 @@ def _evoformer_stack(scope: _Scope, stack: str, column_attention: str) -> tuple[
 
 
 def _with_zero_row(table: Tensor) -> Tensor:
-    """Row 0 serves distances that fall in no bin."""
+    """Return the table with a first row of zeros, which serves distances that fall in no bin."""
     return F.pad(table, (0, 0, 1, 0))
 
 
@@ -209,7 +209,10 @@ def _templates(evoformer: _Scope) -> p.TemplateStack:
 
 
 def _point_projection(scope: _Scope) -> Linear:
-    """One projection for both families. The bias rides along as a last input row while the parts are arranged."""
+    """Pack the projections of point attention into one layer, which has the same form for both model families.
+
+    The bias is carried as a last input row while the parts are arranged.
+    """
 
     def augmented(name: str) -> Tensor:
         weight, bias = scope.raw(name)
@@ -271,7 +274,7 @@ def _structure_module(root: _Scope) -> p.StructureModule:
 
 
 def convert(read: Callable[[str], Tensor], layout: Layout, device: torch.device, dtype: torch.dtype) -> p.Parameters:
-    """The network's weights on `device`, with the stacks in `dtype`. `read` gives the fp32 array of a key."""
+    """Return the network's weights on `device`, with the stacks in `dtype`. `read` gives the fp32 array of a key."""
     root = _Scope(read, layout, device, dtype)
     trunk, lddt = root / "evoformer", root / "predicted_lddt_head"
     half = (root / "distogram_head").raw("half_logits")

@@ -1,4 +1,4 @@
-"""The hash of a parameter file, remembered for as long as the file stays the same."""
+"""Hash a parameter file, and remember the hash for as long as the file stays the same."""
 
 import time
 from contextlib import suppress
@@ -27,5 +27,5 @@ def remembered_sha256(path: Path) -> str:
 
 
 def _state_of(path: Path) -> list[int]:
-    """With the time of the last change to its inode, which no program can set back."""
+    """Return the file's version, and the time of the last change to its inode, which no program can set back."""
     return [*version_of(path), path.stat().st_ctime_ns]

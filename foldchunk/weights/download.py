@@ -1,4 +1,4 @@
-"""Fetching the parameter files that a run needs, without the rest of their archive."""
+"""Fetch the parameter files that a run needs, without the rest of their archive."""
 
 import logging
 import os
@@ -42,7 +42,7 @@ def official_sha256(name: str) -> str | None:
 
 
 def verify_params(data_dir: Path) -> list[ParamsFile]:
-    """Every parameter file in the folder, each read in full."""
+    """Read every parameter file in the folder in full, and return each with its status."""
     entries = load_catalog().entries
     checked = []
     for path in sorted((data_dir / "params").glob(_file_name("*"))):
@@ -56,7 +56,7 @@ def verify_params(data_dir: Path) -> list[ParamsFile]:
 
 
 def ensure_params(data_dir: Path, names: Iterable[str], *, progress: Progress | None = None) -> list[Path]:
-    """The files' paths, after downloading the missing ones. A file that is present is never replaced."""
+    """Download the files that are missing, and return the paths of all. A file that is present is never replaced."""
     names = list(names)
     folder = data_dir / "params"
     try:
@@ -136,7 +136,7 @@ def _client() -> httpx.Client:
 
 
 def _locate(tar: RemoteTar, wanted: dict[str, Entry]) -> Iterator[tuple[str, Member]]:
-    """In archive order, so that a server without Range sends the archive once."""
+    """Yield the wanted members in archive order, so that a server without Range sends the archive once."""
     remaining = {_file_name(name): name for name in wanted}
     for offset in sorted(entry.offset for entry in wanted.values() if entry.offset):
         member = tar.member_at(offset)

@@ -1,4 +1,4 @@
-"""Recognising a parameter file by its keys and shapes, without reading its values."""
+"""Recognise a parameter file by its keys and shapes, without reading its values."""
 
 import json
 import math
@@ -31,7 +31,7 @@ _UNUSED_HEADS = ("masked_msa_head", "experimentally_resolved_head")
 
 @cache
 def _table(name: str) -> dict[str, list]:
-    """Key: shape, and the mean and standard deviation of its untrained stand-in."""
+    """Return each key's shape, and the mean and standard deviation of its untrained stand-in."""
     return json.loads(files("foldchunk.configs").joinpath("layouts", f"{name}.json").read_text())
 
 
@@ -51,7 +51,7 @@ class Layout:
     @classmethod
     @cache
     def official(cls, name: str, blocks: int | None = None) -> "Layout":
-        """The published layout, or with at most `blocks` in each stack."""
+        """Return the published layout, with at most `blocks` in each stack if that is given."""
         shapes = {key: tuple(shape) for key, (shape, _, _) in _table(name).items()}
         if blocks:
             shapes.update({key: (min(blocks, shape[0]), *shape[1:]) for key, shape in shapes.items() if _stack_of(key)})
@@ -65,7 +65,7 @@ class Layout:
         return self._blocks.get(stack, 0)
 
     def device_bytes(self, itemsize: int) -> int:
-        """The stacks take the trunk's precision; everything else stays fp32."""
+        """Return the weights' size on a device. The stacks take the trunk's precision, and the rest stays fp32."""
         stacked, others = self._elements
         return int((stacked * itemsize + others * 4) * 1.005)  # Folding a norm into a projection gives it a bias.
 
@@ -80,7 +80,7 @@ class Layout:
         return stacked, sum(used.values()) - stacked
 
     def untrained(self, key: str, seed: int = 0) -> np.ndarray:
-        """A seeded random array for `key`. None is constant, so a misplaced array changes the result."""
+        """Return a seeded random array for `key`. No array is constant, so a misplaced one changes the result."""
         _, mean, deviation = _table(self.name)[key]
         noise = np.random.RandomState(zlib.crc32(f"{seed}:{key}".encode())).standard_normal(self.shapes[key])
         return (mean + deviation * noise).astype(np.float32)

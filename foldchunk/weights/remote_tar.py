@@ -1,4 +1,4 @@
-"""Reading parts of an uncompressed tar archive over HTTP."""
+"""Read parts of an uncompressed tar archive over HTTP."""
 
 import logging
 import re
@@ -22,7 +22,7 @@ class TransferError(Exception):
 
 
 class _TransientError(TransferError):
-    """Worth another attempt."""
+    """The request failed in a way that is worth another attempt."""
 
 
 class _PastEndError(TransferError):
@@ -40,7 +40,7 @@ class Member:
 
 
 class RemoteTar:
-    """Asks for byte ranges. If the server sends the whole archive instead, skips forward through that."""
+    """This reader asks for byte ranges. If the server sends the whole archive instead, it skips forward in that."""
 
     def __init__(self, client: httpx.Client, url: str) -> None:
         self._client, self._url = client, url
@@ -54,7 +54,7 @@ class RemoteTar:
             self._reply.close()
 
     def member_at(self, offset: int) -> Member | None:
-        """The member whose data starts at `offset`, or None if no valid header comes before it."""
+        """Return the member whose data starts at `offset`, or None if no valid header comes before it."""
         try:
             block = b"".join(self.read(offset - tarfile.BLOCKSIZE, offset))
             header = tarfile.TarInfo.frombuf(block, "utf-8", "replace")
@@ -65,14 +65,14 @@ class RemoteTar:
         return Member(PurePosixPath(header.name).name if header.isfile() else "", offset, header.size)
 
     def members(self) -> Iterator[Member]:
-        """Every member in order, hopping from header to header."""
+        """Yield every member in order, reading only the headers."""
         offset = tarfile.BLOCKSIZE
         while member := self.member_at(offset):
             yield member
             offset += member.size + -member.size % tarfile.BLOCKSIZE + tarfile.BLOCKSIZE
 
     def read(self, start: int, stop: int) -> Iterator[bytes]:
-        """The bytes from `start` up to `stop`, carrying on after dropped connections."""
+        """Yield the bytes from `start` up to `stop`, carrying on after dropped connections."""
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type((httpx.TransportError, _TransientError)),
             stop=lambda state: state.attempt_number >= (ATTEMPTS if self._has_replied else ATTEMPTS_BEFORE_FIRST_REPLY),
@@ -126,7 +126,7 @@ def cause_of(error: object) -> str:
 
 
 def _first_byte_of(response: httpx.Response, start: int) -> int:
-    """Where in the archive the body begins."""
+    """Check the reply, and return where in the archive its body begins."""
     status, codes = response.status_code, httpx.codes
     answer = f"the server answered {status} {response.reason_phrase}"
     if status in (codes.REQUEST_TIMEOUT, codes.TOO_MANY_REQUESTS) or response.is_server_error:

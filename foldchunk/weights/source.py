@@ -1,4 +1,4 @@
-"""Where one model's weights come from: a parameter file, or a seeded generator."""
+"""Load one model's weights from a parameter file, or from a seeded generator."""
 
 import logging
 import zipfile
@@ -36,7 +36,7 @@ class WeightSource:
         return cls(config.name, layout, path)
 
     def identify(self, expected_layout: str) -> str:
-        """A hash of the weights. Says so when they are not the published ones."""
+        """Return a hash of the weights, and log a notice if they are not known to be the published ones."""
         if self.path is None:
             return f"untrained:{self.name}"
         digest, official = remembered_sha256(self.path), official_sha256(self.name)
