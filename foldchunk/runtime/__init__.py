@@ -1,1 +1,1 @@
-"""What layers run on: memory budgets, chunks, shards and precision. Nothing here knows the network."""
+"""This folder holds what layers run on: budgets, chunks, shards and precision. Nothing here knows the network."""

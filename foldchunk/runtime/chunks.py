@@ -1,4 +1,4 @@
-"""How many rows a chunk holds within a budget. The planner and the running model both ask here."""
+"""Decide how many rows a chunk holds within a budget. The planner and the running model both ask here."""
 
 from bisect import bisect_right
 from collections.abc import Callable
@@ -10,7 +10,7 @@ def ceil_div(value: int, divisor: int) -> int:
 
 
 def padded(value: int, multiple: int = 16) -> int:
-    """Tensor cores and 16-byte loads want multiples of 16."""
+    """Round a value up to a multiple. Tensor cores and 16-byte loads want multiples of 16."""
     return ceil_div(value, multiple) * multiple
 
 
@@ -20,7 +20,7 @@ def slices(start: int, stop: int, size: int) -> list[slice]:
 
 @dataclass(frozen=True)
 class Cost:
-    """The workspace of one loop over chunks of rows."""
+    """A cost describes the workspace of one loop over chunks of rows."""
 
     size: Callable[[int], int]  # bytes held by a chunk of that many rows
     length: int  # rows in the loop
@@ -34,7 +34,7 @@ class Cost:
         return self.inner
 
     def rows(self, budget: int) -> int:
-        """The largest useful chunk within `budget`, or the least one if none is."""
+        """Return the rows of the largest useful chunk within `budget`, or of the smallest chunk if none fits."""
         # The planner asks for the two ends thousands of times.
         if budget <= 0 < self.size(self.multiple):
             return self.multiple
@@ -53,7 +53,7 @@ class Cost:
         return held + self.inner.size(min(self.inner.rows(budget - held), rows))
 
     def _balanced(self, rows: int) -> int:
-        """As many chunks as `rows` would make, but of even size."""
+        """Return the size that makes as many chunks as `rows` would, but even ones."""
         length = max(self.length, 1)
         return padded(ceil_div(length, ceil_div(length, rows)), self.multiple)
 

@@ -1,4 +1,4 @@
-"""The one object that layers receive beside their tensors and weights."""
+"""Define the one object that layers receive beside their tensors and weights."""
 
 import math
 from collections.abc import Callable
@@ -46,14 +46,14 @@ class Context:
         return self.group.device
 
     def carve(self, *shape: int, dtype: torch.dtype | None = None) -> tuple[Tensor, "Context"]:
-        """A tensor at the front of scratch, and a context whose scratch is what remains."""
+        """Return a tensor at the front of scratch, and a context whose scratch is what remains."""
         dtype = dtype or self.precision.dtype
         size = math.prod(shape) * dtype.itemsize
         rest = self.scratch[padded(size, SCRATCH_ALIGNMENT) :]
         return self.scratch[:size].view(dtype).view(shape), replace(self, scratch=rest)
 
     def upload(self, array: np.ndarray | Tensor, dtype: torch.dtype | None = None) -> Tensor:
-        """A small array goes through pinned memory, so that the host does not wait for the device."""
+        """Copy an array to the device. A small one goes through pinned memory, so that the host does not wait."""
 
         def copy() -> Tensor:
             tensor = torch.as_tensor(array, dtype=dtype)
@@ -67,7 +67,7 @@ class Context:
         self.workspace.sweep(cost, rows, step)
 
     def project(self, x: Tensor, linear: Linear, out: Tensor, scale: float = 1.0) -> None:
-        """Layer norm and a projection of all of x, in chunks."""
+        """Write the layer norm and projection of all of x to `out`, in chunks."""
         cost = self.costs.projection(x.shape[2], out.shape[2], *x.shape[:2])
         self.sweep(cost, x, lambda rows: self.kernels.project(x[rows], linear, out[rows], None, scale))
 
@@ -79,7 +79,7 @@ class Context:
         self.start_finite_check(segment, *tensors)()
 
     def start_finite_check(self, segment: str, *tensors: Tensor) -> Wait:
-        """`require_finite` of the tensors as they are now, to be finished on every rank once more work is queued."""
+        """Start `require_finite` of the tensors as they are now. Every rank finishes it once more work is queued."""
         total = attempt(lambda: torch.zeros((), device=self.device))
 
         def add(tensor: Tensor, rows: slice) -> None:
@@ -107,7 +107,7 @@ def make_context(
     free: Callable[[], int] | None = None,
     abridged: bool = False,
 ) -> Context:
-    """Allocates scratch. `shape` may be smaller than the one planned for, never larger."""
+    """Build a context, and allocate its scratch. `shape` may be smaller than the one planned for, never larger."""
     precision = PRECISIONS[execution.precision]
     costs = Costs(shape, SCHEDULES[execution.schedule], group.size, precision.itemsize, execution.fused, execution.gpu)
     free = free or free_memory_gauge(group.device)
@@ -123,12 +123,12 @@ def make_context(
 
 
 def value_of(scalar: Tensor) -> float:
-    """A tensor's value on the host. Meta tensors have none, and read as 0."""
+    """Return a tensor's value on the host. Meta tensors have none, and read as 0."""
     return 0.0 if scalar.is_meta else scalar.item()
 
 
 def _start_reading(scalar: Tensor) -> Callable[[], float]:
-    """`value_of`, for later. It then waits for the work queued before this call, and not for any queued since."""
+    """Return a function that gives `value_of` later, waiting only for the work queued before this call."""
     if not scalar.is_cuda:
         value = value_of(scalar)
         return lambda: value
@@ -143,7 +143,7 @@ def _start_reading(scalar: Tensor) -> Callable[[], float]:
 
 
 def download(tensor: Tensor) -> np.ndarray:
-    """A copy on the host. Meta tensors read as zeros."""
+    """Return a copy of the tensor on the host. Meta tensors read as zeros."""
     if tensor.is_meta:
         return np.zeros(tensor.shape, np.float32)
     return attempt(lambda: tensor.to("cpu", copy=True)).numpy()

@@ -1,4 +1,4 @@
-"""Schedules for updating z in place from x[i, j] = sum over k of left(z[i, k]) * right(z[j, k]).
+"""Update z in place from x[i, j] = sum over k of left(z[i, k]) * right(z[j, k]), by one of two schedules.
 
 Row i of z feeds row i and column i of x, so it may be overwritten only when both are safe. Each step takes
 one chunk of `height` rows from every rank, gathers their left factors, multiplies them by right factors that never
@@ -39,7 +39,7 @@ def contract_(
     channels: int | None = None,
     in_place: bool = True,
 ) -> None:
-    """`channels` are those of the factors, if they differ from z's."""
+    """Update z by the context's schedule. `channels` are those of the factors, if they differ from z's."""
     channels = channels or z.shape[2]
     run = _Contraction(ctx, z, mask, channels, project_left, project_right, finish_, ctx.costs.contraction(channels))
     if ctx.costs.schedule.shells:
@@ -130,13 +130,16 @@ class _Contraction:
                         pending[rows.start + part.start].append((chunk, free.pop().copy_(column[part])))
 
     def _buffers(self, height: int, *lengths: int) -> list[Tensor]:
-        """[rows of one step, length, channels], with stride 1 along the length so that BLAS copies nothing."""
+        """Allocate a [rows of one step, length, channels] for each length. Stride 1 along it spares BLAS a copy."""
         shards = self.ctx.shards
         shapes = [(shards.group.size * height, padded(length), self.channels) for length in lengths]
         return [shards.buffer(shape, (2, 0, 1), self.ctx.precision.dtype) for shape in shapes]
 
     def _project(self, project: Project, chunk: slice, out: Tensor) -> None:
-        """Rows of `out` past this rank's last keep stale values, which reach only products that go unused."""
+        """Write the factors of a chunk of z to `out`.
+
+        Rows of `out` past this rank's last keep stale values, which reach only products that go unused.
+        """
         operands = [self.z[chunk], out, *([] if self.mask is None else [self.mask[chunk]])]
         self.ctx.sweep(self.cost.within, operands[0], lambda rows: project(*(x[rows] for x in operands)))
 

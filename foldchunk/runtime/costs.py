@@ -1,4 +1,4 @@
-"""The workspace of each loop: the bytes that it holds for a chunk of so many rows.
+"""Compute the workspace of each loop: the bytes that it holds for a chunk of so many rows.
 
 The planner adds these to the lasting tensors of sizes.py, and the model sizes its chunks from them, so the two
 cannot disagree. tests/planning/test_formulas.py holds each to a trace of its own layer.
@@ -64,7 +64,7 @@ class Costs(Sizes):
 
     @property
     def _element(self) -> int:
-        """Bytes per temporary element of a twin. On a CPU, 16-bit products pass through fp32 copies."""
+        """Return the bytes of a twin's temporary element. On a CPU, 16-bit products pass through fp32 copies."""
         return self.itemsize if self.gpu or self.itemsize == FLOAT else self.itemsize + FLOAT
 
     def _loop(self, per_row: int, length: int, fixed: int = 0, least_cpu_rows: int = 1) -> Cost:
@@ -75,18 +75,18 @@ class Costs(Sizes):
         return self._loop(per_pair * self.shape.residues, self.span, fixed)
 
     def _twin(self, elements: int) -> int:
-        """Bytes for each position in a twin that starts with a layer norm. Its kernel holds none."""
+        """Return the bytes for each position in a twin that starts with a layer norm. Its kernel holds none."""
         return 0 if self.fused else elements * self._element + _NORM_BYTES
 
     def _attention(self, channels: int, twin_copies: int) -> int:
-        """Queries, keys, values and the result. The twin copies a strided input, and its queries under a mask."""
+        """Count queries, keys, values and the result. The twin copies a strided input, and masked queries."""
         if self.fused:
             return 4 * channels * self.itemsize
         copies = twin_copies if self.gpu else 3  # oneDNN's attention holds logits, and one head's operands
         return self._twin((4 + copies) * channels) + _SOFTMAX_BYTES
 
     def projection(self, channels: int, width: int, rows: int, positions: int) -> Cost:
-        """The normed input, beside a copy of a strided one or else the result."""
+        """Count the normed input, beside a copy of a strided one or else the result."""
         return self._loop(self._twin(channels + max(channels, width)) * positions, rows)
 
     def transition(self, channels: int, hidden: int, rows: int, positions: int) -> Cost:
@@ -97,7 +97,7 @@ class Costs(Sizes):
         return self._pair_loop(self._attention(channels, 1 if strided else 0))
 
     def contraction(self, channels: int) -> Cost:
-        """Chunks count the rows that each rank brings to a step."""
+        """Count the factors and products of a step. A chunk's rows are those that each rank brings to it."""
         ranks, depth, width = self.ranks, padded(self.shape.residues), padded(self.span)
         exchanged, multiple = 1 if ranks == 1 else 2, _CONTRACTION_MULTIPLE
 
@@ -119,11 +119,11 @@ class Costs(Sizes):
         return Cost(size, self.span, max(1, min(rows // ranks, affordable) // multiple) * multiple, multiple, inner)
 
     def transposition(self, channels: int) -> Cost:
-        """A strip for each rank, going out and coming in."""
+        """Count a strip for each rank, going out and coming in."""
         return self._loop(0 if self.ranks == 1 else 2 * self.ranks * self.span * channels * self.itemsize, self.span)
 
     def row_attention(self, depth: int, channels: int) -> Cost:
-        """Chunks of sequences, whose keys and values are gathered from all ranks. Within: queries and results."""
+        """Count a chunk of sequences' keys and values from all ranks, and in the inner loop queries and results."""
         gathered = (1 if self.ranks == 1 else 2) * self.ranks * self.span * 2 * channels * self.itemsize
         local = self.span * (2 * channels * self.itemsize if self.fused else self._twin(3 * channels))
         masked = 0
@@ -143,13 +143,13 @@ class Costs(Sizes):
         return self._loop(depth * (self._attention(channels, twin_copies) + mask), self.span)
 
     def global_attention(self, depth: int) -> Cost:
-        """Queries, and one head's keys and values. A CPU widens the queries to take their mean."""
+        """Count the queries, and one head's keys and values. A CPU widens the queries to take their mean."""
         projected = (EXTRA + 2 * EXTRA // MSA_HEADS) * self.itemsize + (0 if self.gpu else EXTRA * FLOAT)
         means = 4 * EXTRA * FLOAT  # the mean query and its result, each in two forms
         return self._loop(depth * (projected + self._twin(2 * EXTRA)) + means, self.span)
 
     def outer_product(self) -> Cost:
-        """The templates' mask, each pair's count of sequences, and the products of some pairs."""
+        """Count the templates' mask, each pair's number of sequences, and the products of some pairs."""
         residues = self.shape.residues
         mask, counts = self.shape.template_rows * residues * FLOAT, residues * FLOAT
         if self.fused:
@@ -166,29 +166,32 @@ class Costs(Sizes):
         return self._loop(per_row, self.span, mask, _CPU_OUTER_ROWS)
 
     def pair_embedding(self) -> Cost:
-        """The sum so far and one more term; and the term of each column, which all rows share."""
+        """Count the sum so far and one more term, and the term of each column, which all rows share."""
         per_column = PAIR * FLOAT + _BINNING_BYTES
         return self._pair_loop(PAIR * FLOAT + per_column, fixed=self.shape.residues * per_column)
 
     def msa_embedding(self, depth: int, channels: int) -> Cost:
-        """Two terms and a token. Beside them: the target, and the recycled row before and after its norm."""
+        """Count two terms and a token, beside the target and the recycled row before and after its norm."""
         per_row = self.span * (2 * channels * FLOAT + LONG)
         return self._loop(per_row, depth, fixed=self.span * 3 * channels * FLOAT)
 
     @property
     def cluster_members(self) -> int:
-        """A longer job takes more at a time, for fewer launches, and still needs less for them than for other loops."""
+        """Return how many rows join their clusters at a time.
+
+        A longer job takes more, for fewer launches, and still needs less for them than for other loops.
+        """
         return min(max(CLUSTER_MEMBERS, padded(self.shape.residues)), 4 * CLUSTER_MEMBERS)
 
     def clustering(self) -> Cost:
-        """Chunks of residues, one-hot for the centres and some members. Their agreements are held from every rank."""
+        """Count a chunk of residues, one-hot for the centres and some members, and every rank's agreements."""
         centres, members = self.shape.centres, self.cluster_members
         agreements = members * centres * (self.ranks + 3) * FLOAT  # and their sum, the best, the weights
         tables = (2 * CLUSTER_SUMS**2 + centres + 8 * members) * FLOAT  # one-hot; sizes; members' maxima
         return self._loop((centres + members) * (CLUSTER_SUMS * FLOAT + LONG), self.span, agreements + tables)
 
     def template_embedding(self) -> Cost:
-        """Making the stack's input, or merging its output: the mean, or a query, key and value and a softmax."""
+        """Count making the stack's input, or merging its output: the mean, or a query, key, value and softmax."""
         multimer, activations = self.shape.multimer, TEMPLATE * FLOAT
         loaded = PAIR * self.itemsize if self.schedule.parked else 0
         embedding = 2 * activations + _BINNING_BYTES + _DIRECTION_BYTES + (self._twin(PAIR) if multimer else 0)
@@ -196,7 +199,7 @@ class Costs(Sizes):
         return self._pair_loop(loaded + max(embedding, merging), fixed=self.shape.residues * activations)
 
     def finiteness(self, rows: int, row_elements: int) -> Cost:
-        """The sums of this check, of its chunk and of the check before. A CPU widens the chunk to add it up."""
+        """Count the sums of this check, of its chunk and of the check before. A CPU widens the chunk to add it up."""
         return self._loop(0 if self.gpu or self.itemsize == FLOAT else row_elements * FLOAT, rows, fixed=3 * FLOAT)
 
     @property
@@ -205,20 +208,20 @@ class Costs(Sizes):
 
     @property
     def _structure_bytes(self) -> int:
-        """Every rank holds all residues' initial activations, frames, inputs to attention and new atoms."""
+        """Count what every rank holds of all residues: initial activations, frames, attention inputs, new atoms."""
         return self.shape.residues * (SINGLE + FRAME + POINT_HEADS * _POINT_INPUTS) * FLOAT + self._positions_bytes
 
     def residue_update(self) -> Cost:
         return self._loop(_RESIDUE_BYTES, self.shape.residues, fixed=self._structure_bytes)
 
     def point_attention(self) -> Cost:
-        """Logits. The twin also has the normed pair, beside its wider copy or two more terms of the logits."""
+        """Count the logits, and in the twin the normed pair beside its wider copy or two more terms of the logits."""
         twin = (PAIR + max(3 * POINT_HEADS, PAIR if self.itemsize < FLOAT else 0)) * FLOAT + _NORM_BYTES
         per_pair = POINT_HEADS * FLOAT if self.fused else twin
         return self._loop(per_pair * padded(self.shape.residues) + _RESIDUE_BYTES, self.span, self._structure_bytes)
 
     def distance_change(self) -> Cost:
-        """The old distance waits while the new one is found."""
+        """Count the old distance, which waits, and what finding the new one takes."""
         return self._pair_loop(FLOAT + _DISTANCE_BYTES, fixed=self._positions_bytes)
 
     @cached_property
@@ -255,7 +258,7 @@ class Costs(Sizes):
         return loops
 
     def stages(self) -> dict[str, tuple[int, list[Cost]]]:
-        """Each stage's use of scratch and its loops, the one that does most of the work first."""
+        """Return each stage's use of scratch and its loops, the one that does most of the work first."""
         stages = {"embedding": (0, [self.pair_embedding()])}
         if self.shape.template_runs:
             loops = [*self._pair_stack(TEMPLATE, 2 * TEMPLATE), self.template_embedding()]

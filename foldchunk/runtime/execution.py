@@ -1,11 +1,11 @@
-"""A plan's decisions: all that a rank needs of it."""
+"""Hold a plan's decisions, which are all that a rank needs of it."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Execution:
-    """Plain values, so that it can be sent to other ranks."""
+    """An execution holds a plan's decisions as plain values, so that it can be sent to other ranks."""
 
     schedule: str
     workspace_bytes: int

@@ -1,4 +1,4 @@
-"""The ranks that share one prediction. All collectives are here; a group of one makes none."""
+"""Connect the ranks that share one prediction. All collectives are here; a group of one makes none."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,13 +12,13 @@ Wait = Callable[[], object]
 
 
 def _flat(dense: Tensor) -> Tensor:
-    """The memory of a dense tensor, in the order it lies. Collectives take no strides."""
+    """Return the memory of a dense tensor, in the order it lies. Collectives take no strides."""
     return dense.as_strided((dense.numel(),), (1,))
 
 
 @dataclass
 class Group:
-    """Collectives split their buffers into `size` equal parts, which both NCCL and gloo accept.
+    """A group runs collectives. They split their buffers into `size` equal parts, which both NCCL and gloo accept.
 
     On the meta device they only count bytes, so that one rank of many can be traced alone.
     """
@@ -40,7 +40,7 @@ class Group:
 
     @contextmanager
     def excused(self) -> Iterator[None]:
-        """For a wait on something other than a rank or a card, such as a disk. However long, that is no stall."""
+        """Mark a wait on something other than a rank or a card, such as a disk. However long, that is no stall."""
         self._outside_waits += 1
         try:
             yield

@@ -1,4 +1,4 @@
-"""The workspace of the heads that read the finished pair tensor. Like runtime.costs, which includes it, no torch."""
+"""Compute the workspace of the heads that read the finished pair tensor. Like runtime.costs, this needs no torch."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ _SENT_BYTES = {True: 2**27, False: 2**22}
 
 @dataclass(frozen=True)
 class HeadCosts:
-    """Heads work in fp32. Each formula counts floats for each pair of residues, and for each row and chain."""
+    """These formulas count floats, since heads work in fp32: for each pair of residues, and each row and chain."""
 
     residues: int
     chains: int
@@ -46,31 +46,31 @@ class HeadCosts:
         return self._loop(0, per_row, fixed=self._tables(1 + 3 * self.chains), mirrored=True)
 
     def loops(self) -> list[Cost]:
-        """All are counted whatever is asked for: at its least, each needs less than a triangle multiplication."""
+        """Return all loops, whatever is asked for: at its least, each needs less than a triangle multiplication."""
         asked_for = self.single(), self.pair(), self.distogram(), self.contacts(), self.interface_scores()
         return [self.tm_scores(), self.aligned_error(), *asked_for]
 
     @property
     def _widened(self) -> int:
-        """The fp32 copy of a 16-bit pair."""
+        """Count the fp32 copy of a 16-bit pair."""
         return 0 if self.itemsize == 4 else PAIR
 
     @property
     def _logits(self) -> int:
-        """The head's input and logits, or its logits and their softmax."""
+        """Count the head's input and logits, or its logits and their softmax."""
         return BINS + max(self._widened, BINS)
 
     @property
     def _symmetric_logits(self) -> int:
-        """The sum of a pair and its mirror image, with logits and their softmax. A CPU widens a copy to add it."""
+        """Count the sum of a pair and its mirror image, logits and their softmax. A CPU widens a copy to add it."""
         return PAIR + 2 * BINS + 1
 
     def _tables(self, columns: int) -> int:
-        """Bytes of each residue's scores, its chain's number, and that as a one-hot row."""
+        """Return the bytes of each residue's scores, its chain's number, and that as a one-hot row."""
         return 4 * self.span * self.ranks * columns + self.residues * (8 + 5 * self.chains)
 
     def _loop(self, sent: int, held: int, fixed: int = 0, mirrored: bool = False) -> Cost:
-        """For each row, `sent` floats go to rank 0, and `held` ones exist only while the head runs."""
+        """Return the cost when each row sends `sent` floats to rank 0, and has `held` ones while the head runs."""
         mirror = 2 * self.ranks * self.span * PAIR * self.itemsize if mirrored and self.ranks > 1 else 0
         buffered = 4 * self.ranks * sent + mirror
         preferred = max(1, (_SENT_BYTES[self.gpu] if buffered else self.chunk_bytes) // max(buffered, 4 * held))

@@ -1,4 +1,4 @@
-"""How much memory there is, on the host and on a device."""
+"""Measure how much memory there is, on the host and on a device."""
 
 import ctypes
 import gc
@@ -26,7 +26,7 @@ _SECONDS_BETWEEN_READINGS = 10.0  # of a card's free memory. One reading has bee
 
 
 def _cgroup_headroom(membership: Path, mount: Path) -> list[int]:
-    """What each enclosing cgroup still allows. File cache counts as free, since the kernel gives it back."""
+    """Return what each enclosing cgroup still allows. File cache counts as free, since the kernel gives it back."""
     headroom = []
     for line in membership.read_text().splitlines() if membership.exists() else []:
         _, controllers, path = line.split(":", 2)
@@ -53,7 +53,7 @@ def _cgroup_headroom(membership: Path, mount: Path) -> list[int]:
 
 
 def _slurm_limit() -> int:
-    """Bytes granted on this node, or 0. Not every site enforces it through a cgroup."""
+    """Return the bytes that Slurm granted on this node, or 0. Not every site enforces them through a cgroup."""
 
     def number(name: str) -> int:
         value = os.environ.get(name, "")
@@ -81,7 +81,7 @@ def peak_resident_bytes() -> int:
 
 
 def free_bytes(device: "torch.device") -> int:
-    """What could be allocated now. On a GPU that includes what PyTorch has cached but is not using."""
+    """Return what could be allocated now. On a GPU that includes what PyTorch has cached but is not using."""
     if device.type != "cuda":
         return host_free_bytes() if device.type == "cpu" else 2**50
     import torch
@@ -91,7 +91,7 @@ def free_bytes(device: "torch.device") -> int:
 
 
 def free_memory_gauge(device: "torch.device") -> Callable[[], int]:
-    """`free_bytes`, for a caller that asks before every block.
+    """Return a function that gives `free_bytes`, for a caller that asks before every block.
 
     A card's reading may be some seconds old, since a chunk that runs out there is repeated. On the host it is killed.
     """
@@ -119,7 +119,7 @@ def release_cached_memory() -> None:
 
 @contextmanager
 def without_collecting() -> Iterator[None]:
-    """For importing PyTorch, which makes no garbage but spends a sixth of its time looking for some."""
+    """Pause the collector. Importing PyTorch makes no garbage, but spends a sixth of its time looking for some."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -131,7 +131,7 @@ def without_collecting() -> Iterator[None]:
 
 @contextmanager
 def frozen_heap() -> Iterator[None]:
-    """In the block, collecting garbage passes over the objects that exist now. With PyTorch's that takes 0.1 s."""
+    """Make garbage collection in the block skip the objects that exist now. Scanning PyTorch's takes 0.1 s."""
     frozen_before = gc.get_freeze_count()
     gc.freeze()
     try:
@@ -142,7 +142,7 @@ def frozen_heap() -> Iterator[None]:
 
 
 def start_peak(device: "torch.device", held: int) -> Callable[[], int | None]:
-    """A function that gives the most memory in use since now, of which `held` bytes already are.
+    """Return a function that gives the most memory in use since now, of which `held` bytes already are.
 
     On a CPU the rest of what the process has now is left out, and the answer is None if an earlier peak hides it.
     """

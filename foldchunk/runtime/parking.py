@@ -1,4 +1,4 @@
-"""Somewhere off the device for the pair tensor to wait."""
+"""Keep the pair tensor off the device for a while."""
 
 import tempfile
 from collections.abc import Callable, Iterator

@@ -1,5 +1,8 @@
-"""Precision policies. The trunk's tensors and weights take the policy's dtype; sums, softmaxes and norms
-inside a kernel, the embeddings before they are stored, all geometry and all scores are fp32."""
+"""Define the precision policies.
+
+The trunk's tensors and weights take the policy's dtype; sums, softmaxes and norms inside a kernel, the embeddings
+before they are stored, all geometry and all scores are fp32.
+"""
 
 import math
 from collections.abc import Iterator
@@ -25,7 +28,7 @@ class Precision:
         return getattr(torch, self.torch_name)
 
     def factor_scale(self, terms: int) -> float:
-        """What to multiply both factors by, so that a sum of `terms` products stays in range.
+        """Return what to multiply both factors by, so that a sum of `terms` products stays in range.
 
         It turns the sum into about a mean. A power of two adds no rounding, and no chunk size enters.
         """

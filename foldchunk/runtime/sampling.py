@@ -1,4 +1,4 @@
-"""The random draws of one pass: which rows of the MSA it sees, and their noise (Algorithm 1, section 1.2.7).
+"""Make the random draws of one pass: which rows of the MSA it sees, and their noise (Algorithm 1, section 1.2.7).
 
 They are made on the host, so that a seed means the same on every device. The arithmetic is in model/clustering.py.
 """
@@ -22,13 +22,13 @@ class MsaRows:
 
 @dataclass(frozen=True)
 class Members:
-    """Rows of one block of the MSA that join a cluster."""
+    """Members are the rows of one block of the MSA that join a cluster."""
 
     source: MsaBlock
     rows: np.ndarray
 
     def at(self, residues: slice) -> MsaRows:
-        """`residues` lie within one of the source's runs."""
+        """Return these rows at `residues`, which lie within one of the source's runs."""
         first = self.source.columns[residues.start]
         columns = slice(first, first + residues.stop - residues.start)
         return MsaRows(self.source.tokens[self.rows, columns], self.source.deletions[self.rows, columns])
@@ -46,20 +46,20 @@ class MsaSample:
 
 
 def sampled_depths(depth: int, config: FrozenConfigDict) -> tuple[int, int]:
-    """Cluster centres and extra rows. AlphaFold pads both with masked rows, which change nothing."""
+    """Return the numbers of centres and extra rows. AlphaFold pads both with masked rows, which change nothing."""
     centres = min(depth, config.centres)
     return centres, min(depth - centres, config.extra_rows)
 
 
 def rows_in_a_pass(counted: np.ndarray, centres: int, msa_noise: bool) -> float:
-    """How many of the rows that are `counted` [depth] become centres, on average. The query always does."""
+    """Return how many of the rows that are `counted` [depth] become centres, on average. The query always does."""
     if not msa_noise or centres >= len(counted):
         return float(counted[:centres].sum())
     return float(counted[0] + (centres - 1) * counted[1:].mean())
 
 
 def sample_msa(msa: Msa, config: FrozenConfigDict, seed: int, pass_index: int, residues: slice) -> MsaSample:
-    """Rows for `residues` only. The random draws depend on the seed and the pass, and on nothing else."""
+    """Draw one pass's rows, for `residues` only. The draws depend on the seed and the pass, and on nothing else."""
     random = np.random.default_rng([seed, pass_index])
     order = np.arange(msa.depth)
     if config.msa_noise:
@@ -77,7 +77,7 @@ def sample_msa(msa: Msa, config: FrozenConfigDict, seed: int, pass_index: int, r
 
 
 def blank_sample(centres: int, extra_rows: int, residues: int) -> MsaSample:
-    """Zeros in the shape of a sample for a rank with that many residues, for dry runs."""
+    """Return zeros in the shape of a sample for a rank with that many residues, for dry runs."""
 
     def rows(depth: int) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros((depth, residues), np.uint8), np.zeros((depth, residues), np.uint16)

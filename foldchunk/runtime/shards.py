@@ -1,4 +1,4 @@
-"""Which residues each rank owns, and the three ways rows move between ranks.
+"""Say which residues each rank owns, and move rows between ranks in three ways.
 
 Rank p owns residues [p * span, (p + 1) * span): those rows of the pair tensor and those columns of the MSA.
 The last ranks may own fewer, or none. So `span` rows gathered from every rank are the whole, then padding.
@@ -43,15 +43,15 @@ class Shards:
 
     @property
     def buffer_count(self) -> int:
-        """Two buffers let one be gathered while the other is used."""
+        """Return how many buffers a gathering loop needs. Two let one be gathered while the other is used."""
         return min(2, self.group.size)
 
     def part(self, buffer: Tensor, rank: int | None = None) -> Tensor:
-        """One rank's share of a buffer's first dimension; by default this rank's."""
+        """Return one rank's share of a buffer's first dimension; by default this rank's."""
         return buffer.chunk(self.group.size)[self.group.rank if rank is None else rank]
 
     def buffer(self, shape: Sequence[int], order: Sequence[int], dtype: torch.dtype) -> Tensor:
-        """Memory in `order`, outermost first, except that dimension 0 leads when it must be split among ranks."""
+        """Allocate memory in `order`, outermost first, but with dimension 0 first if it must be split among ranks."""
         if self.group.size > 1:
             order = [0, *(dim for dim in order if dim)]
         return torch.empty_permuted(shape, list(order), dtype=dtype, device=self.group.device)
@@ -63,7 +63,7 @@ class Shards:
     def gathered(
         self, chunks: Sequence[slice], buffers: Sequence[Tensor], fill: Callable[[slice, Tensor], object]
     ) -> Iterator[tuple[slice, Tensor]]:
-        """For each chunk, a buffer in which every rank has filled its part. The next travels meanwhile."""
+        """Yield each chunk with a buffer in which every rank has filled its part. The next travels meanwhile."""
         waits: list[Wait] = []
         for index, chunk in enumerate(chunks):
             for ahead in range(index + len(waits), min(index + len(buffers), len(chunks))):
@@ -73,7 +73,7 @@ class Shards:
 
     @contextmanager
     def transposed(self, z: Tensor, workspace: Workspace, cost: Cost) -> Iterator[Tensor]:
-        """This rank's rows of the transposed pair tensor. Alone that is a view; else z itself, rearranged."""
+        """Yield this rank's rows of the transposed pair tensor: on one rank a view, or else z itself, rearranged."""
         if self.group.size == 1:
             yield z.transpose(0, 1)
         else:
@@ -82,7 +82,7 @@ class Shards:
             self._transpose_(z, workspace, cost)
 
     def _transpose_(self, z: Tensor, workspace: Workspace, cost: Cost) -> None:
-        """Two ranks swap mirror-image strips: rows on the lower rank for columns on the higher one."""
+        """Transpose z in place. Two ranks swap mirror-image strips: the lower's rows for the higher's columns."""
         rank, ranks = self.group.rank, self.group.size
 
         def allocate(rows: int) -> list[Tensor]:

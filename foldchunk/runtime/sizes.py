@@ -1,4 +1,4 @@
-"""The sizes of one prediction, and the bytes of the tensors that last through it. No torch, to keep `plan` quick."""
+"""Compute one prediction's sizes, and the bytes of its lasting tensors. It needs no torch, to keep `plan` quick."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -42,7 +42,7 @@ SCHEDULES = {
 
 @dataclass(frozen=True)
 class Shape:
-    """The sizes of one model on one job."""
+    """A shape holds the sizes of one model on one job."""
 
     residues: int
     chains: int
@@ -56,7 +56,7 @@ class Shape:
 
 @dataclass(frozen=True)
 class Sizes:
-    """On the fullest rank."""
+    """These formulas give the sizes of the lasting tensors on the fullest rank."""
 
     shape: Shape
     schedule: Schedule
@@ -65,7 +65,7 @@ class Sizes:
 
     @cached_property
     def span(self) -> int:
-        """Rows of the pair tensor on the fullest rank."""
+        """Return the rows of the pair tensor on the fullest rank."""
         return ceil_div(self.shape.residues, self.ranks)
 
     @property
@@ -80,7 +80,7 @@ class Sizes:
 
     @property
     def state_bytes(self) -> int:
-        """Recycled values, the single representation, the residues and templates, and one dropout mask."""
+        """Count the recycled values, the single representation, the residues and templates, and one dropout mask."""
         shape = self.shape
         computed = self.span * (MSA + self.ranks * (SINGLE + ATOMS * XYZ)) * FLOAT
         given = _RESIDUE_IDS * INT + shape.template_rows * BOOL + shape.template_runs * _TEMPLATE_RESIDUE_BYTES
@@ -88,11 +88,11 @@ class Sizes:
         return computed + shape.residues * given + mask + _IDEAL_GEOMETRY_BYTES
 
     def pending_capacity(self, channels: int) -> int:
-        """Elements of scratch for the results that shells leave pending."""
+        """Return the elements of scratch for the results that shells leave pending."""
         return self.span**2 // 4 * self.ranks * channels
 
     def pending_overflow(self, height: int) -> int:
-        """Slots for pending results that scratch cannot hold, because the last chunk is shorter than the others."""
+        """Return the slots for pending results that scratch cannot hold, because the last chunk is the shortest."""
         return max(0, ceil_div(self.span, height) ** 2 // 4 - self.span**2 // 4 // height**2)
 
     def _triangle_scratch(self, channels: int) -> int:

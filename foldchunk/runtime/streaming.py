@@ -1,4 +1,4 @@
-"""The one way out for a large result: a chunk of rows at a time, from every rank to rank 0."""
+"""Bring a large result from every rank to rank 0, a chunk of rows at a time. It has no other way out."""
 
 from collections.abc import Callable
 
@@ -59,7 +59,7 @@ def _sum(pairs: Tensor, mirror: Tensor) -> Tensor:
 
 
 def _mirror_images(shards: Shards, z: Tensor, chunk: slice, outbox: Tensor, inbox: Tensor) -> Tensor:
-    """This rank's rows `chunk` of the transposed pair tensor. Each rank sends every other its columns."""
+    """Return this rank's rows `chunk` of the transposed pair tensor. Each rank sends every other its columns."""
     if shards.group.size == 1:
         return z.transpose(0, 1)[chunk]
     for rank, box in enumerate(outbox):

@@ -1,4 +1,4 @@
-"""Running work in chunks that fit the memory there is, and recovering when one does not.
+"""Run work in chunks that fit the memory there is, and recover when one does not.
 
 The rule that makes recovery exact: a step writes to lasting tensors only after its last allocation. A step
 that runs out of memory has then changed nothing, and is repeated with fewer rows.
@@ -44,7 +44,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 class _AttemptFailedError(DoesNotFitError):
-    """From `attempt`. Inside a step, such as an upload of its rows, a smaller step may yet fit."""
+    """`attempt` ran out of memory. Inside a step, such as an upload of its rows, a smaller step may yet fit."""
 
 
 def _try(work: Callable[[], T]) -> T:
@@ -115,7 +115,7 @@ class Workspace:
 
     @contextmanager
     def reserve(self, cost: Cost, allocate: Callable[[int], list[Tensor]]) -> Iterator[tuple[int, list[Tensor]]]:
-        """Buffers for a loop that communicates, at a chunk size that every rank could allocate."""
+        """Yield a chunk size that every rank could allocate, and its buffers, for a loop that communicates."""
         size, failures = self.rows(cost), 0
         while True:
             buffers = _try(partial(allocate, size))
