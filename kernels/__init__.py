@@ -1,4 +1,4 @@
-"""Triton kernels, each with a PyTorch twin of the same signature.
+"""This folder holds the Triton kernels, each with a PyTorch twin of the same signature.
 
 A kernel that updates its first argument writes it last, after every allocation, so that a step which runs
 out of memory can be repeated.
@@ -37,7 +37,7 @@ class Kernels:
     project_heads: Callable[[Tensor, Linear, int], Tensor]
 
     def took_multiplication_(self, z: Tensor, weights: Any) -> bool:
-        """A plug-in's chance to do all of triangle multiplication in place of the layer. True if it did."""
+        """Let a plug-in do all of triangle multiplication in place of the layer, and return whether it did."""
         return False
 
 

@@ -1,4 +1,4 @@
-"""Attention with a bias shared by all rows and a key mask for each row:
+"""Compute attention with a bias shared by all rows and a key mask for each row:
 
     out[r, q, h] = sum over k of softmax(query[r, q, h] . key[r, k, h] + bias[h, q, k]) * value[r, k, h]
 
@@ -59,7 +59,7 @@ def _load_heads(pointers, DIM: tl.constexpr):
 
 @jit()
 def _load_row(source, row, positions, DIM: tl.constexpr, PADDED: tl.constexpr):
-    """`source` is one head of a tensor: a pointer, and the strides of its rows and positions."""
+    """Load positions of a row. `source` is one head of a tensor: a pointer, and its row and position strides."""
     return _load_heads(tile_pointers(source[0], row, source[1], positions, source[2], tl.arange(0, PADDED), 1), DIM)
 
 

@@ -1,4 +1,4 @@
-"""The PyTorch twin of the attention kernel. attention.py has the equation and the shapes."""
+"""Define the PyTorch twin of the attention kernel. attention.py has the equation and the shapes."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def attention_torch(
 
 
 def _fused_attention(query: Tensor, key: Tensor, value: Tensor, additive: Tensor | None) -> Tensor:
-    """PyTorch's streaming attention. The backend is named because the fallback would store every logit."""
+    """Run PyTorch's streaming attention. The backend is named because the fallback would store every logit."""
     if query.is_cpu and query.itemsize == 2 and not (query.dtype == torch.bfloat16 and this_cpu().amx):
         additive = None if additive is None else additive.float()
         return _fused_attention(query.float(), key.float(), value.float(), additive).to(query.dtype)

@@ -54,7 +54,7 @@ def intercepting(observer: Callable[[Launch], None]) -> Iterator[None]:
 
 
 def specialize(launch: Launch, capability: int) -> tuple[Any, Any]:
-    """Triton's source and options for a launch, with the hints that its JIT would infer from the arguments."""
+    """Return Triton's source and options for a launch, with the hints that its JIT would infer from the arguments."""
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource, make_backend
     from triton.runtime.jit import create_function_from_signature
@@ -67,7 +67,7 @@ def specialize(launch: Launch, capability: int) -> tuple[Any, Any]:
 
 
 def variant_key(launch: Launch, capability: int) -> str:
-    """Launches with the same key share one compiled kernel."""
+    """Return a key that is the same for launches that share one compiled kernel."""
     source, options = specialize(launch, capability)
     return f"{source.hash()}-{options.hash()}"
 
@@ -96,7 +96,7 @@ def compile_launch(launch: Launch, capability: int) -> Compiled:
 
 
 def count_opcodes(assembly: str) -> tuple[Counter[str], Counter[str]]:
-    """Those of the main loop, the innermost one with the most tensor-core products, and those in no loop."""
+    """Count the opcodes of the main loop (the innermost with the most tensor-core products), and those in no loop."""
     code = [(int(address, 16), opcode, operands) for address, opcode, operands in _INSTRUCTION.findall(assembly)]
     branches = [(re.search(r"0x([0-9a-f]+)", operands), end) for end, opcode, operands in code if opcode[:3] == "BRA"]
     spans = [(int(target[1], 16), end) for target, end in branches if target and int(target[1], 16) < end]

@@ -1,4 +1,4 @@
-"""Which of PyTorch's two matrix libraries multiplies on this CPU: its default (MKL on x86), or oneDNN.
+"""Choose which of PyTorch's two matrix libraries multiplies on this CPU: its default (MKL on x86), or oneDNN.
 
 The choice follows from the CPU's features and a product's shape, never from a clock or the number of threads, so
 every run on one kind of CPU makes the same one.
@@ -24,7 +24,7 @@ class Cpu:
 
     @classmethod
     def of(cls, features: Mapping[str, Any]) -> "Cpu":
-        """From `torch.cpu.get_capabilities()`.
+        """Describe a CPU from `torch.cpu.get_capabilities()`.
 
         MKL leaves AVX-512 unused on AMD's CPUs, the only ones with SSE4a. Measured in fp32, MKL against oneDNN:
         157 and 392 GFLOP/s on two Zen 5 cores, 90 and 75 on one Skylake core, and alike on an older EPYC.
@@ -43,25 +43,25 @@ def this_cpu() -> Cpu:
 
 
 def suits_onednn(a: Tensor, b: Tensor) -> bool:
-    """For matrices, or batches of them."""
+    """Return whether oneDNN should multiply these matrices, or batches of them."""
     large = a.shape[-2] * a.shape[-1] * b.shape[-1] >= _LEAST_MULTIPLY_ADDS
     return a.is_cpu and large and a.dtype in this_cpu().onednn_dtypes
 
 
 def _dense(matrix: Tensor) -> Tensor:
-    """By rows or by columns, as it lies. With gaps between them, oneDNN may fall back on its slow reference code."""
+    """Return the matrix dense, by rows or columns as it lies. With gaps, oneDNN may use its slow reference code."""
     return matrix.T.contiguous().T if matrix.stride(0) < matrix.stride(1) else matrix.contiguous()
 
 
 def onednn_product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-    """a @ b + bias, accumulated in fp32. Only the operator that torch.compile uses reaches oneDNN in fp32."""
+    """Return a @ b + bias, accumulated in fp32. Only the operator that torch.compile uses reaches oneDNN in fp32."""
     row_bias = bias.contiguous() if bias is not None and bias.dim() == 1 else None
     result = torch.ops.mkldnn._linear_pointwise.default(a.contiguous(), _dense(b).T, row_bias, "none", [], "")
     return result if bias is None or row_bias is not None else result.add_(bias)
 
 
 def onednn_products(a: Tensor, b: Tensor) -> Tensor:
-    """result[m, g, n] = sum over k of a[m, g, k] * b[g, n, k], for contiguous operands.
+    """Return result[m, g, n] = sum over k of a[m, g, k] * b[g, n, k], for contiguous operands.
 
     PyTorch has no way to oneDNN's batched product in fp32, but this is also a grouped 1 x 1 convolution.
     """

@@ -1,4 +1,4 @@
-"""Two projections around a hidden layer that is never written out, added to x in place:
+"""Add to x, in place, two projections around a hidden layer that is never written out:
 
     transition:        x += output(relu(hidden(n)))
     attention output:  x += output(sigmoid(hidden(n)) * values)

@@ -1,4 +1,4 @@
-"""Repairs to Triton's CPU interpreter, applied only under TRITON_INTERPRET=1.
+"""Repair Triton's CPU interpreter, only under TRITON_INTERPRET=1.
 
 It stores bf16 as integers and computes on the bits, and truncates where a GPU rounds. In Triton 3.6 it also
 fails on a loop with a run-time bound under NumPy 2.4. And it patches the whole language anew for each call of a
@@ -35,7 +35,7 @@ def repair_interpreter() -> None:
         return rounded(widened(source).data) if target.scalar == tl.bfloat16 else cast(self, widened(source), target)
 
     def in_fp32(operation: Any) -> Any:
-        """A comparison's result is bool, and stays so."""
+        """Wrap an operation to compute bf16 in fp32 and round it back. A comparison's result is bool, and stays so."""
 
         def repaired(self: Any, *args: Any) -> Any:
             wide = [widened(arg) if isinstance(arg, interpreter.TensorHandle) else arg for arg in args]
@@ -61,7 +61,7 @@ def repair_interpreter() -> None:
     patched_modules: set[str] = set()
 
     def patch_once(function: Any) -> Any:
-        """A kernel comes first, and is the only caller that reads the result."""
+        """Patch the language once for each module. A kernel comes first, and only that caller reads the result."""
         if function.__module__ in patched_modules:
             return None
         patched_modules.add(function.__module__)

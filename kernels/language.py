@@ -1,4 +1,4 @@
-"""Triton where it is installed, and the device functions that the kernels share."""
+"""Import Triton where it is installed, and define the device functions that the kernels share."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ except ImportError:  # Triton has wheels for Linux only. The PyTorch twins still
 
 
 def jit(*unspecialized: str) -> Any:
-    """`triton.jit`. The named arguments may take any value without causing a recompilation."""
+    """Return the decorator `triton.jit`. The named arguments may take any value without causing a recompilation."""
     return triton.jit(do_not_specialize=list(unspecialized)) if triton else lambda function: function
 
 
 def constant(value: float) -> Any:
-    """A global that device functions may read."""
+    """Return the value as a global that device functions may read."""
     return tl.constexpr(value) if triton else value
 
 
@@ -27,13 +27,13 @@ def interpreting() -> bool:
 
 @jit()
 def wide(index):
-    """Every index passes through here before it meets a stride: offsets pass 2**31 at 4,097 residues."""
+    """Widen an index to 64 bits. Each is widened before it meets a stride: offsets pass 2**31 at 4,097 residues."""
     return index.to(tl.int64)
 
 
 @jit()
 def position_tile(length, BLOCK: tl.constexpr):
-    """This program's row, and its BLOCK positions along that row."""
+    """Return this program's row, and its BLOCK positions along that row."""
     tiles = tl.cdiv(length, BLOCK)
     return tl.program_id(0) // tiles, tl.program_id(0) % tiles * BLOCK + tl.arange(0, BLOCK)
 
@@ -46,7 +46,7 @@ def tile_pointers(base, row, row_stride, positions, position_stride, channels, c
 
 @jit()
 def within(positions, channels, CHANNELS: tl.constexpr):
-    """A mask of positions, which also hides channels past CHANNELS where a tile can reach any."""
+    """Return a mask of positions, which also hides channels past CHANNELS where a tile can reach any."""
     if tl.constexpr(CHANNELS) % channels.shape[0] != 0:
         positions = positions & (channels < CHANNELS)[None, :]
     return positions
@@ -54,7 +54,7 @@ def within(positions, channels, CHANNELS: tl.constexpr):
 
 @jit()
 def standardize(x, eps, CHANNELS: tl.constexpr):
-    """Layer norm without scale or offset, in fp32. Columns past CHANNELS must hold zeros."""
+    """Return the layer norm of x without scale or offset, in fp32. Columns past CHANNELS must hold zeros."""
     x = x.to(tl.float32)
     centred = x - (tl.sum(x, 1) / CHANNELS)[:, None]
     if x.shape[1] != CHANNELS:
@@ -64,14 +64,14 @@ def standardize(x, eps, CHANNELS: tl.constexpr):
 
 @jit()
 def sigmoid(x):
-    """Five instructions, where `tl.sigmoid` spends twelve on guarding its exponential and its division."""
+    """Return the sigmoid in five instructions. `tl.sigmoid` spends twelve guarding its exponential and division."""
     root = tl.rsqrt(1 + tl.exp2(x * -1.4426950408889634))
     return root * root
 
 
 @jit()
 def dot(a, b, accumulator):
-    """A product on tensor cores. fp32 takes three TF32 products: one alone keeps only 10 bits."""
+    """Add a @ b to the accumulator on tensor cores. fp32 takes three TF32 products: one alone keeps only 10 bits."""
     if a.dtype == tl.float32:
         accumulator = tl.dot(a, b, accumulator, input_precision="tf32x3")
     else:
@@ -81,7 +81,7 @@ def dot(a, b, accumulator):
 
 @jit()
 def linear_columns(x, weight, bias, columns, WIDTH: tl.constexpr):
-    """x @ weight[:, columns] + bias[columns], in fp32. Columns past WIDTH give zeros."""
+    """Return x @ weight[:, columns] + bias[columns], in fp32. Columns past WIDTH give zeros."""
     pointers = weight + tl.arange(0, x.shape[1])[:, None] * WIDTH + columns[None, :]
     if tl.constexpr(WIDTH) % columns.shape[0] == 0:
         weights, biases = tl.load(pointers), tl.load(bias + columns)

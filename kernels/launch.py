@@ -1,4 +1,4 @@
-"""The one place where Triton kernels start. On meta tensors a launch is only reported."""
+"""Start Triton kernels, which no other module does. On meta tensors a launch is only reported."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -38,17 +38,17 @@ def _setting(variable: ContextVar, value: object) -> Iterator[None]:
 
 
 def using_tiles(table: TileTable) -> Any:
-    """Context manager: take tiles from `table`, whatever the device."""
+    """Return a context manager in which tiles come from `table`, whatever the device."""
     return _setting(_TABLE, table)
 
 
 def observing(observer: Callable[[Launch], None]) -> Any:
-    """Context manager: report each launch to `observer`."""
+    """Return a context manager in which each launch is reported to `observer`."""
     return _setting(_OBSERVER, observer)
 
 
 def capability_of(device: torch.device | int) -> int:
-    """80 for compute capability 8.0."""
+    """Return the card's compute capability as a whole number: 80 for 8.0."""
     card = torch.cuda.get_device_properties(device)
     return 10 * card.major + card.minor
 
@@ -62,7 +62,7 @@ def current_table(operand: Tensor) -> TileTable:
 
 
 def tile_for(kernel: str, operand: Tensor, width: int) -> Tile:
-    """The tile for `kernel` when its products are in the operand's dtype."""
+    """Return the tile for `kernel` when its products are in the operand's dtype."""
     table = current_table(operand)
     return table.entries[table.name_for(kernel, 8 * operand.itemsize, padded_width(width))]
 
@@ -76,12 +76,12 @@ def require_dense_channels(*operands: Tensor | Linear | None) -> None:
 
 
 def outer_strides(*operands: Tensor | None) -> list[int]:
-    """The first two strides of each operand; zeros for one that is absent."""
+    """Return the first two strides of each operand, or zeros for one that is absent."""
     return [stride for x in operands for stride in ((0, 0) if x is None else x.stride()[:2])]
 
 
 def optional_operand(x: Tensor | None) -> tuple[Any, Any, Any]:
-    """An operand and its first two strides. None is no parameter at all, so it leaves the machine code as it is."""
+    """Return an operand and its first two strides. None is no parameter, so it leaves the machine code as it is."""
     if x is None:
         return None, None, None
     return x.view(torch.uint8) if x.dtype == torch.bool else x, x.stride(0), x.stride(1)
@@ -90,7 +90,7 @@ def optional_operand(x: Tensor | None) -> tuple[Any, Any, Any]:
 def launch(
     kernel: Any, programs: int, *args: Any, updates: Tensor | None = None, steps: float = 1, **constants: Any
 ) -> None:
-    """Grids have one axis, since the other two stop at 65,535."""
+    """Start a kernel on a grid of one axis, since the other two stop at 65,535."""
     devices = {arg.device for arg in args if isinstance(arg, Tensor)}
     if len(devices) != 1:
         raise ValueError(f"{kernel.__name__} got tensors on {sorted(map(str, devices))}")
@@ -110,11 +110,11 @@ def tiles_in(length: int, block: int) -> int:
 
 
 def padded_width(width: int) -> int:
-    """The next power of two, and at least the 16 that a tensor-core product needs."""
+    """Round a width up to a power of two, and to at least the 16 that a tensor-core product needs."""
     return max(16, 1 << (width - 1).bit_length())
 
 
 def padded_layer(layer: Linear) -> Linear:
-    """With a row of weights for each channel of a padded tile."""
+    """Return the layer with a row of weights for each channel of a padded tile."""
     missing = padded_width(len(layer.weight)) - len(layer.weight)
     return Linear(F.pad(layer.weight, (0, 0, 0, missing)), layer.bias) if missing else layer

@@ -1,4 +1,4 @@
-"""Layer norm of [rows, length, channels] in any of the three dtypes, returned in the dtype of its weights."""
+"""Take the layer norm of [rows, length, channels] in any of the three dtypes, and return it in its weights' dtype."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Weights as the kernels take them, and the PyTorch pieces that the twins share."""
+"""Define weights as the kernels take them, and the PyTorch pieces that the twins share."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ EPSILON = 1e-5
 
 
 class Linear(NamedTuple):
-    """x @ weight + bias, both contiguous. A layer norm's scale and offset may be folded in."""
+    """This layer computes x @ weight + bias, both contiguous. A layer norm's scale and offset may be folded in."""
 
     weight: Tensor  # [in, out]
     bias: Tensor  # [out]
@@ -20,7 +20,7 @@ class Linear(NamedTuple):
         return product(x.flatten(0, -2), self.weight, self.bias).unflatten(0, x.shape[:-1])
 
     def after(self, norm: "Norm") -> "Linear":
-        """The layer that takes standardized values, with the norm's scale and offset folded in."""
+        """Return the layer that takes standardized values, with the norm's scale and offset folded in."""
         return Linear(norm.scale[:, None] * self.weight, norm.offset @ self.weight + self.bias)
 
 
@@ -30,7 +30,7 @@ class Norm(NamedTuple):
 
 
 def product(a: Tensor, b: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
-    """a @ b + bias for matrices, accumulated in at least fp32."""
+    """Return a @ b + bias for matrices, accumulated in at least fp32."""
     if suits_onednn(a, b):
         result = onednn_product(a, b, bias)
     elif a.is_cpu and a.itemsize == 2:
@@ -42,7 +42,7 @@ def product(a: Tensor, b: Tensor, bias: Tensor | None = None, out: Tensor | None
 
 
 def products(a: Tensor, b: Tensor, out: Tensor) -> None:
-    """`product` for a batch of matrices."""
+    """Write the `product` of each pair in a batch of matrices to `out`."""
     if suits_onednn(a, b) or (a.is_cpu and a.itemsize == 2):
         for left, right, target in zip(a, b, out, strict=True):
             product(left, right, out=target)

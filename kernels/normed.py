@@ -1,4 +1,4 @@
-"""How the twins take a layer norm, and project its result."""
+"""Take a layer norm and project its result, for the twins."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ _LEAST_POSITIONS_PER_CHANNEL = 8
 
 
 def standardized(x: Tensor, dtype: torch.dtype, eps: float = EPSILON, offset: float = 0.0) -> Tensor:
-    """Layer norm without a scale, as a new contiguous tensor. Only a CPU takes an offset."""
+    """Return the layer norm of x without a scale, as a new contiguous tensor. Only a CPU takes an offset."""
     x, channels = x.to(dtype, memory_format=torch.contiguous_format).contiguous(), x.shape[-1:]
     # PyTorch's CPU kernel is vectorized only when it has both: twice as fast (measured on a Skylake Xeon).
     scale, offsets = (x.new_ones(channels), x.new_full(channels, offset)) if x.is_cpu else (None, None)
@@ -25,7 +25,7 @@ def standardized(x: Tensor, dtype: torch.dtype, eps: float = EPSILON, offset: fl
 
 @dataclass(frozen=True)
 class Normed:
-    """Standardized positions, ready for any number of projections.
+    """This class holds standardized positions, ready for any number of projections.
 
     MKL adds a bias in a pass of its own, a tenth of a product's time (measured on a Skylake Xeon). The weights can
     carry it instead. A standardized n sums to zero over its C channels, so for any offset a
@@ -45,7 +45,7 @@ class Normed:
         return cls(standardized(x, dtype, eps, offset).flatten(0, -2), shape, offset)
 
     def project(self, layer: Linear, out: Tensor | None = None, channel_first: bool = False) -> Tensor:
-        """[*shape, width], written to a contiguous `out` if there is one. `channel_first` is the order in memory."""
+        """Return [*shape, width], in a contiguous `out` if there is one. `channel_first` is the order in memory."""
         weight, bias = self._operands(layer)
         if channel_first and bias is None:
             # MKL takes a fifth less time over a product for each row than over one for all (measured on a Zen 3).

@@ -1,4 +1,4 @@
-"""Attention for CPUs on which MKL is slow, since PyTorch's own always multiplies with it.
+"""Compute attention on CPUs where MKL is slow, since PyTorch's own always multiplies with it.
 
 PyTorch's exp2 takes a third of the time of its softmax (measured on a Zen 5), so logits are in base 2. Their maximum
 is subtracted only in a head whose weights would otherwise leave the range of fp32.
@@ -21,7 +21,10 @@ _LEAST_SUM, _MOST_SUM = 2.0**-96, 2.0**96
 
 
 def _logits_per_step(query: Tensor) -> int:
-    """Of one head, for some rows or else some queries of one row. They shrink with the chunk, and so with a budget."""
+    """Return the most logits in a step: one head's, for some rows or else some queries of one row.
+
+    They shrink with the chunk, and so with a budget.
+    """
     return min(_MOST_LOGITS, 2 * query.numel())
 
 
@@ -34,7 +37,7 @@ def is_faster(query: Tensor, key: Tensor) -> bool:
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, additive: Tensor | None) -> Tensor:
-    """`additive` broadcasts to [rows, heads, queries, keys]."""
+    """Compute attention one head at a time. `additive` broadcasts to [rows, heads, queries, keys]."""
     (rows, queries, heads, _), keys = query.shape, key.shape[1]
     groups = _even_slices(rows, _logits_per_step(query) // (queries * keys))
     tiles = _even_slices(queries, _logits_per_step(query) // keys)
@@ -60,7 +63,10 @@ def _even_slices(length: int, most: int) -> list[slice]:
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, out: Tensor, shifted: bool) -> bool:
-    """Whether it wrote `out`, which like `query` is [queries, rows, dim]. Unshifted, weights may be out of range."""
+    """Write one step's attention to `out`, which like `query` is [queries, rows, dim].
+
+    Return False, with nothing written, if unshifted weights are out of range.
+    """
     logits = onednn_products(torch.mul(query, _LOG2_E, out=query.new_empty(query.shape)), key)
     if bias is not None:
         logits.add_(bias, alpha=_LOG2_E)

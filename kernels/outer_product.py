@@ -1,4 +1,4 @@
-"""The outer product mean, added to z in place, with the 1,024 products of only some pairs stored at a time:
+"""Add the outer product mean to z in place, storing the 1,024 products of only some pairs at a time:
 
     z[i, j] += (scale * flatten(sum over s of left[i, s] x right[j, s]) @ weight + bias) / count[i, j]
 
@@ -37,7 +37,7 @@ def outer_product_torch(z: Tensor, left: Tensor, right: Tensor, output: Linear, 
 
 
 def outer_product_triton(z: Tensor, left: Tensor, right: Tensor, output: Linear, count: Tensor, scale: float) -> None:
-    """The sum over depth is left to BLAS, which is faster than a kernel that fuses it with the rest."""
+    """Add the outer product mean to z. BLAS sums over depth, which is faster than fusing that with the rest."""
     require_dense_channels(z, left.mT, right.mT, output, count)
     rows, length, channels = z.shape
     width, tile = left.shape[2], tile_for("outer_output", z, channels)

@@ -1,4 +1,4 @@
-"""The part of invariant point attention that spans pairs, streamed over keys, in fp32:
+"""Compute the part of invariant point attention that spans pairs, streamed over keys, in fp32:
 
     logit[q, h, k] = query . key - point_weight[h] * |query_points - key_points|^2 + pair_bias(n[q, k])[h]
 
@@ -72,7 +72,7 @@ def point_attention_triton(
 
 @jit()
 def _absorb(peak, total, weighted, logits, values):
-    """One step of the online softmax."""
+    """Take one step of the online softmax."""
     new_peak = tl.maximum(peak, tl.max(logits, 1))
     weights, decay = tl.exp(logits - new_peak[:, None]), tl.exp(peak - new_peak)
     return new_peak, total * decay + tl.sum(weights, 1), dot(weights, values, weighted * decay[:, None])
@@ -85,7 +85,7 @@ def point_attention(
     HEADS: tl.constexpr, DIM: tl.constexpr, COORDINATES: tl.constexpr, WIDTH: tl.constexpr, PADDED: tl.constexpr,
     BLOCK_Q: tl.constexpr, BLOCK_K: tl.constexpr,
 ):  # fmt: skip
-    """One head and a tile of queries. `logits` arrives holding the pair bias and leaves complete."""
+    """Attend for one head and a tile of queries. `logits` arrives holding the pair bias and leaves complete."""
     head = tl.program_id(0) % HEADS
     positions = tl.program_id(0) // HEADS * BLOCK_Q + tl.arange(0, BLOCK_Q)
     real = (positions < queries)[:, None]
@@ -123,7 +123,7 @@ def pair_attention(
     z, logits, out, eps, keys, stored, z_row, z_position,
     HEADS: tl.constexpr, PADDED: tl.constexpr, CHANNELS: tl.constexpr, BLOCK_K: tl.constexpr,
 ):  # fmt: skip
-    """One query and all heads, so that its row of z is read once."""
+    """Take the weighted means of the pairs for one query and all heads, so that its row of z is read once."""
     row = tl.program_id(0)
     heads, channels = tl.arange(0, PADDED), tl.arange(0, CHANNELS)
     peak, total = tl.full((PADDED,), float("-inf"), tl.float32), tl.zeros((PADDED,), tl.float32)

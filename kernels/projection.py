@@ -1,4 +1,4 @@
-"""Layer norm, a projection and an optional gate in one pass:
+"""Apply a layer norm, a projection and an optional gate in one pass:
 
     out = scale * mask * linear(n) * sigmoid(gate(n)),  n = standardize(x, eps)
 
@@ -61,7 +61,7 @@ def project_triton(
 
 
 def project_heads_triton(x: Tensor, linear: Linear, dim: int) -> Tensor:
-    """Each head's positions lie together, so that attention fetches whole cache lines of keys and values."""
+    """Project with each head's positions together, so that attention fetches whole cache lines of keys and values."""
     out = linear.bias.new_empty(len(x), len(linear.bias) // dim, x.shape[1], dim).transpose(1, 2)
     _project(x, linear, out, None, 1.0, None, EPSILON)
     return out

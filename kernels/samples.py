@@ -1,4 +1,4 @@
-"""Seeded arguments for each kernel, laid out as the model lays them out.
+"""Make seeded arguments for each kernel, laid out as the model lays them out.
 
 They serve the first-use check, the tests and the benchmarks. A sample covers `rows` rows of a pair tensor
 or MSA whose rows have `length` positions.
@@ -49,18 +49,18 @@ class Sample:
         return Sample(self.kernel, tuple(map(visit, self.args)), self.flops, self.written)
 
     def exact(self) -> Tensor:
-        """The twin's result in fp64, on the CPU."""
+        """Return the twin's result in fp64, on the CPU."""
         wide = self.mapped(lambda x: x.cpu().double() if x.is_floating_point() else x.cpu())
         return wide.run(wide.function(TORCH))
 
 
 def relative_error(result: Tensor, exact: Tensor) -> float:
-    """The largest error, as a share of the largest exact value. NaN where the result holds one."""
+    """Return the largest error, as a share of the largest exact value, or NaN where the result holds one."""
     return float((result.cpu().double() - exact).abs().max() / exact.abs().max())
 
 
 def tolerance(dtype: torch.dtype) -> float:
-    """A few roundings of the result: anything structurally wrong is orders of magnitude above."""
+    """Return the error of a few roundings of the result. Anything structurally wrong is orders of magnitude above."""
     return 1e-5 if dtype == torch.float32 else 3 * torch.finfo(dtype).eps
 
 
@@ -230,7 +230,7 @@ class _RecordingTable(TileTable):
 
 
 def cases_by_entry(table: TileTable, cases: Iterable[Case]) -> dict[str, list[Case]]:
-    """The table's entries that these cases read, found by running each on meta tensors."""
+    """Return the cases that read each of the table's entries, found by running each on meta tensors."""
     found: dict[str, list[Case]] = {}
     for name, dtype in cases:
         recording = _RecordingTable(table.measured, table.entries)

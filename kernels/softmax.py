@@ -1,4 +1,4 @@
-"""Two ways to take a softmax-weighted mean of values, one tile of keys at a time.
+"""Take a softmax-weighted mean of values, one tile of keys at a time, in one of two ways.
 
 running  subtracts the largest logit so far, and rescales its sums whenever that grows. It is always right.
 fixed    subtracts one offset, taken from the first tile, so it needs no maxima and no rescaling. It is as exact
@@ -47,7 +47,10 @@ def running_mean(state):
 
 @jit()
 def fixed_start(first_logits, WIDTH: tl.constexpr, ONES: tl.constexpr):
-    """Totals come from the tensor cores, as a product with ONES columns of ones; with none, from additions."""
+    """Return the first state of the fixed softmax.
+
+    Totals come from the tensor cores, as a product with ONES columns of ones; with none, from additions.
+    """
     queries: tl.constexpr = first_logits.shape[0]
     offset = tl.max(first_logits, 1) * _LOG2E + _HEADROOM
     return offset, tl.zeros((queries, ONES if ONES else 1), tl.float32), tl.zeros((queries, WIDTH), tl.float32)
@@ -67,6 +70,6 @@ def absorb_fixed(state, logits, values, MASKED: tl.constexpr):
 
 @jit()
 def fixed_mean(state):
-    """The means, and 1 for each that cannot be trusted. A NaN fails the comparisons too."""
+    """Return the means, and 1 for each that cannot be trusted. A NaN fails the comparisons too."""
     total, weighted = tl.max(state[1], 1)[:, None], state[2]
     return weighted / total, tl.where((total < _LARGEST) & (tl.abs(weighted) < _LARGEST), 0, 1)

@@ -1,4 +1,4 @@
-"""Tile sizes by architecture, kernel and variant."""
+"""Look up tile sizes by architecture, kernel and variant."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ Tile = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class TileTable:
-    """Entries are named `kernel/BITS/WIDTH`, for a padded width; `kernel/BITS` serves those that have none."""
+    """A table names its tiles `kernel/BITS/WIDTH`, for a padded width; `kernel/BITS` serves widths that have none."""
 
     measured: bool
     entries: Mapping[str, Tile]
@@ -27,17 +27,17 @@ class TileTable:
         return specific if specific in self.entries else f"{kernel}/{bits}"
 
     def updated(self, entries: Mapping[str, Tile], measured: bool = False) -> "TileTable":
-        """An entry that is given here is settled, so its candidates go."""
+        """Return the table with these entries. An entry that is given here is settled, so its candidates go."""
         candidates = {name: tiles for name, tiles in self.candidates.items() if name not in entries}
         return TileTable(measured, {**self.entries, **entries}, candidates)
 
     def choices(self, name: str) -> list[Tile]:
-        """The entry's own tile, then each candidate."""
+        """Return the entry's own tile, then each candidate."""
         return [{**self.entries[name], **changes} for changes in ({}, *self.candidates.get(name, ()))]
 
 
 def tuned_path(capability: int) -> Path:
-    """Where `foldchunk bench --tune` keeps what it measured."""
+    """Return the path at which `foldchunk bench tune` keeps what it measured."""
     return platformdirs.user_config_path("foldchunk") / "tiles" / f"sm_{capability}.yaml"
 
 

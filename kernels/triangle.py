@@ -1,4 +1,4 @@
-"""The last two steps of triangle multiplication: the contraction, and the gated update of z in place.
+"""Run the last two steps of triangle multiplication: the contraction, and the gated update of z in place.
 
 Operands are [rows, positions, channels] views of channel-first memory, so positions have stride 1.
 """
@@ -28,7 +28,7 @@ _AXES = "ikc", "jkc", "ijc"
 
 
 def _axis_to_split(*operands: Tensor) -> str | None:
-    """The axis that reaches furthest in an operand too large for BLAS. The summed one is never that long."""
+    """Return the axis that reaches furthest in an operand too large for BLAS. The summed one is never that long."""
     for x, axes in zip(operands, _AXES, strict=True):
         reach = {axis: (size - 1) * stride for axis, size, stride in zip(axes, x.shape, x.stride(), strict=True)}
         if sum(reach.values()) >= MOST_BLAS_ELEMENTS:
@@ -37,7 +37,7 @@ def _axis_to_split(*operands: Tensor) -> str | None:
 
 
 def contract(left: Tensor, right: Tensor, out: Tensor) -> None:
-    """out[i, j, c] = sum over k of left[i, k, c] * right[j, k, c]. Both kernel paths leave this to BLAS."""
+    """Write out[i, j, c] = sum over k of left[i, k, c] * right[j, k, c]. Both kernel paths leave this to BLAS."""
     if (axis := _axis_to_split(left, right, out)) is not None:
         halves = [
             x.tensor_split(2, axes.index(axis)) if axis in axes else (x, x)
@@ -53,7 +53,7 @@ def triangle_output_torch(
     z: Tensor, contracted: Tensor, gate: Linear, output: Linear, eps: float, keep: Tensor | None = None,
     z_eps: float = EPSILON, out: Tensor | None = None,
 ) -> None:  # fmt: skip
-    """z += sigmoid(gate(standardize(z, z_eps))) * output(standardize(contracted, eps)).
+    """Add sigmoid(gate(standardize(z, z_eps))) * output(standardize(contracted, eps)) to z.
 
     `contracted` may have more rows or positions than z; they are ignored. For dropout, `keep` has the shape
     of z and multiplies the update. With `out`, the update is written there and z is only read.

@@ -1,4 +1,4 @@
-"""From backbone frames and torsion angles to atoms (Algorithm 24)."""
+"""Place atoms from backbone frames and torsion angles (Algorithm 24)."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -14,7 +14,7 @@ _PSI, _CHI1, _GROUPS = 3, 4, 8
 
 @dataclass(frozen=True)
 class IdealGeometry:
-    """Tables by residue type."""
+    """These tables give the ideal rigid groups and atoms of each residue type."""
 
     rotation: Tensor  # [21, 8, 3, 3] with `origin`: each rigid group in its parent's frame, at torsion zero
     origin: Tensor
@@ -45,7 +45,7 @@ def ideal_geometry() -> IdealGeometry:
 
 
 def atom_positions(backbone: Frames, angles: Tensor, aatype: Tensor, ideal: IdealGeometry) -> Tensor:
-    """[N, 37, 3] from [N, 7, 2] unit (sin, cos) of omega, phi, psi and four chi. Absent atoms are zero."""
+    """Return atoms [N, 37, 3] from [N, 7, 2] unit (sin, cos) of omega, phi, psi and four chi. Absent ones are zero."""
     sin, cos = angles.unbind(-1)
     one, zero = torch.ones_like(sin), torch.zeros_like(sin)
     about_x = torch.stack([one, zero, zero, zero, cos, -sin, zero, sin, cos], -1).unflatten(-1, (3, 3))

@@ -1,4 +1,4 @@
-"""Each row of the MSA joins its nearest centre, and rows become features (sections 1.2.7 and 1.2.9).
+"""Join each row of the MSA to its nearest centre, and turn rows into features (sections 1.2.7 and 1.2.9).
 
 Each rank works on its own residues. Agreements are whole numbers, which fp32 adds exactly in any order, so a row
 joins the same cluster on any device and any number of ranks. Sums are matrix products, which need no atomics.
@@ -30,7 +30,7 @@ def _deletions(ctx: Context, counts: np.ndarray) -> Tensor:
 
 
 def deletion_features(ctx: Context, sample: MsaRows, rows: slice) -> Tensor:
-    """[rows, n, 2]: what follows the one-hot token in the features of an extra row."""
+    """Return what follows the one-hot token in the features of an extra row, as [rows, n, 2]."""
     deletions = _deletions(ctx, sample.deletions[rows])
     return torch.stack([deletions.sign(), _squash(deletions)], -1)
 
@@ -41,13 +41,13 @@ class Clusters:
     means: Tensor  # [S, n, 24]: each cluster's profile, then its mean number of deletions
 
     def features(self, ctx: Context, rows: slice) -> Tensor:
-        """[rows, n, 26]: what follows the one-hot token in the features of a centre."""
+        """Return what follows the one-hot token in the features of a centre, as [rows, n, 26]."""
         profile, deletions = self.means[rows].tensor_split([-1], -1)
         return torch.cat([deletion_features(ctx, self.centres, rows), profile, _squash(deletions)], -1)
 
 
 def cluster(ctx: Context, centres: Centres) -> Clusters:
-    """The means stay at the front of scratch. Every rank must call this at the same point."""
+    """Compute the clusters' means, which stay at the front of scratch. Every rank must call this at the same point."""
     shape, group, depth = ctx.costs.shape, ctx.group, len(centres.tokens)
     sums, _ = ctx.carve(*centres.tokens.shape, CLUSTER_SUMS, dtype=torch.float32)
     size = attempt(lambda: sums.new_ones(depth))
@@ -109,7 +109,7 @@ def cluster(ctx: Context, centres: Centres) -> Clusters:
 
 
 def _weights(agreement: Tensor, residues: int, multimer: bool) -> Tensor:
-    """[members, centres]: what each member counts for in each cluster."""
+    """Return what each member counts for in each cluster, as [members, centres]."""
     if not multimer:
         return torch.zeros_like(agreement).scatter_(1, agreement.argmax(1, keepdim=True), 1.0)
     # softmax(1000 * agreement) shares a row among its best centres. It then counts once for each residue.

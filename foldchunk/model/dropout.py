@@ -1,4 +1,4 @@
-"""Dropout at inference (section 1.11.6). A mask has one value for each residue and channel, shared along an axis.
+"""Draw dropout masks for inference (section 1.11.6): one value for each residue and channel, shared along an axis.
 
 Masks are drawn on the host, whole, from the seed and the layer's place in the prediction. So no device, chunk
 size, number of ranks or resumed checkpoint changes them.
@@ -29,15 +29,15 @@ class Dropout:
         return replace(self, place=(_STACKS.index(stack), block, template))
 
     def rowwise(self, ctx: Context, layer: str, z: Tensor) -> Tensor | None:
-        """A mask that all rows of z share."""
+        """Return a mask that all rows of z share."""
         return self._mask(ctx, layer, z, (None, slice(None)))
 
     def columnwise(self, ctx: Context, layer: str, z: Tensor) -> Tensor | None:
-        """A mask that all columns of z share."""
+        """Return a mask that all columns of z share."""
         return self._mask(ctx, layer, z, (ctx.shards.own, None))
 
     def sequencewise(self, ctx: Context, layer: str, m: Tensor) -> Tensor | None:
-        """A mask that all sequences of an MSA share."""
+        """Return a mask that all sequences of an MSA share."""
         return self._mask(ctx, layer, m, (None, ctx.shards.own))
 
     def _mask(self, ctx: Context, layer: str, x: Tensor, axes: tuple[slice | None, slice | None]) -> Tensor | None:
@@ -54,5 +54,5 @@ NO_DROPOUT = Dropout()
 
 
 def kept(keep: Tensor | None, *index: slice) -> tuple[Tensor, ...]:
-    """Part of a mask as a kernel's last argument. With no dropout there is none: a plug-in need not take it."""
+    """Return part of a mask as a kernel's last argument. With no dropout there is none: a plug-in need not take it."""
     return () if keep is None else (keep[index],)

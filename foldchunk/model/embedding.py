@@ -1,4 +1,4 @@
-"""Input and recycling embeddings. One-hot features become table lookups, summed in fp32 a chunk at a time."""
+"""Embed the input and the recycled values. One-hot features become table lookups, summed in fp32 a chunk at a time."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from foldchunk.runtime.workspace import attempt
 
 @dataclass(frozen=True)
 class Sequence:
-    """`Residues` on the device."""
+    """This class holds `Residues` on the device."""
 
     aatype: Tensor
     residue_index: Tensor
@@ -38,7 +38,10 @@ def _offsets(ids: Tensor, rows: slice) -> Tensor:
 
 
 def _relative_position(sequence: Sequence, rows: slice, config: FrozenConfigDict) -> Tensor:
-    """Algorithm 4. Multimer has a class for other chains; to a monomer model they are just far along the chain."""
+    """Return each pair's class of relative position (Algorithm 4).
+
+    Multimer has a class for other chains; to a monomer model they are just far along the chain.
+    """
     limit = config.max_relative_position
     classes = _offsets(sequence.residue_index, rows).clamp_(-limit, limit).add_(limit)
     chain_order = _offsets(sequence.asym_id, rows)
@@ -60,7 +63,7 @@ def embed_pair_(
     weights: Embedding,
     config: FrozenConfigDict,
 ) -> None:
-    """Algorithms 3 and 32. z and `positions` come from the previous pass, or are zero."""
+    """Embed the pairs in z (Algorithms 3 and 32). z and `positions` come from the previous pass, or are zero."""
     first, bins = ctx.shards.own.start, config.recycled_distances
     beta = attempt(lambda: pseudo_beta(sequence.aatype, positions))
 
@@ -97,14 +100,17 @@ def _embed_rows_(
 
 
 def embed_msa_(ctx: Context, m: Tensor, sample: MsaRows, weights: MsaEmbedding) -> None:
-    """The extra MSA (Algorithm 2)."""
+    """Embed the extra MSA in m (Algorithm 2)."""
     _embed_rows_(ctx, m, sample, partial(deletion_features, ctx, sample), weights)
 
 
 def embed_centres_(
     ctx: Context, m: Tensor, centres: Centres, sequence: Sequence, first_row: Tensor, weights: Embedding
 ) -> None:
-    """Algorithms 3 and 32. `first_row` comes from the previous pass, or is zero. Scratch must not hold m."""
+    """Embed the cluster centres in m (Algorithms 3 and 32).
+
+    `first_row` comes from the previous pass, or is zero. Scratch must not hold m.
+    """
     clusters = cluster(ctx, centres)
     target = attempt(lambda: F.embedding(sequence.aatype[ctx.shards.own], weights.target))
     _embed_rows_(ctx, m, centres, partial(clusters.features, ctx), weights.msa, target)

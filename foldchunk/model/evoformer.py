@@ -1,4 +1,4 @@
-"""The order of layers in each kind of block."""
+"""Run the layers of each kind of block in their order."""
 
 from torch import Tensor
 
@@ -19,7 +19,7 @@ from foldchunk.runtime.context import Context
 def pair_block_(
     ctx: Context, z: Tensor, block: PairBlock, dropout: Dropout = NO_DROPOUT, attention_first: bool = False
 ) -> None:
-    """Algorithm 6, lines 6 to 10. The monomer template stack (Algorithm 16) attends first."""
+    """Update z in place (Algorithm 6, lines 6 to 10). The monomer template stack (Algorithm 16) attends first."""
     updates = multiplicative_updates_, attention_updates_
     for update_ in reversed(updates) if attention_first else updates:
         update_(ctx, z, block, dropout)
@@ -37,7 +37,7 @@ def evoformer_block_(
     last: bool = False,
     dropout: Dropout = NO_DROPOUT,
 ) -> None:
-    """Algorithm 6, or Algorithm 18 for the extra MSA.
+    """Apply one block to the MSA and z in place (Algorithm 6, or Algorithm 18 for the extra MSA).
 
     Multimer models take the outer product first. So after their last block nothing reads the extra MSA, nor any row
     of the main one but the first, and those updates are left out.

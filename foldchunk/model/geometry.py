@@ -1,4 +1,4 @@
-"""Frames, torsions and distances. Always fp32, with elementwise products so that TF32 cannot reach them."""
+"""Compute frames, torsions and distances, always in fp32. Products are elementwise, so that TF32 cannot reach them."""
 
 from typing import NamedTuple
 
@@ -17,14 +17,14 @@ class Frames(NamedTuple):
 
     @classmethod
     def from_axes(cls, x_axis: Tensor, in_xy_plane: Tensor, origin: Tensor) -> "Frames":
-        """Algorithm 21."""
+        """Build frames from an x axis and a vector in the xy plane (Algorithm 21)."""
         x = unit(x_axis)
         y = unit(in_xy_plane - (in_xy_plane * x).sum(-1, keepdim=True) * x)
         return cls(torch.stack([x, y, torch.linalg.cross(x, y)], -1), origin)
 
     @classmethod
     def from_update(cls, update: Tensor) -> "Frames":
-        """Algorithm 23: [..., 6] holds the vector part of the quaternion (1, b, c, d), then a translation."""
+        """Build frames from [..., 6]: b, c and d of the quaternion (1, b, c, d), and a translation (Algorithm 23)."""
         b, c, d = update[..., :3].unbind(-1)
         entries = [
             *(1 + b * b - c * c - d * d, 2 * (b * c - d), 2 * (b * d + c)),
@@ -59,7 +59,7 @@ def squared_distances(first: Tensor, second: Tensor) -> Tensor:
 
 
 def distance_bins(first: Tensor, second: Tensor, low: float, high: float, bins: int) -> Tensor:
-    """[len(first), len(second)] of bin numbers from 1. As in AlphaFold, bins are open: 0 means in none."""
+    """Return [len(first), len(second)] of bin numbers from 1. As in AlphaFold, bins are open: 0 means in none."""
     squared = squared_distances(first, second)
     edges = torch.linspace(low, high, bins, device=first.device).square_()
     edges = torch.cat([edges, edges.new_full((1,), 1e8)])
@@ -70,13 +70,13 @@ def distance_bins(first: Tensor, second: Tensor, low: float, high: float, bins: 
 
 
 def pseudo_beta(aatype: Tensor, per_atom: Tensor) -> Tensor:
-    """From [N, 37, ...], the entry of each residue's CB, or of CA for glycine."""
+    """Return from [N, 37, ...] the entry of each residue's CB, or of CA for glycine."""
     atom = torch.where(aatype == GLYCINE, ATOM_INDEX["CA"], ATOM_INDEX["CB"])
     return per_atom[torch.arange(len(aatype), device=aatype.device), atom]
 
 
 def torsions(atoms: Tensor) -> Tensor:
-    """From [..., 4, 3], the (sin, cos) of each torsion; (0, 0) where missing atoms leave it undefined."""
+    """Return the (sin, cos) of each torsion in [..., 4, 3], or (0, 0) where missing atoms leave it undefined."""
     first, second, third, fourth = atoms.unbind(-2)
     local = Frames.from_axes(third - second, first - third, third).to_local(fourth)[..., [2, 1]]
     sin_cos = local * (local.square().sum(-1, keepdim=True) + 1e-8).rsqrt()

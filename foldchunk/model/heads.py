@@ -1,4 +1,4 @@
-"""The equations of the heads, in fp32: pLDDT, PAE, the TM scores and contacts. Each takes a chunk of rows."""
+"""Compute the heads in fp32: pLDDT, PAE, the TM scores and contacts. Each equation takes a chunk of rows."""
 
 import numpy as np
 import torch
@@ -33,13 +33,13 @@ def contact_probability(logits: Tensor, bins: int = CONTACT_BINS) -> Tensor:
 
 
 def _tm_terms(centres: Tensor, residues: Tensor) -> Tensor:
-    """What an error in each bin adds to the TM-score of a structure with that many residues."""
+    """Return what an error in each bin adds to the TM-score of a structure with that many residues."""
     d0 = 1.24 * (residues.clamp(min=19) - 15) ** (1 / 3) - 1.8
     return (centres / d0[..., None]).square_().add_(1).reciprocal_()
 
 
 def alignment_scores(probabilities: Tensor, chain_of_row: Tensor, membership: Tensor) -> Tensor:
-    """[rows, 2 + K]: the expected TM-score when aligned on each row's residue.
+    """Return the expected TM-score when aligned on each row's residue, as [rows, 2 + K].
 
     Column 0 scores all residues and column 1 those of other chains, both on the scale of the whole complex.
     Column 2 + k scores chain k on the scale of the two chains alone. `membership` is [K, N], one-hot.
@@ -61,7 +61,7 @@ def alignment_scores(probabilities: Tensor, chain_of_row: Tensor, membership: Te
 def interface_alignment_scores(
     probabilities: Tensor, weights: Tensor, chain_of_row: Tensor, membership: Tensor
 ) -> Tensor:
-    """[rows, 1 + 2K]: as `alignment_scores`, but all on the scale of the whole complex, for actifpTM.
+    """Return [rows, 1 + 2K] as `alignment_scores` does, but all on the scale of the whole complex, for actifpTM.
 
     Column 0 is a mean over all other chains and the next K over each, with each pair's share given by `weights`.
     The last K are plain means over each chain.
@@ -75,13 +75,13 @@ def interface_alignment_scores(
 
 
 def best_of_each_pair(scores: np.ndarray, asym_id: np.ndarray) -> np.ndarray:
-    """[K, K] from [N, K]: a pair of chains scores as its best residue, in either direction."""
+    """Reduce [N, K] to [K, K]: a pair of chains scores as its best residue, in either direction."""
     by_chain = np.maximum.reduceat(scores, np.flatnonzero(np.diff(asym_id, prepend=-1)))
     return np.maximum(by_chain, by_chain.T)
 
 
 def predict_lddt(ctx: Context, activations: Tensor, weights: Heads) -> np.ndarray:
-    """Algorithm 29."""
+    """Return each residue's pLDDT (Algorithm 29)."""
     plddt = attempt(lambda: activations.new_empty(len(activations)))
 
     def score(rows: slice) -> None:

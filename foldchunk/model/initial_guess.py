@@ -1,4 +1,4 @@
-"""The coordinates that the first pass recycles, when the user has a guess. Algorithm 32 reads only CB, or CA."""
+"""Make the coordinates that the first pass recycles from the user's guess. Algorithm 32 reads only CB, or CA."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ NOWHERE = 1e6
 
 
 def starting_positions(guess: Templates) -> np.ndarray:
-    """[N, 37, 3]. A missing CB is built from the backbone, or failing that put on the CA."""
+    """Return the guess as [N, 37, 3]. A missing CB is built from the backbone, or failing that put on the CA."""
     positions, mask = guess.positions[0].copy(), guess.mask[0]
     positions[~mask[:, _CB], _CB] = positions[~mask[:, _CB], _CA]
     buildable = ~mask[:, _CB] & mask[:, [_N, _CA, _C]].all(1)

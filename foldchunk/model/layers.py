@@ -1,4 +1,4 @@
-"""Layers that the pair tensor, the MSAs and the structure module share."""
+"""Define the layers that the pair tensor, the MSAs and the structure module share."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from foldchunk.runtime.context import Context
 
 
 def projected(ctx: Context, x: Tensor, linear: Linear) -> Tensor:
-    """Layer norm and a projection of one chunk."""
+    """Return the layer norm and projection of one chunk."""
     out = linear.bias.new_empty(*x.shape[:2], len(linear.bias))
     ctx.kernels.project(x, linear, out)
     return out
@@ -31,7 +31,7 @@ def self_attention_(
     keep: Tensor | None = None,
     updated: slice = slice(None),
 ) -> None:
-    """Gated self-attention of the `updated` positions within each row: lines 2 to 7 of Algorithms 8 and 13."""
+    """Apply gated self-attention to the `updated` positions of each row (lines 2 to 7 of Algorithms 8 and 13)."""
     (projection,) = weights.projections
     query, key, value = ctx.kernels.project_heads(x, projection, x.shape[2] // weights.heads).chunk(3, 2)
     values = ctx.kernels.attention(query[:, updated], key, value, bias, mask)
@@ -40,13 +40,13 @@ def self_attention_(
 
 
 def transition_(ctx: Context, x: Tensor, weights: Transition) -> None:
-    """Algorithms 9 and 15."""
+    """Apply a transition in place (Algorithms 9 and 15)."""
     cost = ctx.costs.transition(*weights.hidden.weight.shape, *x.shape[:2])  # type: ignore[call-arg]
     ctx.sweep(cost, x, lambda rows: ctx.kernels.feed_forward_(x[rows], weights.hidden, weights.output))
 
 
 def residue_norm(ctx: Context, x: Tensor, norm: Norm) -> Tensor:
-    """Layer norm of [residues, channels]."""
+    """Return the layer norm of [residues, channels]."""
     return ctx.kernels.layer_norm(x[None], norm)[0]
 
 

@@ -1,4 +1,4 @@
-"""The layers that read or update an MSA."""
+"""Define the layers that read or update an MSA."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +19,7 @@ _EMPTY_COUNT = 1e-3
 
 @dataclass(frozen=True)
 class MsaState:
-    """Real sequences, then rows made from templates. Only the latter have a mask."""
+    """An MSA holds real sequences, then rows made from templates. Only the latter have a mask."""
 
     values: Tensor  # [S, own residues, channels]
     template_mask: Tensor  # [T, all residues] of bool
@@ -30,7 +30,10 @@ class MsaState:
 
 
 def row_attention_(ctx: Context, msa: MsaState, z: Tensor, weights: Attention, keep: Tensor | None = None) -> None:
-    """Algorithm 7. Queries and the bias stay on their rank; keys and values are gathered by chunks."""
+    """Apply row attention in place (Algorithm 7).
+
+    Queries and the bias stay on their rank; keys and values are gathered by chunks.
+    """
     assert weights.pair_bias is not None
     shards, m = ctx.shards, msa.values
     to_query, to_key_value = weights.projections
@@ -65,7 +68,7 @@ def row_attention_(ctx: Context, msa: MsaState, z: Tensor, weights: Attention, k
 
 
 def column_attention_(ctx: Context, msa: MsaState, weights: Attention, updated: slice = slice(None)) -> None:
-    """Algorithm 8. It reads every sequence, and changes the `updated` ones."""
+    """Apply column attention in place (Algorithm 8). It reads every sequence, and changes the `updated` ones."""
     columns, template_mask = msa.values.transpose(0, 1), msa.template_mask[:, ctx.shards.own].T
 
     def attend_(rows: slice) -> None:
@@ -80,7 +83,10 @@ def column_attention_(ctx: Context, msa: MsaState, weights: Attention, updated: 
 
 
 def global_column_attention_(ctx: Context, msa: MsaState, weights: Attention) -> None:
-    """Algorithm 19. The heads share keys and values, so they act as the queries of a single head."""
+    """Apply global column attention in place (Algorithm 19).
+
+    The heads share keys and values, so they act as the queries of a single head.
+    """
     columns = msa.values.transpose(0, 1)
     (projection,) = weights.projections
     depth, channels = columns.shape[1:]
@@ -97,7 +103,10 @@ def global_column_attention_(ctx: Context, msa: MsaState, weights: Attention) ->
 
 
 def outer_product_mean_(ctx: Context, z: Tensor, msa: MsaState, weights: OuterProduct) -> None:
-    """Algorithm 10. The bias is added before the division, so an empty MSA adds a thousand times the bias."""
+    """Add the outer product mean to z (Algorithm 10).
+
+    The bias is added before the division, so an empty MSA adds a thousand times the bias.
+    """
     shards, depth, width = ctx.shards, len(msa.values), len(weights.left.bias)
     if depth == 0:
         attempt(lambda: z.add_(weights.output.bias / _EMPTY_COUNT))

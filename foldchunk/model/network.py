@@ -1,4 +1,4 @@
-"""One pass of the network (Algorithm 2), as a list of segments between which a run can stop and resume."""
+"""Run one pass of the network (Algorithm 2), as a list of segments between which a run can stop and resume."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -36,7 +36,7 @@ class _GivenUpError(Exception):
 
 @dataclass(frozen=True)
 class Segment:
-    """One block of a stack, or a stage that has no blocks to stop between."""
+    """A segment is one block of a stack, or a stage that has no blocks to stop between."""
 
     name: str
     run: Callable[[MsaSample], None]
@@ -44,7 +44,7 @@ class Segment:
 
 
 class Network:
-    """The tensors of one prediction. The two MSAs share the front of scratch, since they never coexist."""
+    """A network holds one prediction's tensors. The two MSAs share the front of scratch, since they never coexist."""
 
     def __init__(
         self,
@@ -109,14 +109,14 @@ class Network:
         ]
 
     def start_pass(self, seed: int, pass_index: int) -> None:
-        """Call before the segments of every pass, a resumed one too."""
+        """Set the pass's dropout and any initial guess. Call it before every pass's segments, a resumed one's too."""
         if self.config.use_dropout:
             self._dropout = Dropout(self.config.dropout_rates, seed, pass_index)
         if pass_index == 0 and self._initial_positions is not None:
             self.positions.copy_(torch.from_numpy(self._initial_positions))
 
     def run(self, segment: Segment, sample: MsaSample, stop_requested: Callable[[], bool] = lambda: False) -> bool:
-        """False if a rank asked to stop within a segment of several blocks, which then has changed nothing."""
+        """Run a segment. Return False if a rank asked to stop between its blocks: it has then changed nothing."""
         self.ctx.workspace.refresh()
         self._stop_requested = stop_requested
         try:
@@ -129,7 +129,7 @@ class Network:
         return True
 
     def state_after(self, segment: Segment) -> dict[str, Tensor]:
-        """All that later segments read, as views whose first dimension is this rank's residues.
+        """Return all that later segments read, as views whose first dimension is this rank's residues.
 
         It holds no NaN. To be sure of that after running a segment, every rank must call this.
         """
@@ -142,11 +142,11 @@ class Network:
         return state if segment.msa is None else {**state, "msa": segment.msa.transpose(0, 1)}
 
     def restored(self) -> None:
-        """Call once every rank has filled its state from a checkpoint."""
+        """Gather the positions. Call this once every rank has filled its state from a checkpoint."""
         self.group.gather_(self._padded_positions)
 
     def single_representation(self) -> Tensor:
-        """For this rank's residues, from the first MSA row of the latest pass."""
+        """Return the single representation of this rank's residues, from the first MSA row of the latest pass."""
         return self.weights.structure.single(self.first_row)
 
     def _check(self, segment: str, *tensors: Tensor) -> None:

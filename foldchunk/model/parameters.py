@@ -1,4 +1,4 @@
-"""The network's weights, in the form its layers use.
+"""Hold the network's weights, in the form its layers use.
 
 A Linear that follows a layer norm has the norm's scale and offset folded in, and queries are already
 scaled. A one-hot input is a table with one row for each class.
@@ -111,7 +111,7 @@ class TemplateStack:
 
 @dataclass(frozen=True)
 class PointAttention:
-    projection: Linear  # for each head: query, key and value scalars, then query, key and value points
+    projection: Linear  # for each head: query, key and value scalars, then value, query and key points
     point_weight: Tensor
     pair_bias: Linear
     pair_norm: Norm

@@ -1,4 +1,4 @@
-"""Reading a finished pass: its scores, and its large arrays. No array of logits exists beyond one chunk of rows.
+"""Read the scores and the large arrays of a finished pass. No array of logits exists beyond one chunk of rows.
 
 Every rank calls each function. None changes the network, so another pass may follow.
 """
@@ -52,7 +52,7 @@ class _Chains:
 
 
 def _table(ctx: Context, columns: int) -> Tensor:
-    """A row for each residue. Every rank fills its own, and then they are gathered."""
+    """Return a table with a row for each residue. Every rank fills its own rows, and then they are gathered."""
     return attempt(lambda: torch.zeros(ctx.shards.gathered_length, columns, device=ctx.device))
 
 
@@ -63,7 +63,7 @@ def _collected(ctx: Context, table: Tensor) -> np.ndarray:
 
 
 def confidence(network: Network) -> Confidence:
-    """Algorithm 29 and section 1.9.7."""
+    """Return the pLDDT and the TM scores of the latest pass (Algorithm 29 and section 1.9.7)."""
     ctx, weights, asym_id = network.ctx, network.weights.heads, network.residues.asym_id
     plddt = predict_lddt(ctx, network.single[: len(asym_id)], weights)
     chains = _Chains.upload(ctx, asym_id)
@@ -82,7 +82,7 @@ def confidence(network: Network) -> Confidence:
 
 
 def export(network: Network, array: Array, sink: Sink) -> None:
-    """Sections 1.9.7 and 1.9.8."""
+    """Compute an array, and send its rows to `sink` (sections 1.9.7 and 1.9.8)."""
     ctx = network.ctx
     costs, weights, row_shape = ctx.costs.heads, network.weights.heads, array.shape(len(network.residues))[1:]
 
@@ -105,7 +105,7 @@ def export(network: Network, array: Array, sink: Sink) -> None:
 
 
 def interface_scores(network: Network, by_probability: bool) -> InterfaceScores:
-    """actifpTM: ipTM over the pairs that the distogram puts in contact.
+    """Return actifpTM, which is ipTM over the pairs that the distogram puts in contact.
 
     A pair counts by its probability of contact, or else fully, if each of the two touches the other's chain.
     """

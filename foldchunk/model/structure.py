@@ -1,4 +1,4 @@
-"""The structure module (Algorithm 20), in fp32.
+"""Run the structure module (Algorithm 20), in fp32.
 
 Every rank holds all residues' activations and frames. Attention, the only part that reads z, runs on the
 rank that owns the query, and its results are gathered.
@@ -22,7 +22,7 @@ _SCALARS, _QUERY_POINTS, _VALUE_POINTS = 16, 4, 8
 
 
 def point_attention_(ctx: Context, single: Tensor, z: Tensor, frames: Frames, weights: PointAttention) -> None:
-    """Algorithm 22. `single` is [gathered length, 384]."""
+    """Apply invariant point attention in place (Algorithm 22). `single` is [gathered length, 384]."""
     shards, heads = ctx.shards, len(weights.point_weight)
     s = single[: shards.residues]
     packed = attempt(lambda: s.new_empty(len(s), heads, len(weights.projection.bias) // heads))
@@ -61,7 +61,7 @@ def point_attention_(ctx: Context, single: Tensor, z: Tensor, frames: Frames, we
 
 
 def _torsion_angles(current: Tensor, initial: Tensor, weights: SideChains) -> Tensor:
-    """Algorithm 20, lines 11 to 14."""
+    """Return each residue's torsion angles as unit vectors (Algorithm 20, lines 11 to 14)."""
     hidden = weights.current(current.relu()) + weights.initial(initial.relu())
     for layers in weights.residual:
         hidden += perceptron(hidden.relu(), layers)
@@ -77,7 +77,7 @@ def predict_structure(
     ideal: IdealGeometry,
     config: FrozenConfigDict,
 ) -> Tensor:
-    """Atom positions [N, 37, 3]. `single` ends as the activations from which pLDDT is predicted."""
+    """Return atom positions [N, 37, 3]. `single` ends as the activations from which pLDDT is predicted."""
     s, cost = single[: ctx.shards.residues], ctx.costs.residue_update()
     initial, positions = attempt(lambda: (torch.empty_like(s), s.new_empty(len(s), len(ATOM_INDEX), 3)))
     frames = attempt(lambda: Frames(torch.eye(3, device=s.device).repeat(len(s), 1, 1), s.new_zeros(len(s), 3)))
@@ -106,7 +106,7 @@ def predict_structure(
 
 
 def distance_change(ctx: Context, before: Tensor, after: Tensor) -> float:
-    """The RMS change of all distances between alpha carbons, which decides when recycling stops."""
+    """Return the RMS change of all distances between alpha carbons, which decides when recycling stops."""
     old, new, own = before[:, ATOM_INDEX["CA"]], after[:, ATOM_INDEX["CA"]], ctx.shards.own
     sums: list[float] = []
 

@@ -1,4 +1,4 @@
-"""What the network needs from templates, reduced on the host to a few values for each residue."""
+"""Reduce templates, on the host, to the few values for each residue that the network needs."""
 
 from dataclasses import dataclass, replace
 
@@ -20,7 +20,7 @@ _SYMMETRIC_CHI = {"ASP": 1, "GLU": 2, "PHE": 1, "TYR": 1}
 
 @dataclass(frozen=True)
 class TemplateGeometry:
-    """One distinct template, standing for `copies` slots."""
+    """This class holds one distinct template, which stands for `copies` slots."""
 
     copies: int
     aatype: Tensor
@@ -44,7 +44,7 @@ class TemplateFeatures:
 
 
 def template_features(features: Features, config: FrozenConfigDict) -> TemplateFeatures:
-    """Multimer always runs four slots and counts the empty ones. The monomer models ignore them."""
+    """Fill the template slots. Multimer always runs four and counts the empty ones; monomer models ignore those."""
     steering, residues = features.steering, len(features.residues)
     of_complex, files = steering.complex_template, steering.template_files
     sources = [of_complex, features.templates, Templates.empty(MAX_TEMPLATES if config.multimer else 0, residues)]
@@ -84,7 +84,7 @@ def _template(copies: int, body: Tensor | None, aatype: Tensor, positions: Tenso
 
 
 def _chi_atoms(aatype: Tensor, positions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """[N, 4, 4, 3] atoms of each chi angle, and [N, 4] whether the angle exists and has them all."""
+    """Return the [N, 4, 4, 3] atoms of each chi angle, and [N, 4] whether the angle exists and has them all."""
     numbers, defined = np.zeros((UNKNOWN + 1, 4, 4), np.int64), np.zeros((UNKNOWN + 1, 4), bool)
     for kind, residue in enumerate(GEOMETRY.values()):
         for chi, names in enumerate(residue["chi_atoms"]):
@@ -103,7 +103,7 @@ def _multimer_row(aatype: Tensor, positions: Tensor, mask: Tensor) -> tuple[Tens
 
 def _monomer_row(aatype: Tensor, positions: Tensor, mask: Tensor, file_of: Tensor | None) -> tuple[Tensor, Tensor]:
     def backbone(per_atom: Tensor) -> Tensor:
-        """The atoms of omega, phi and psi."""
+        """Return the atoms of omega, phi and psi."""
         previous = torch.cat([torch.zeros_like(per_atom[:1]), per_atom[:-1]])
         chain = torch.cat([previous[:, [_CA, _C]], per_atom[:, [_N, _CA, _C, _O]]], 1)
         return torch.stack([chain[:, first : first + 4] for first in range(3)], 1)

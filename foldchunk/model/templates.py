@@ -1,4 +1,4 @@
-"""The template stack. Templates run one at a time, and each is merged into a running summary.
+"""Run the template stack. Templates run one at a time, and each is merged into a running summary.
 
 Every template reads z, and z is needed again at the end, so three tensors are alive: z, and two of half its
 width. When z is parked, those two live in the halves of its own memory.
@@ -59,7 +59,10 @@ def add_templates_(
     dropout: Dropout = NO_DROPOUT,
     give_up: Callable[[Tensor], bool] = lambda current: False,
 ) -> bool:
-    """Algorithm 2, lines 9 to 13. If `give_up` says so between two blocks, z is left as it was and this is False."""
+    """Add the templates to z (Algorithm 2, lines 9 to 13).
+
+    If `give_up` says so between two blocks, leave z as it was and return False.
+    """
     cost = ctx.costs.template_embedding()
     with _buffers(ctx, z, len(templates), weights) as (ctx, buffers):
         for index, template in enumerate(templates):
@@ -84,7 +87,7 @@ def _embed_(
     config: FrozenConfigDict,
     local: slice,
 ) -> None:
-    """The stack's input for some rows. Geometry between chains is hidden, unless one file shows them together."""
+    """Write the stack's input for some rows. Geometry between chains is hidden, unless one file shows them together."""
     first, bins = ctx.shards.own.start, config.template_distances
     rows = slice(first + local.start, first + local.stop)
     body = asym_id if template.body is None else template.body
@@ -149,7 +152,7 @@ def _merge_(
 
 
 def embed_template_rows_(ctx: Context, m: Tensor, features: TemplateFeatures, weights: TemplateStack) -> None:
-    """Algorithm 2, line 7: each template's torsions become a row of the MSA."""
+    """Embed each template's torsions as a row of the MSA (Algorithm 2, line 7)."""
 
     def embed_(rows: slice) -> None:
         m[rows] = perceptron(ctx.upload(features.row_features[rows, ctx.shards.own]), weights.torsions)
