@@ -7,7 +7,7 @@ import pytest
 
 @pytest.fixture(scope="module")
 def interpreted():
-    """Calls a function in another process: Triton reads TRITON_INTERPRET once, at import."""
+    """Give a way to call a function in another process, since Triton reads TRITON_INTERPRET once, at import."""
     if sys.platform != "linux":
         pytest.skip("Triton has wheels for Linux only")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

@@ -1,4 +1,4 @@
-"""Errors of the Triton kernels. On a CPU these run in a process of their own, under Triton's interpreter."""
+"""Measure the Triton kernels' errors. On a CPU these run in a process of their own, under Triton's interpreter."""
 
 import mmap
 import sys
@@ -18,7 +18,7 @@ FAR_STRIDE = 2**30  # Still a 32-bit argument, but index 2 times it is not.
 
 
 def error_of(sample, kernels=TRITON, expected=None):
-    """Runs on the sample's own tensors, since a copy would lose their strides."""
+    """Return the error of a run on the sample's own tensors, since a copy would lose their strides."""
     expected = exact(sample) if expected is None else expected
     result = sample.function(kernels)(*sample.args)
     if sample.written is not None:
@@ -27,14 +27,14 @@ def error_of(sample, kernels=TRITON, expected=None):
 
 
 def with_activations(sample, convert):
-    """The sample with each tensor of rows and positions passed through `convert`."""
+    """Return the sample with each tensor of rows and positions passed through `convert`."""
     return replace(
         sample, args=tuple(convert(x) if isinstance(x, torch.Tensor) and x.dim() >= 3 else x for x in sample.args)
     )
 
 
 def transposed(x):
-    """The same values with the first two dimensions swapped in memory, as the ending node sees z."""
+    """Return the same values with the first two dimensions swapped in memory, as the ending node sees z."""
     return x.transpose(0, 1).contiguous().transpose(0, 1) if x.stride(-1) == 1 else x
 
 
@@ -45,7 +45,7 @@ def ragged_error(name, dtype, rows, length, strided, device="cpu"):
 
 
 def far(x, axis):
-    """x with a stride of 2**30 along `axis`, in memory that is reserved but never touched in between."""
+    """Return x with a stride of 2**30 along `axis`, in memory that is reserved but never touched in between."""
     if x.shape[axis] != 3 or x.stride(axis) == 1:
         return x
     strides = list(torch.empty_like(x, device="meta").stride())
@@ -61,7 +61,7 @@ def far(x, axis):
 
 
 def far_errors(name, argument, axis, narrow=False, device="cpu"):
-    """The error when one argument reaches past 2**31 elements; with `narrow`, of the kernel with 32-bit offsets."""
+    """Return the error when one argument reaches past 2**31 elements. `narrow` gives the kernel 32-bit offsets."""
     sample = make_sample(name, 3, 3, torch.float16, torch.device(device))
     args = list(sample.args)
     args[argument] = far(args[argument], axis)
@@ -81,7 +81,7 @@ def far_errors(name, argument, axis, narrow=False, device="cpu"):
 
 
 def with_planted_logits(name, logit, keys, length=101, device="cpu"):
-    """A sample in which `logit` is added at those keys, for every third query of the last row alone."""
+    """Return a sample in which `logit` is added at those keys, for every third query of the last row alone."""
     sample = make_sample(name, 3, length, torch.bfloat16, torch.device(device))
     query, key = sample.args[:2]
     query[..., 0], key[..., 0] = 0, 0
@@ -90,7 +90,7 @@ def with_planted_logits(name, logit, keys, length=101, device="cpu"):
 
 
 def planted_error(name, logit, keys):
-    """The error against the twin, and how many rows of programs took the redo."""
+    """Return the error against the twin, and how many rows of programs took the redo."""
     sample = with_planted_logits(name, logit, keys)
     with (
         using_tiles(shipped_table("sm_80")),

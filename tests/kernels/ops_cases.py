@@ -1,4 +1,4 @@
-"""Seeded calls of foldchunk.ops, and their errors against dense equations in fp64 that share no code with it."""
+"""Make seeded calls of foldchunk.ops, and measure them against dense equations in fp64 that share no code with it."""
 
 from contextlib import nullcontext
 from functools import partial
@@ -25,7 +25,7 @@ def attention_arguments(
     dtype=torch.float32, batch=(2,), rows=3, queries=7, keys=11, heads=2, dim=16,
     masked=True, strided=False, bias_dtype=None, device="cpu",
 ):  # fmt: skip
-    """Strided operands lie as a linear layer leaves them, with heads innermost."""
+    """Return seeded arguments. Strided operands lie as a linear layer leaves them, with heads innermost."""
     normal = _normal(device, dtype)
     q, k, v = (normal(*batch, rows, length, heads, dim).transpose(-2, -3) for length in (queries, keys, keys))
     bias = _normal(device, bias_dtype or dtype)(*batch, 1, queries, keys, heads).movedim(-1, -3)
@@ -85,7 +85,7 @@ def launches_of(function, arguments):
 
 
 def _error(function, arguments, exact, autocast, written=None):
-    """With the names of the Triton kernels that ran. It also checks the result's form, and what must not change."""
+    """Return the error and the Triton kernels that ran. Also check the result's form, and what must not change."""
     tensors = {name: x for name, x in arguments.items() if isinstance(x, torch.Tensor)}
     before, first = {name: x.clone() for name, x in tensors.items() if name != written}, next(iter(tensors.values()))
     with torch.autocast(first.device.type, autocast) if autocast else nullcontext():
@@ -107,7 +107,7 @@ def attention_error(autocast=None, scale=None, hidden_by_bias=None, by_rows=Fals
 
 
 def update_error(in_place=False, autocast=None, tight=False, spread=None, **sizes):
-    """`tight` gives a short input the panels or shells of a long one. `spread` lies past 2**31 elements."""
+    """Measure an update. `tight` gives a short input a long one's panels or shells; `spread` passes 2**31 elements."""
     arguments = update_arguments(**sizes)
     if spread:
         arguments[spread] = far(arguments[spread], 2 if spread == "mask" else 1)

@@ -1,4 +1,4 @@
-"""Each kernel's equation, dense and in fp64, sharing no code with the kernels or their twins."""
+"""Compute each kernel's equation, dense and in fp64, sharing no code with the kernels or their twins."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""Boltz's own triangle layers, through foldchunk.ops and through their PyTorch code. Boltz is no dependency."""
+"""Run Boltz's own triangle layers through foldchunk.ops and through their PyTorch code. Boltz is no dependency."""
 
 import sys
 

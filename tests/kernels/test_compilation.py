@@ -1,4 +1,4 @@
-"""What the compiler makes of every kernel variant that a fold launches."""
+"""Test what the compiler makes of every kernel variant that a fold launches."""
 
 import sys
 

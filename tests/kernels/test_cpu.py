@@ -1,4 +1,4 @@
-"""The paths of other CPUs, on this one. oneDNN runs anywhere, and emulates bf16 where it has AVX-512."""
+"""Test the paths of other CPUs on this one. oneDNN runs anywhere, and emulates bf16 where it has AVX-512."""
 
 from dataclasses import replace
 from random import Random
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason
 
 
 class Calls(TorchDispatchMode):
-    """The name and first operand's dtype of each operator."""
+    """This mode records the name and the first operand's dtype of each operator."""
 
     def __init__(self):
         super().__init__()

@@ -1,4 +1,4 @@
-"""Every kernel and twin against the dense equations."""
+"""Test every kernel and twin against the dense equations."""
 
 import inspect
 import pickle

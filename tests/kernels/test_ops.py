@@ -1,4 +1,4 @@
-"""foldchunk.ops, called as other programs call it."""
+"""Test foldchunk.ops, called as other programs call it."""
 
 import subprocess
 import sys
@@ -48,7 +48,7 @@ each_form = pytest.mark.parametrize("in_place", [False, True], ids=["plain", "in
 
 @pytest.fixture(params=["twins", "interpreter", pytest.param("gpu", marks=pytest.mark.gpu)])
 def check(request):
-    """Holds a case to fp64, and to the kernels that should run it."""
+    """Give a function that holds a case to fp64, and to the kernels that should run it."""
 
     def run(measure, kernels, case):
         if request.param == "interpreter":
@@ -62,7 +62,7 @@ def check(request):
 
 
 def in_turn(cases):
-    """Each case in one type by default, and in all three when exhaustive."""
+    """Return each case in one type by default, and in all three when exhaustive."""
     return [
         pytest.param({**case, "dtype": dtype}, marks=[] if place == index % 3 else [SLOW], id=f"{index}-{dtype}")
         for index, case in enumerate(cases)

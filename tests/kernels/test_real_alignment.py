@@ -1,4 +1,4 @@
-"""A real heterodimer through the Triton kernels, in the interpreter. tests/gpu/ does the same on a card."""
+"""Fold a real heterodimer with the Triton kernels, in the interpreter. tests/gpu/ does the same on a card."""
 
 import pytest
 

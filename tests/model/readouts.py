@@ -1,4 +1,4 @@
-"""Every array and score of a network, and the same from dense NumPy."""
+"""Read every array and score of a network, and compute the same in dense NumPy."""
 
 from dataclasses import replace
 
@@ -21,7 +21,7 @@ LENGTHS = (13, 1, 21, 6)  # with one chain long enough for a TM-score scale of i
 
 
 def exported(network, array):
-    """Whole on rank 0."""
+    """Export an array, and return it. It is whole on rank 0."""
     values = np.full(array.shape(len(network.residues)), np.nan, np.float32)
 
     def sink(first, rows):
@@ -44,7 +44,7 @@ def read_out(network):
 
 
 def arrays_of_case(name, **options):
-    """With its structure as the initial guess."""
+    """Return the arrays of a case that is folded with its structure as the initial guess."""
     (job,), config = read_jobs(case_folder(name) / "input.fasta"), case_config(name)
     features = prepare_features(job, AlignmentOptions(alignments=case_folder(name) / "msas"), monomer=False)
     guess = case_folder(name) / "structure.pdb"
@@ -65,7 +65,7 @@ def assert_arrays_match_record(arrays, name):
 
 
 def made_up_state(lengths):
-    """A pair tensor and a first MSA row. bf16 holds every value."""
+    """Return a pair tensor and a first MSA row, every value of which bf16 holds."""
     generator, residues = torch.Generator().manual_seed(0), sum(lengths)
     shapes = (residues, residues, 128), (residues, 256)
     return [torch.randn(shape, generator=generator).bfloat16().float() for shape in shapes]
@@ -92,7 +92,7 @@ def softmax(logits):
 
 
 def dense_logits(lengths):
-    """Of the PAE and of the distogram."""
+    """Return the logits of the PAE and of the distogram."""
     pair, arrays = made_up_state(lengths)[0].double().numpy(), seeded_arrays("multimer_v3", 1)
     error, half = (
         pair @ arrays[f"{ROOT}{name}//weights"] + arrays[f"{ROOT}{name}//bias"]

@@ -1,4 +1,4 @@
-"""--use-dropout: AlphaFold's rates and shared axes, and one result for one seed."""
+"""--use-dropout has AlphaFold's rates and shared axes, and gives one result for one seed."""
 
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
@@ -40,7 +40,7 @@ expected = cache(with_dropout)
 
 
 def only(layer, weights, path=""):
-    """The block with every other layer's output zeroed."""
+    """Return the block with every other layer's output zeroed."""
     if hasattr(weights, "output"):
         return weights if path == layer else replace(weights, output=Linear(*map(torch.zeros_like, weights.output)))
     return replace(weights, **{k: only(layer, v, f"{path}.{k}".lstrip(".")) for k, v in vars(weights).items()})

@@ -1,4 +1,4 @@
-"""Each layer alone, on the arguments of its first call in AlphaFold. These show where a departure begins."""
+"""Test each layer alone, on the arguments of its first call in AlphaFold. These show where a departure begins."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""fp16's narrow range, and stopping on a NaN."""
+"""Test fp16's narrow range, and stopping on a NaN."""
 
 from dataclasses import replace
 
@@ -35,7 +35,7 @@ def test_fp16_block_at_trained_magnitudes():
 
 
 def test_fp16_sums_over_30000_residues():
-    """A triangle update for 16 rows of 30,000 residues, with products whose plain sum would overflow."""
+    """Run a triangle update for 16 rows of 30,000 residues, with products whose plain sum would overflow."""
     generator = torch.Generator().manual_seed(0)
     z, weights = torch.randn(16, 30_000, 64, generator=generator), torch.randn(3, 64, 64, generator=generator) / 8
     projection, gate, output = (

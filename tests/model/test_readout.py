@@ -1,4 +1,4 @@
-"""The arrays and scores that are read from a finished pass."""
+"""Test the arrays and scores that are read from a finished pass."""
 
 import json
 import os
@@ -56,7 +56,7 @@ def test_running_out_of_memory_at_any_place_changes_nothing():
     network, seen = made_up_network(), set()
 
     def fails(number, place):
-        """Once on each line, since most steps get no more than three tries."""
+        """Fail once on each line, since most steps get no more than three tries."""
         fresh = place[1:] not in seen and number > latest[0] + 60
         if fresh:
             seen.add(place[1:])

@@ -1,4 +1,4 @@
-"""Agreement with what AlphaFold's own code computes, at full depth."""
+"""The network agrees with what AlphaFold's own code computes, at full depth."""
 
 import json
 import pickle

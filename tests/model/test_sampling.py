@@ -1,4 +1,4 @@
-"""MSA noise by its statistics and by the first release's draws, and clustering against the dense equations."""
+"""Test MSA noise by its statistics and by the first release's draws, and clustering against the dense equations."""
 
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
@@ -37,7 +37,7 @@ def dense(tokens, deletions=None):
 
 
 def trimer(scale=1):
-    """Chains A, B and A again: paired rows, then unpaired ones for each. Few letters make many ties."""
+    """Return an MSA of chains A, B and A: paired rows, then unpaired ones for each. Few letters make many ties."""
     random, a, b = np.random.default_rng(0), np.arange(11 * scale), np.arange(7 * scale)
 
     def block(rows, *columns):
@@ -50,7 +50,7 @@ def trimer(scale=1):
 
 
 def features_of(msa, settings, seed=0, pass_index=0, rows=None, group=None):
-    """The features of the centres and of the extra rows, for this rank's residues."""
+    """Return the features of the centres and of the extra rows, for this rank's residues."""
     shape = Shape(len(msa.blocks[0].columns), 1, *sampled_depths(msa.depth, settings), 0, 0, settings.multimer)
     group = group or Group(CPU)
     ctx = make_context(shape, Execution("whole", 2**26, "bf16", False, group.device.type == "cuda", rows), group)
@@ -97,7 +97,7 @@ def test_draws_depend_on_seed_and_pass_but_not_on_the_shard():
 
 
 def fingerprint(centre_tokens, extra_tokens, centre_features, extra_features):
-    """A hash of the rows and masks, and sums that any one feature, or any row in another cluster, would change."""
+    """Return a hash of the rows and masks, and sums that any one feature, or any row in another cluster, changes."""
     digest = hashlib.sha256(centre_tokens.tobytes() + extra_tokens.tobytes()).hexdigest()[:16]
     random = np.random.default_rng(0)
     return digest, [float((part * random.normal(size=part.shape)).sum()) for part in (centre_features, extra_features)]
@@ -150,13 +150,13 @@ def test_compact_clustering_equals_the_dense_equations(seed, centres, multimer, 
 
 @dataclass
 class Threads(Group):
-    """Ranks as threads of this process."""
+    """This group's ranks are threads of this process."""
 
     buffers: dict | None = None
     barrier: Barrier | None = None
 
     def __post_init__(self):
-        """There is no process group to prepare."""
+        """Do nothing, since there is no process group to prepare."""
 
     def gather_(self, buffer):
         self.buffers[self.rank] = buffer

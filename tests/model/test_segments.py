@@ -1,4 +1,4 @@
-"""What a pass leaves out, where it waits for the device, and where it can be given up."""
+"""Test what a pass leaves out, where it waits for the device, and where it can be given up."""
 
 import itertools
 
@@ -15,7 +15,7 @@ from tests.cases import build_network, case_config, case_features, fold_case, re
 
 
 def ready_for(segment_name, name="layers", use_dropout=False, **options):
-    """A network that has run up to a segment, the segments that remain, and their sample."""
+    """Return a network that has run up to a segment, the segments that remain, and their sample."""
     features, config = case_features(name), case_config(name, use_dropout=use_dropout)
     network = build_network(features, config, **{"blocks": 2, **options})
     sample, segments = sample_msa(features.msa, config, 0, 0, network.ctx.shards.own), network.segments()
@@ -70,7 +70,7 @@ def test_a_nan_names_its_own_segment_and_is_never_handed_to_a_checkpoint(then):
 
 
 def given_up_templates(asks, name="layers", group=None, **options):
-    """The last rank asks to stop the `asks`-th time that it can. Whether z was kept, and z after a second try."""
+    """Have the last rank ask to stop at its `asks`-th chance. Return whether z was kept, and z after a second try."""
     network, (segment, *_), sample = ready_for("the template stack", name, group=group, **options)
     before, ranks, count = network.pair.clone(), network.ctx.shards.group, itertools.count(1)
     assert not network.run(segment, sample, lambda: next(count) == asks and ranks.rank == ranks.size - 1)

@@ -1,4 +1,4 @@
-"""The network with an initial guess, or a template of the complex."""
+"""Test the network with an initial guess, or a template of the complex."""
 
 import signal
 from dataclasses import replace
@@ -24,7 +24,7 @@ CA, CB = ATOM_INDEX["CA"], ATOM_INDEX["CB"]
 
 
 def known(name, residues=slice(None)):
-    """Some residues of a case's recorded structure."""
+    """Return some residues of a case's recorded structure."""
     record, aatype = recorded(name), case_features(name).residues.aatype
     mask = np.zeros_like(record["atom_mask"], bool)
     mask[residues] = record["atom_mask"][residues]

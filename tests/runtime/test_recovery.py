@@ -22,7 +22,7 @@ def allocates(func):
 
 
 class Shortage(TorchDispatchMode):
-    """Raises at the allocations that `fails` picks, given each one's number and place in the code."""
+    """This mode raises at the allocations that `fails` picks, given each one's number and place in the code."""
 
     def __init__(self, fails, by_place=True):
         super().__init__()

@@ -1,4 +1,4 @@
-"""Properties of chunks, shards and the two contraction schedules."""
+"""Test properties of chunks, shards and the two contraction schedules."""
 
 import pytest
 import torch
@@ -20,7 +20,7 @@ META = torch.device("meta")
 
 
 def contraction_error(group, residues, rows, schedule):
-    """Of the outgoing and then the incoming update, with plain functions for the projections."""
+    """Return the error of the outgoing and then the incoming update, with plain functions for the projections."""
     ctx = make_context(
         Shape(residues, 1, 1, 0, 0, 0, True), Execution(schedule, 2**30, "fp32", False, False, rows), group
     )

@@ -1,4 +1,4 @@
-"""A loopback stand-in for the storage server, with the faults that real servers and proxies have."""
+"""Stand in for the storage server on loopback, with the faults that real servers and proxies have."""
 
 import io
 import re
@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 def make_tar(members, tar_format=tarfile.GNU_FORMAT):
-    """The archive's bytes, and the offset of each member's data."""
+    """Return the archive's bytes, and the offset of each member's data."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w", format=tar_format) as tar:
         for name, data in members.items():

@@ -1,4 +1,4 @@
-"""The weights download, against a loopback server that holds small archives."""
+"""Test the weights download, against a loopback server that holds small archives."""
 
 import errno
 import hashlib
