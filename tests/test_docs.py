@@ -64,7 +64,6 @@ def test_named_flags_exist(page):
         for path in (*ROOT.glob("benchmarks/*.py"), *ROOT.glob("tests/stand_in/*.py"), ROOT / "tests/conftest.py")
     )
     known = {*flags_of(COMMAND), *COLABFOLD_FLAGS, *FLAG.findall(scripts), *OTHERS, "--debug"}
-    known |= {"--list", "--compare", "--compile-only", "--traffic", "--tune"}  # bench's subcommands, as flags
     spans = [span for span in re.findall(r"`([^`]+)`", prose(page)) if span.startswith(("--", "foldchunk "))]
     assert set(FLAG.findall(" ".join(spans))) <= known
 

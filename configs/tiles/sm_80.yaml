@@ -1,5 +1,5 @@
 # A100. Chosen from compiler output (no spills, wide loads); none has been timed on a GPU.
-# An entry is kernel/BITS or kernel/BITS/WIDTH. `foldchunk bench --tune` measures better ones.
+# An entry is kernel/BITS or kernel/BITS/WIDTH. `foldchunk bench tune` measures better ones.
 measured: false
 tiles:
   layer_norm/16: {ELEMENTS: 4096, num_warps: 4}

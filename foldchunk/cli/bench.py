@@ -36,13 +36,11 @@ _FOLD_FLAGS = (
     "schedule",
     "block_rows",
 )
-# These flags mean the same as the subcommands.
-_MODES = {
-    "--compile-only": "compile",
-    "--traffic": "traffic",
-    "--tune": "tune",
-    "--compare": "compare",
-    "--list": "list",
+# Typer would answer these with a flag of `bench time` that looks alike, such as --gpus.
+_NOT_FOR_TIMING = {
+    **{f"--{name}": f"Write `foldchunk bench {name}`." for name in ("traffic", "tune", "compare", "list")},
+    "--compile-only": "Write `foldchunk bench compile`.",
+    "--gpu": "It names a card for `bench compile` or `bench traffic`.",  # Last, as the fault may be one of the others.
 }
 
 
@@ -64,22 +62,18 @@ Gpu = Annotated[str | None, _option("A card, such as a100-80gb. Default: this on
 
 
 def with_subcommand(words: list[str]) -> list[str]:
-    """A command line in which `bench` is followed by a subcommand: the one that a flag names, or else `time`."""
+    """Return the command line with `time` after a `bench` that has no subcommand."""
     start = next((index + 1 for index, word in enumerate(words) if not word.startswith("-")), 0)
     rest = words[start:]
-    if words[start - 1 : start] != ["bench"] or (rest and rest[0] in (*COMMANDS, "-h", "--help")):
+    if words[start - 1 : start] != ["bench"]:
         return words
-    modes, kept = [], []
-    for word in rest:
-        typed, _, value = word.partition("=")
-        if (flag := typed.replace("_", "-")) in _MODES:
-            modes += [flag] * (flag not in modes)
-            kept += [value] * bool(value)
-        else:
-            kept.append(word)
-    if len(modes) > 1:
-        raise InputError(f"{modes[0]} and {modes[1]} are separate jobs. Give one of them.")
-    return [*words[:start], _MODES[modes[0]] if modes else "time", *kept]
+    if not rest or rest[0] not in (*COMMANDS, "-h", "--help"):
+        rest = ["time", *rest]
+    flags = [word.partition("=")[0].replace("_", "-") for word in rest]
+    for flag, advice in _NOT_FOR_TIMING.items():
+        if rest[0] == "time" and flag in flags:
+            raise InputError(f"`bench time`, or `bench` alone, does not take {flag}. {advice}")
+    return [*words[:start], *rest]
 
 
 @contextmanager
@@ -112,13 +106,10 @@ def time(
     seconds: Annotated[float | None, _option("How long to repeat each timing. Default: 0.5.", "NUMBER")] = None,
     output: Annotated[Path | None, _option("Save the run as JSON, after each row.", "FILE")] = None,
     plot: Plot = None,
-    gpu: Annotated[str | None, typer.Option(hidden=True)] = None,
     as_json: AsJson = False,
     **flags: Any,
 ) -> None:
     """Check and time subjects on this device. `bench` alone does this."""
-    if gpu is not None:
-        raise InputError("Timing does not take --gpu. It names a card for `bench compile` or `bench traffic`.")
     _require_writable(output, plot)
     settings, names = settings_from(flags), tuple(dict.fromkeys(subjects or ()))
 
@@ -142,7 +133,7 @@ def time(
 
 
 @with_flags(*_FOLD_FLAGS, "precision")
-def compile_only(
+def compile_kernels(
     residues: Annotated[int | None, _option(f"The length of the fold. With --plugin: {_PLUGIN_LENGTH}.", "N")] = None,
     gpu: Gpu = None,
     plugin: Annotated[Path | None, _option("Your Triton kernels, beside those that they replace.", "FILE")] = None,
@@ -180,7 +171,7 @@ def traffic(residues: FoldLength, gpu: Gpu = None, as_json: AsJson = False, **fl
     _answer(as_json, asdict(counted), [tables.traffic_table(counted)])
 
 
-@with_flags(*_FOLD_FLAGS)
+@with_flags("device")
 def tune(
     subjects: Subjects = None,
     lengths: Lengths = None,
@@ -203,7 +194,7 @@ def tune(
         from foldchunk.kernels.tiles import tuned_path
 
         require_known("kernel to tune", names, tuple(SAMPLES))
-        Sweep(names, sizes, precisions, rows=rows, settings=settings)  # It refuses what is out of range.
+        Sweep(names, sizes, precisions, rows=rows)  # It refuses what is out of range.
         if len(sizes) > 1:
             raise InputError("One table serves every length, so tuning takes a single one.")
         if not uses_gpu(settings) or triton is None or interpreting():
@@ -212,7 +203,7 @@ def tune(
                 "`bench compile` needs no GPU."
             )
         device = choose_device(settings)
-        card = Hardware.of(gpu_card(device.index), replace(settings, kernels="triton")).card
+        card = Hardware.of(gpu_card(device.index), Settings(kernels="triton")).card  # It refuses an old card.
         writable_kernel_cache()
         cases = [(name, PRECISIONS[each].dtype) for each in precisions or ("bf16", "fp32") for name in names or SAMPLES]
         (length,) = sizes or (tuning.TUNING_LENGTH,)
@@ -222,8 +213,7 @@ def tune(
     _answer(as_json, document, [tables.tuning_table(card.name, results)], [f"Saved in {path}. Folds now use them."])
 
 
-@with_flags(*_FOLD_FLAGS)
-def compare(before: Path, after: Path, plot: Plot = None, as_json: AsJson = False, **flags: Any) -> None:
+def compare(before: Path, after: Path, plot: Plot = None, as_json: AsJson = False) -> None:
     """Compare two saved runs."""
     _require_writable(None, plot)
     first, second = read_run(before), read_run(after)
@@ -237,8 +227,7 @@ def compare(before: Path, after: Path, plot: Plot = None, as_json: AsJson = Fals
     _answer(as_json, document, [tables.comparison_table(first, second, changes)])
 
 
-@with_flags(*_FOLD_FLAGS)
-def listing(as_json: AsJson = False, **flags: Any) -> None:
+def listing(as_json: AsJson = False) -> None:
     """Name the subjects and implementations."""
     from foldchunk.bench.kernel_trials import ROW_ARGUMENTS, samples_of
     from foldchunk.bench.network_trials import NETWORK_SUBJECTS
@@ -252,7 +241,7 @@ def listing(as_json: AsJson = False, **flags: Any) -> None:
 
 COMMANDS = {
     "time": time,
-    "compile": compile_only,
+    "compile": compile_kernels,
     "traffic": traffic,
     "tune": tune,
     "compare": compare,

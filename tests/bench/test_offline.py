@@ -21,7 +21,7 @@ META = torch.device("meta")
 
 
 def test_one_block_at_5128_residues_moves_87_z(bench):
-    status, traffic, _ = bench("--traffic --gpu a100-80gb --residues 5128 --precision bf16 --json")
+    status, traffic, _ = bench("traffic --gpu a100-80gb --residues 5128 --precision bf16 --json")
     parts = {part["kernel"]: part["z"] for part in traffic["kernels"]}
     assert status == 0 and traffic["z_bytes"] == 5128**2 * 128 * 2
     assert traffic["total_z"] == pytest.approx(sum(parts.values()))
@@ -70,7 +70,7 @@ def test_a_new_chunk_size_adds_no_variant():
         assert [found.first.kernel.__name__ for key, found in other.items() if key not in usual] == []
 
 
-def test_compile_only_answers_for_a_job_that_does_not_fit(bench, monkeypatch):
+def test_compile_answers_for_a_job_that_does_not_fit(bench, monkeypatch):
     """Tracing is real, and one small kernel is compiled."""
     traced = {}
 
@@ -79,7 +79,7 @@ def test_compile_only_answers_for_a_job_that_does_not_fit(bench, monkeypatch):
         return dict([next(item for item in traced.items() if item[1].first.kernel.__name__ == "layer_norm")])
 
     monkeypatch.setattr(variants, "distinct_launches", one_launch)
-    line = "--compile-only --gpu h100-80gb --residues 300 --memory-limit 1GiB --precision fp16 --templates --json"
+    line = "compile --gpu h100-80gb --residues 300 --memory-limit 1GiB --precision fp16 --templates --json"
     status, (variant,), err = bench(line)
     assert status == 0 and "do not fit" in err
     assert any(each.first.args[5] is not None for each in traced.values() if each.first.kernel.__name__ == "attention")
@@ -93,7 +93,7 @@ def test_compile_only_answers_for_a_job_that_does_not_fit(bench, monkeypatch):
     for fault in {"spill_bytes": 8}, {"shared_bytes": 232_449}:
         faulty = [variants.Variant(**{**variant, **fault})]
         monkeypatch.setattr(variants, "compile_variants", lambda *_, faulty=faulty: faulty)
-        status, out, err = bench(line.replace("--compile-only", "compile"))
+        status, out, err = bench(line)
         assert status == 1 and len(out) == 1 and "layer_norm" in err
 
 
@@ -102,12 +102,12 @@ def test_compile_only_answers_for_a_job_that_does_not_fit(bench, monkeypatch):
     [
         ("bench", "bench time"),
         ("--debug bench block --lengths 8", "--debug bench time block --lengths 8"),
-        ("bench --json --compile_only --residues 9", "bench compile --json --residues 9"),
-        ("bench layer_norm --tune", "bench tune layer_norm"),
-        ("bench --plot p.png --compare=a_1 b", "bench compare --plot p.png a_1 b"),
+        ("bench --json layer_norm", "bench time --json layer_norm"),
+        ("bench time block", "bench time block"),
+        ("bench --help", "bench --help"),
         ("bench traffic --residues 9", "bench traffic --residues 9"),
         ("fold bench --list", "fold bench --list"),
     ],
 )
-def test_flags_mean_the_subcommands(typed, meant):
+def test_bench_alone_means_bench_time(typed, meant):
     assert with_subcommand(typed.split()) == meant.split()

@@ -142,13 +142,13 @@ def test_two_runs_are_compared_row_by_row(bench, tmp_path):
 
     before = save("old", (1, "", 4.0), (2, "", 1.0), (3, "8 rows", 1.0), (4, "", 1.0))
     after = save("new", (1, "", 2.0), (2, "", 1.01), (3, "9 rows", 1.0), (5, "", 1.0))
-    changes = bench("--json --compare", before, after)[1]["changes"]
+    changes = bench("compare --json", before, after)[1]["changes"]
     assert [change["speedup"] for change in changes] == [2, pytest.approx(1 / 1.01), None, None, None]
     assert [change["within_noise"] for change in changes[:2]] == [False, True]
-    assert "not comparable: 8 rows against 9 rows" in bench("--compare", before, after)[1]
+    assert "not comparable: 8 rows against 9 rows" in bench("compare", before, after)[1]
     for text, cause in ('{"format_version": 2}', "format version 2"), ("[]", "not a run"), ("{", "not a run"):
         after.write_text(text)
-        status, _, err = bench("--compare", before, after)
+        status, _, err = bench("compare", before, after)
         assert status == 2 and cause in err
 
 
@@ -166,12 +166,20 @@ def test_two_runs_are_compared_row_by_row(bench, tmp_path):
         ("--plot run.txt", "--plot needs"),
         ("--output missing/run.json", "folder that exists"),
         ("--plugin missing.py --device cpu", "needs a Python file"),
-        ("--traffic --tune", "separate jobs"),
-        ("--traffic --gpu a100-80gb", "--residues"),
-        ("--compile-only --residues 100 --device cpu", "Name a card"),
-        ("--compile-only --residues 0 --gpu a100-80gb", "must be from 1"),
-        ("--compile-only --residues 100 --gpu v100-16gb", "below sm_80"),
-        ("--tune --device cpu", "needs a GPU"),
+        ("time --gpu=a100-80gb", "does not take --gpu. It names a card"),
+        ("--gpu a100-80gb --traffic --residues 9", "Write `foldchunk bench traffic`"),
+        ("--json --compile_only --residues 9", "Write `foldchunk bench compile`"),
+        ("layer_norm --tune", "Write `foldchunk bench tune`"),
+        ("--compare=a b", "Write `foldchunk bench compare`"),
+        ("--list", "Write `foldchunk bench list`"),
+        ("list --device cpu", "No such option"),
+        ("compare a b --templates", "No such option"),
+        ("tune --max-msa 4:4", "No such option"),
+        ("traffic --gpu a100-80gb", "--residues"),
+        ("compile --residues 100 --device cpu", "Name a card"),
+        ("compile --residues 0 --gpu a100-80gb", "must be from 1"),
+        ("compile --residues 100 --gpu v100-16gb", "below sm_80"),
+        ("tune --device cpu", "needs a GPU"),
     ],
 )
 def test_bad_input_names_its_cause(bench, line, cause):

@@ -6,6 +6,6 @@ from foldchunk.bench import correctness
 from foldchunk.cli import main
 
 correctness.samples_of = lambda kernel: ["masked_row_attention"]
-assert main(["bench", "--compile-only", "--gpu", "a100-80gb", "--residues", "100"]) == 2
+assert main(["bench", "compile", "--gpu", "a100-80gb", "--residues", "100"]) == 2
 sizes = ["--lengths", "5", "--rows", "2", "--seconds", "0"]
 sys.exit(main(["bench", "--plugin", "examples/my_kernel.py", "--device", "cpu", *sizes]))
