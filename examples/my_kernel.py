@@ -15,7 +15,9 @@ from torch import Tensor
 BLOCK = 64
 
 
-def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, mask: Tensor | None) -> Tensor:
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None, mask: Tensor | None = None
+) -> Tensor:
     """query, key and value are [rows, positions, heads, dim], with any strides but the last; query is scaled.
 
     bias is [heads, queries, at least keys]. mask is [rows, keys], True to keep.

@@ -4,15 +4,16 @@ It may also have a `triangle_multiplicative_update`, which replaces that whole l
 """
 
 import importlib.util
+import inspect
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from foldchunk.base.errors import InputError
 from foldchunk.bench.whole_multiplication import UPDATE, KernelsWithUpdate
-from foldchunk.kernels import Kernels
+from foldchunk.kernels import TORCH, Kernels
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,11 @@ class Plugin:
 
 
 def _or_else(first: Callable[..., Any], second: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*args: Any) -> Any:
+    def call(*args: Any, **keywords: Any) -> Any:
         try:
-            return first(*args)
+            return first(*args, **keywords)
         except NotImplementedError:
-            return second(*args)
+            return second(*args, **keywords)
 
     return call
 
@@ -54,8 +55,24 @@ def load_plugin(path: Path) -> Plugin:
         spec.loader.exec_module(module)
     except Exception as error:  # The author's file may raise anything.
         raise InputError(f"Importing {path} failed ({type(error).__name__}: {error}). --debug shows where.") from error
-    names = [*(field.name for field in fields(Kernels)), UPDATE]
+    names = [*vars(TORCH), UPDATE]
     functions = {name: getattr(module, name) for name in names if callable(getattr(module, name, None))}
     if not functions:
         raise InputError(f"{path} defines no kernel. Name a function one of {', '.join(names)}.")
-    return Plugin(f"{path.stem}.py", functions)
+    plugin = Plugin(f"{path.stem}.py", functions)
+    for name, function in plugin.kernels.items():
+        _require_whole_signature(path, name, function)
+    return plugin
+
+
+def _require_whole_signature(path: Path, name: str, function: Callable[..., Any]) -> None:
+    twin = inspect.signature(getattr(TORCH, name)).parameters
+    try:
+        inspect.signature(function).bind(*twin)
+    except TypeError as error:
+        wanted = ", ".join(str(each.replace(annotation=each.empty)) for each in twin.values())
+        raise InputError(
+            f"{name} in {path} must take all its twin's arguments. Write `def {name}({wanted}):`."
+        ) from error
+    except ValueError:  # A function from a C++ extension has no signature to read.
+        pass

@@ -5,7 +5,7 @@ from functools import partial
 from torch import Tensor
 
 from foldchunk.kernels.linear import EPSILON, Linear
-from foldchunk.model.dropout import Dropout, kept
+from foldchunk.model.dropout import Dropout
 from foldchunk.model.layers import self_attention_
 from foldchunk.model.parameters import Attention, PairBlock, TriangleMultiplication
 from foldchunk.runtime.chunks import padded
@@ -20,7 +20,7 @@ def triangle_multiplication_(
     weights: TriangleMultiplication,
     keep: Tensor | None = None,
     mask: Tensor | None = None,
-    eps: float | None = None,
+    eps: float = EPSILON,
     out: Tensor | None = None,
 ) -> None:
     """Algorithm 11. Scratch holds one more z, or a quarter of one under the shell schedule.
@@ -31,24 +31,17 @@ def triangle_multiplication_(
         return
     scale = ctx.precision.factor_scale(z.shape[1])
     # The sum shrinks by scale**2 and its variance by scale**4. With epsilon shrunk too, the norm undoes it.
-    sums_eps = (EPSILON if eps is None else eps) * scale**4
+    sums_eps = eps * scale**4
 
     def project(linear: Linear, gate: Linear, rows: Tensor, factors: Tensor, mask: Tensor | None = None) -> None:
-        ctx.kernels.project(rows, linear, factors, gate, scale, **_given(mask=mask, eps=eps))
+        ctx.kernels.project(rows, linear, factors, gate, scale, mask, eps)
 
     def finish_(rows: slice, columns: slice, sums: Tensor) -> None:
-        options = _given(z_eps=eps, out=None if out is None else out[rows, columns])
-        ctx.kernels.triangle_output_(
-            z[rows, columns], sums, weights.gate, weights.output, sums_eps, *kept(keep, rows, columns), **options
-        )
+        kept, target = (None if each is None else each[rows, columns] for each in (keep, out))
+        ctx.kernels.triangle_output_(z[rows, columns], sums, weights.gate, weights.output, sums_eps, kept, eps, target)
 
     left, right = partial(project, weights.left, weights.left_gate), partial(project, weights.right, weights.right_gate)
     contract_(ctx, z, left, right, finish_, mask, channels=len(weights.left.bias), in_place=out is None)
-
-
-def _given(**options: object) -> dict[str, object]:
-    """A plug-in need not take what a fold never passes."""
-    return {name: value for name, value in options.items() if value is not None}
 
 
 def triangle_attention_(ctx: Context, z: Tensor, weights: Attention, keep: Tensor | None = None) -> None:

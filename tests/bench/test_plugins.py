@@ -10,8 +10,10 @@ from foldchunk import InputError, ops
 from foldchunk.bench import correctness, tables
 from foldchunk.bench.correctness import first_fault
 from foldchunk.bench.kernel_trials import ROW_ARGUMENTS, samples_of
+from foldchunk.bench.plugin import load_plugin
 from foldchunk.bench.variants import Variant
 from foldchunk.kernels import TORCH
+from foldchunk.kernels.samples import make_sample
 from tests.gpu.cards import finds_kernel_faults
 from tests.paths import PROGRAMS, ROOT
 
@@ -106,6 +108,35 @@ def triangle_output_(z, *rest):
 def test_an_unusable_file_is_refused(bench, tmp_path, body, cause):
     status, _, err = bench(f"layer_norm {QUICK} --plugin", write_plugin(tmp_path, body))
     assert status == 2 and cause in err
+
+
+@pytest.mark.parametrize(
+    ("name", "too_few", "missing"),
+    [
+        ("project", "x, linear, out, gate=None, scale=1.0", "mask=None, eps=1e-05"),
+        ("feed_forward_", "x, hidden, output, values=None", "keep=None"),
+        ("triangle_output_", "z, contracted, gate, output, eps", "keep=None, z_eps=1e-05, out=None"),
+    ],
+)
+def test_a_function_with_too_few_arguments_is_told_the_documented_ones(bench, tmp_path, name, too_few, missing):
+    signature = f"{name}({too_few}, {missing})"
+    assert f"`{signature}`" in (ROOT / "docs/benchmarks.md").read_text()
+    for line in QUICK, "compile --gpu a100-80gb":
+        status, _, err = bench(f"{line} --plugin", write_plugin(tmp_path, f"def {name}({too_few}): ..."))
+        assert status == 2 and f"Write `def {signature}:`" in err
+    assert name in load_plugin(write_plugin(tmp_path, f"def {signature}: ...")).functions
+
+
+def test_a_function_with_no_readable_signature_is_taken(tmp_path):
+    assert load_plugin(write_plugin(tmp_path, "from torch import add as project")).functions == {"project": torch.add}
+
+
+@pytest.mark.parametrize("body", ["TORCH.project(*args, **keywords)", "raise NotImplementedError"])
+def test_keywords_reach_the_plugin_or_our_kernel_behind_it(tmp_path, body):
+    plugin = load_plugin(write_plugin(tmp_path, f"def project(*args, **keywords): {body}"))
+    x, linear, out = make_sample("pair_qkv", 2, 3, torch.float32, CPU).args
+    plugin.backed_by(TORCH).project(x, linear, out, mask=torch.zeros(2, 3))
+    assert not out.any()
 
 
 def test_the_example_passes_its_checks_and_is_timed():
