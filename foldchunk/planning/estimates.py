@@ -8,6 +8,7 @@ from foldchunk.planning.rates import DISK_RATE
 from foldchunk.planning.schedule import MemoryPlan
 from foldchunk.protein.prediction import MAX_RESIDUES_FOR_PAE_JSON
 from foldchunk.runtime.sizes import EXTRA, MSA
+from foldchunk.settings.fold import arrays_for
 
 _PROCESS_BYTES = {True: 4 * GIB, False: GIB}  # Python and its libraries, with and without CUDA's; an allowance
 _MSA_ROWS_PER_CHAIN = 3072  # at most 1,024 paired and 2,048 unpaired
@@ -48,8 +49,11 @@ def host_bytes(plan: MemoryPlan) -> int:
     # A process writes results and another prepares the next job. What waits for them is small, since arrays wait on
     # disk: at most four predictions' atoms, and the features of four jobs.
     workload = plan.workload
-    writing = (workload.models > 1 or workload.in_batch) * (_PROCESS_BYTES[False] + 4 * _RESIDUE_BYTES * shape.residues)
-    preparing = workload.in_batch * (_PROCESS_BYTES[False] + 4 * features)
+    writing = preparing = 0
+    if workload.models > 1 or workload.in_batch:
+        writing = _PROCESS_BYTES[False] + 4 * _RESIDUE_BYTES * shape.residues
+    if workload.in_batch:
+        preparing = _PROCESS_BYTES[False] + 4 * features
     return hardware.ranks * each + launcher + writing + preparing
 
 
@@ -58,30 +62,37 @@ def _structure_bytes(plan: MemoryPlan) -> int:
 
 
 def _pae_json_bytes(plan: MemoryPlan) -> int:
-    residues, saved = plan.shape.residues, plan.workload.saved
-    return (residues <= MAX_RESIDUES_FOR_PAE_JSON or saved.pae_json) * residues * (residues + 1) * _JSON_NUMBER_BYTES
+    residues = plan.shape.residues
+    written = residues <= MAX_RESIDUES_FOR_PAE_JSON or plan.workload.settings.pae_json
+    return residues * (residues + 1) * _JSON_NUMBER_BYTES if written else 0
 
 
 def array_bytes(plan: MemoryPlan) -> int:
     """Of one prediction."""
-    residues, saved = plan.shape.residues, plan.workload.saved
-    return sum(math.prod(array.shape(residues)) * array.dtype(residues).itemsize for array in saved.arrays)
+    residues, arrays = plan.shape.residues, arrays_for(plan.workload.settings)
+    return sum(math.prod(array.shape(residues)) * array.dtype(residues).itemsize for array in arrays)
+
+
+def best_pass_bytes(plan: MemoryPlan) -> int:
+    """Return the size of the arrays that --patience writes for each pass that is the best so far."""
+    return 0 if plan.workload.settings.patience is None else array_bytes(plan)
 
 
 def kept_bytes(plan: MemoryPlan) -> int:
     """Of one prediction's kept state, with the structure after each pass and the arrays of its best."""
-    saved, state = plan.workload.saved, plan.hardware.ranks * (plan.costs.pair_bytes() + plan.costs.state_bytes)
-    snapshots = plan.workload.passes * _RESIDUE_BYTES * plan.shape.residues
-    return saved.state * (state + snapshots + saved.best_pass * array_bytes(plan))
+    if not plan.workload.settings.keep_state:
+        return 0
+    state = plan.hardware.ranks * (plan.costs.pair_bytes() + plan.costs.state_bytes)
+    return state + plan.workload.passes * _RESIDUE_BYTES * plan.shape.residues + best_pass_bytes(plan)
 
 
 def prediction_bytes(plan: MemoryPlan) -> int:
     """What one prediction leaves on disk."""
-    saved, passes = plan.workload.saved, plan.workload.passes
+    passes = plan.workload.passes
     return (
         array_bytes(plan)
         + _pae_json_bytes(plan)
-        + (1 + saved.recycles * passes) * _structure_bytes(plan)
+        + (1 + passes if plan.workload.settings.save_recycles else 1) * _structure_bytes(plan)
         + _CHAIN_PAIR_BYTES * plan.shape.chains**2
         + _PASS_BYTES * passes
         + kept_bytes(plan)
@@ -97,21 +108,20 @@ def checkpoint_bytes(plan: MemoryPlan) -> int:
 
 def result_bytes(plan: MemoryPlan) -> int:
     """With the job's own files, among them a second copy of the best model's PAE."""
-    models, saved = plan.workload.models, plan.workload.saved
-    of_job = saved.best_pae * _pae_json_bytes(plan) + saved.plots * _PLOT_BYTES
-    return models * prediction_bytes(plan) + min(saved.relaxed, models) * _structure_bytes(plan) + of_job
+    models, settings = plan.workload.models, plan.workload.settings
+    optional = {"pae_json": _pae_json_bytes(plan), "plots": _PLOT_BYTES}
+    of_job = sum(size for name, size in optional.items() if name not in settings.skip_output)
+    return models * prediction_bytes(plan) + min(settings.num_relax, models) * _structure_bytes(plan) + of_job
 
 
 def disk_bytes(plan: MemoryPlan) -> int:
     """Results, files being written or zipped, and two checkpoints: the old one stays until the new one is whole."""
     parked = 0 if plan.card.gpu else plan.hardware.ranks * parked_bytes(plan)
-    saved = plan.workload.saved
-    staged = result_bytes(plan) if saved.zipped else prediction_bytes(plan)
-    best_passes = 3 * saved.best_pass * array_bytes(plan)  # the newest, and that of each checkpoint
+    staged = result_bytes(plan) if plan.workload.settings.zip else prediction_bytes(plan)
+    best_passes = 3 * best_pass_bytes(plan)  # the newest, and that of each checkpoint
     return result_bytes(plan) + staged + 2 * checkpoint_bytes(plan) + parked + best_passes
 
 
 def writing_seconds(plan: MemoryPlan) -> float:
     """Of all the job's results."""
-    saved = plan.workload.saved
-    return result_bytes(plan) * (1 + saved.zipped) / DISK_RATE
+    return result_bytes(plan) * (2 if plan.workload.settings.zip else 1) / DISK_RATE

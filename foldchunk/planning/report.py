@@ -217,17 +217,17 @@ def _hint_of_thin_shares(chains: int, centres: int) -> tuple[str, ...]:
 
 
 def _hints(workload: Workload, seconds_per_pass: float, steps: StepSeconds) -> tuple[str, ...]:
-    saved, hints = workload.saved, []
+    settings, hints = workload.settings, []
     is_long = seconds_per_pass * workload.passes * workload.models >= _LONG_JOB_SECONDS
-    if is_long and workload.passes >= _MANY_PASSES and not saved.best_pass:
+    if is_long and workload.passes >= _MANY_PASSES and settings.patience is None:
         hints.append(
             "--patience 4 ends a prediction once its score has stopped rising, and writes its best pass. On the "
             "published scores of other jobs, that halved the passes."
         )
-    if saved.relaxed and steps.relaxing > saved.relax_timeout:
+    if settings.num_relax and steps.relaxing > settings.relax_timeout:
         hints.append(
             f"Relaxing a model of this size may take {format_duration(steps.relaxing)}, and would be given up after "
-            f"{format_duration(saved.relax_timeout)}. Add --relax-timeout {2 * math.ceil(steps.relaxing)}."
+            f"{format_duration(settings.relax_timeout)}. Add --relax-timeout {2 * math.ceil(steps.relaxing)}."
         )
     return tuple(hints)
 

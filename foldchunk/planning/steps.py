@@ -64,14 +64,14 @@ class Overheads:
     @classmethod
     def of(cls, plan: MemoryPlan, seconds_per_pass: float) -> "Overheads":
         workload, ranks, steps = plan.workload, plan.hardware.ranks, StepSeconds.of(plan, seconds_per_pass)
-        saved, work = workload.saved, seconds_per_pass * workload.passes
+        settings, work = workload.settings, seconds_per_pass * workload.passes
         # A plan counts on no spare host memory. With some, a checkpoint costs less.
         pause = expected_pause(estimates.checkpoint_bytes(plan) // ranks, ranks)
-        saving = pause * (work // max(checkpoint_interval(pause, workload.checkpoint_interval), steps.block / 2))
-        earlier_passes = (workload.passes - 1) * estimates.array_bytes(plan) / DISK_RATE if saved.best_pass else 0
+        saving = pause * (work // max(checkpoint_interval(pause, settings.asked_checkpoint_interval), steps.block / 2))
+        earlier_passes = (workload.passes - 1) * estimates.best_pass_bytes(plan) / DISK_RATE
         unhidden = max(0, steps.scoring + steps.writing - work)
         host = _SECONDS_BETWEEN_PREDICTIONS + steps.handing_over + earlier_passes + unhidden
-        relaxing = min(saved.relaxed, workload.models) * min(steps.relaxing, saved.relax_timeout)
+        relaxing = min(settings.num_relax, workload.models) * min(steps.relaxing, settings.relax_timeout)
         return cls(workload.models * saving, workload.models * host + relaxing)
 
     @property

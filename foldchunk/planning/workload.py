@@ -5,45 +5,13 @@ from dataclasses import dataclass, field, replace
 
 from foldchunk.protein.features import MAX_TEMPLATES
 from foldchunk.protein.job import Job
-from foldchunk.protein.prediction import PAE, Array
 from foldchunk.runtime.sampling import sampled_depths
 from foldchunk.runtime.sizes import Shape
-from foldchunk.settings.fold import Settings, arrays_for, config_for, data_dir, models_for
+from foldchunk.settings.fold import Settings, config_for, data_dir, models_for
 from foldchunk.weights.download import params_path
 from foldchunk.weights.layout import Layout, read_layout
 
 _ANY_DEPTH = 10**9
-
-
-@dataclass(frozen=True)
-class SavedOutputs:
-    """What a job leaves on disk, beside its structures and scores."""
-
-    arrays: tuple[Array, ...] = (PAE,)
-    pae_json: bool = False  # at any length
-    best_pae: bool = True
-    plots: bool = True
-    recycles: bool = False
-    state: bool = False
-    zipped: bool = False
-    relaxed: int = 0  # models
-    relax_timeout: float = 0.0
-    best_pass: bool = False  # Each pass that is the best so far has its arrays written.
-
-    @classmethod
-    def of(cls, settings: Settings) -> "SavedOutputs":
-        return cls(
-            arrays_for(settings),
-            settings.pae_json,
-            "pae_json" not in settings.skip_output,
-            "plots" not in settings.skip_output,
-            settings.save_recycles,
-            settings.keep_state,
-            settings.zip,
-            settings.num_relax,
-            settings.relax_timeout,
-            settings.patience is not None,
-        )
 
 
 @dataclass(frozen=True)
@@ -56,10 +24,9 @@ class Workload:
     layout: Layout
     models: int
     passes: int  # at most, for each model
-    saved: SavedOutputs = field(default_factory=SavedOutputs)
-    checkpoint_interval: float | None = None  # if the user has asked for one
-    in_batch: bool = False  # beside other jobs
-    recurring_models: int = 0  # whose weights are needed again, for another job or seed
+    settings: Settings = field(hash=False)  # They say what is saved, and may hold lists.
+    in_batch: bool  # beside other jobs
+    recurring_models: int  # whose weights are needed again, for another job or seed
 
     def with_residues(self, residues: int) -> "Workload":
         return replace(self, shape=replace(self.shape, residues=residues))
@@ -98,8 +65,7 @@ def _workload(
         layout=max(layouts, key=lambda layout: layout.device_bytes(4)),
         models=len(models) * settings.num_seeds,
         passes=configs[0].recycles + 1,
-        saved=SavedOutputs.of(settings),
-        checkpoint_interval=settings.asked_checkpoint_interval,
+        settings=settings,
         in_batch=jobs > 1,
         recurring_models=len(models) if jobs > 1 or settings.num_seeds > 1 else 0,
     )
