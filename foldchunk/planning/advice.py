@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from foldchunk.planning.hardware import Hardware
-from foldchunk.planning.schedule import MemoryPlan, choose
+from foldchunk.planning.schedule import choose
 from foldchunk.planning.speed import Forecaster
-from foldchunk.planning.steps import Overheads
+from foldchunk.planning.steps import waiting_seconds
 from foldchunk.planning.workload import Workload, workloads_of
 from foldchunk.protein.job import Job
 from foldchunk.runtime.chunks import ceil_div
@@ -27,18 +27,14 @@ class Option:
     gpu_hours: float | None = None  # all predictions with no early stop, their checkpoints and their waits for the host
     wait_seconds: float | None = None  # the same, one after another
 
-    @classmethod
-    def of(cls, plan: MemoryPlan, seconds_per_pass: float) -> "Option":
-        gpus, passes = plan.hardware.ranks, plan.workload.passes * plan.workload.models
-        if not plan.fits:
-            return cls(gpus, fits=False)
-        wait = seconds_per_pass * passes + Overheads.of(plan, seconds_per_pass).seconds
-        return cls(gpus, True, seconds_per_pass, gpus * wait / 3600, wait)
-
 
 def option_for(workload: Workload, hardware: Hardware, schedule: str | None, forecaster: Forecaster) -> Option:
-    plan = choose(workload, hardware, schedule)
-    return Option.of(plan, forecaster.forecast(plan).seconds)
+    plan, gpus = choose(workload, hardware, schedule), hardware.ranks
+    if not plan.fits:
+        return Option(gpus, fits=False)
+    seconds = forecaster.forecast(plan).seconds
+    wait = seconds * (workload.passes * workload.models) + sum(waiting_seconds(plan, seconds))
+    return Option(gpus, True, seconds, gpus * wait / 3600, wait)
 
 
 @dataclass(frozen=True)

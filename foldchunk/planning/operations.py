@@ -113,7 +113,8 @@ class Pass:
         residues, size, shells = costs.shape.residues, costs.pair_bytes(channels), costs.schedule.shells
 
         # Each step reads all right factors. Shells also project the rows to come again, at every step.
-        layer, steps = "triangle_multiplication", ceil_div(costs.span, self._contraction_rows(channels))
+        layer = "triangle_multiplication"
+        steps = ceil_div(costs.span, costs.contraction(channels).rows(self.workspace_bytes))
         projecting = self._project(layer, channels, channels, pairs, twice * (steps + 1 if shells else 2), gated=True)
         yield projecting._replace(launches=ceil_div(steps, 2))
         moved = size * (steps + costs.ranks + 1)
@@ -133,9 +134,6 @@ class Pass:
         yield from self._received(layer, TRANSFER, residues**2 * TRIANGLE_HEADS + pairs * channels, twice)
 
         yield self._feed_forward("pair_transition", channels, hidden, pairs, blocks)
-
-    def _contraction_rows(self, channels: int) -> int:
-        return self.costs.contraction(channels).rows(self.workspace_bytes)
 
     def _outer_product(self, depth: int, channels: int, blocks: int) -> Iterator[Operation]:
         layer, costs = "outer_product_mean", self.costs

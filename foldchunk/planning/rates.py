@@ -12,9 +12,9 @@ from foldchunk.planning.kernel_facts import Demand
 # For each multiprocessor and cycle, from NVIDIA's programming guide.
 _INSTRUCTIONS, _SHARED_BYTES, _EXPONENTIALS = 4, 128, 16 / 32
 # The parts of a multiprocessor work side by side, but warps wait for one another's results, so that this share of
-# the less busy parts' time adds to that of the busiest. Before sm_90 it is fitted to the 341 ms that are published
+# the less busy parts' time adds to that of the busiest. It is fitted to the 341 ms that are published
 # for a Triton triangle attention of 695 instructions, at 4,096 residues on an A100. Later cards are assumed alike.
-_UNHIDDEN_BEFORE_SM_90, _UNHIDDEN_FROM_SM_90 = 0.335, 0.335
+_UNHIDDEN_SHARE = 0.335
 # Shares of the published peak rates. Assumed.
 _PRODUCT_SHARE, _FP32_SHARE, _MEMORY_SHARE, _LINK_SHARE = 0.72, 0.6, 0.85, 0.7
 # PyTorch's attention with a bias, on tensor cores. Assumed; its generic peers reach 0.13 of an A100's peak.
@@ -40,7 +40,6 @@ class Rates:
     link_bytes: float
     tensor_flops: float  # the peak
     cycles: float  # over all multiprocessors
-    unhidden: float
 
     def kernel_seconds(self, demand: Demand, moved_bytes: float, scale: float = 1.0) -> float:
         """Of a Triton kernel that asks for `scale` times `demand`."""
@@ -54,7 +53,7 @@ class Rates:
             moved_bytes / self.memory_bytes,
         )
         busiest = max(parts)
-        return busiest + self.unhidden * (sum(parts) - busiest)
+        return busiest + _UNHIDDEN_SHARE * (sum(parts) - busiest)
 
 
 @cache
@@ -71,7 +70,6 @@ def rates_of(card: Card, itemsize: int, ranks: int = 1) -> Rates:
         link_bytes=_LINK_SHARE * link,
         tensor_flops=half,
         cycles=fp32 / (2 * lanes),
-        unhidden=_UNHIDDEN_FROM_SM_90 if card.capability >= 90 else _UNHIDDEN_BEFORE_SM_90,
     )
 
 

@@ -11,7 +11,7 @@ from foldchunk.planning.advice import GPU_COUNTS, Option, option_for
 from foldchunk.planning.hardware import Hardware, cards
 from foldchunk.planning.schedule import MemoryPlan, StageMemory, choose, fits, least_bytes, longest_job
 from foldchunk.planning.speed import Forecaster
-from foldchunk.planning.steps import Overheads, StepSeconds
+from foldchunk.planning.steps import StepSeconds, waiting_seconds
 from foldchunk.planning.workload import Workload, workload_of_length, workloads_of
 from foldchunk.protein.job import Job
 from foldchunk.protein.limits import MAX_RESIDUES
@@ -98,13 +98,11 @@ def plan_jobs(jobs: Sequence[Job], settings: Settings, hardware: Hardware) -> li
     by_size: dict[Shape, Plan] = {}
     for job, workload in zip(jobs, workloads_of(jobs, settings), strict=True):
         if workload.shape not in by_size:
-            by_size[workload.shape] = advise(
-                choose(workload, hardware, settings.schedule), settings.schedule, forecaster
-            )
+            by_size[workload.shape] = _plan_with_options(workload, hardware, forecaster)
         plan = by_size[workload.shape]
         hints = plan.hints
         if settings.search.msa_mode != "single_sequence":
-            hints += _hint_of_thin_shares(len(job.distinct_chains), workload.shape.centres)
+            hints += _hint_of_few_rows_per_chain(len(job.distinct_chains), workload.shape.centres)
         plans.append(replace(plan, name=job.name, chains=job.chains, composition=job.composition, hints=hints))
     return plans
 
@@ -112,31 +110,30 @@ def plan_jobs(jobs: Sequence[Job], settings: Settings, hardware: Hardware) -> li
 def plan_length(residues: int, settings: Settings, hardware: Hardware) -> Plan:
     if not 1 <= residues <= MAX_RESIDUES:
         raise InputError(f"--residues must be from 1 to {MAX_RESIDUES:,}; got {residues}.")
-    memory = choose(workload_of_length(int(residues), settings), hardware, settings.schedule)
-    return advise(memory, settings.schedule, Forecaster(hardware))
+    return _plan_with_options(workload_of_length(int(residues), settings), hardware, Forecaster(hardware))
 
 
-def advise(memory: MemoryPlan, schedule: str | None, forecaster: Forecaster) -> Plan:
+def _plan_with_options(workload: Workload, hardware: Hardware, forecaster: Forecaster) -> Plan:
+    schedule = workload.settings.schedule
+    memory = choose(workload, hardware, schedule)
     return add_options(describe(memory, schedule, forecaster), memory, schedule, forecaster)
 
 
 def add_options(plan: Plan, memory: MemoryPlan, schedule: str | None, forecaster: Forecaster) -> Plan:
     """The plan, with what other numbers of GPUs would give."""
     workload, hardware = memory.workload, memory.hardware
-    options = [Option.of(memory, plan.estimated_seconds_per_pass)]
-    options += [
-        option_for(workload, hardware.with_ranks(count), schedule, forecaster)
-        for count in GPU_COUNTS
-        if count != hardware.ranks
-    ]
-    return replace(plan, options=tuple(sorted(options, key=lambda option: option.gpus)))
+    counts = sorted({*GPU_COUNTS, hardware.ranks})
+    options = (option_for(workload, hardware.with_ranks(count), schedule, forecaster) for count in counts)
+    return replace(plan, options=tuple(options))
 
 
 def describe(memory: MemoryPlan, schedule: str | None = None, forecaster: Forecaster | None = None) -> Plan:
     """`schedule` is the one that the user insisted on, if any."""
     workload, hardware, stages = memory.workload, memory.hardware, memory.stages()
     forecast = (forecaster or Forecaster(hardware)).forecast(memory)
-    steps, overheads = StepSeconds.of(memory, forecast.seconds), Overheads.of(memory, forecast.seconds)
+    steps = StepSeconds.of(memory, forecast.seconds)
+    checkpoint_seconds, host_seconds = waiting_seconds(memory, forecast.seconds)
+    min_gpus = 1 if memory.fits and hardware.ranks == 1 else _fewest_ranks(workload, hardware, schedule)
     return Plan(
         name=workload.name,
         residues=workload.shape.residues,
@@ -158,7 +155,7 @@ def describe(memory: MemoryPlan, schedule: str | None = None, forecaster: Foreca
         tensor_bytes=memory.tensor_bytes,
         msa_rows=(workload.shape.centres, workload.shape.extra_rows),
         template_slots=workload.shape.template_rows,
-        min_gpus=1 if memory.fits and hardware.ranks == 1 else _fewest_ranks(workload, hardware, schedule),
+        min_gpus=min_gpus,
         host_bytes=estimates.host_bytes(memory),
         disk_bytes=estimates.disk_bytes(memory),
         flops_per_pass=estimates.flops_per_pass(memory),
@@ -166,16 +163,16 @@ def describe(memory: MemoryPlan, schedule: str | None = None, forecaster: Foreca
         estimated_seconds_per_pass=forecast.seconds,
         max_passes=workload.models * workload.passes,
         warnings=_warnings(memory) if memory.fits else (),
-        alternatives=() if memory.fits else _alternatives(memory, schedule),
+        alternatives=() if memory.fits else _alternatives(memory, schedule, min_gpus),
         predictions=workload.models,
-        time_basis=forecast.basis,
+        time_basis="measured" if forecast.timed else "estimated",
         time_source=forecast.source,
         layers=tuple(LayerTime(*entry) for entry in sorted(forecast.layers.items(), key=lambda entry: -entry[1])),
         result_bytes=estimates.result_bytes(memory),
         stopping_seconds=steps.stopping,
         max_fast_residues=longest_job(workload, hardware, schedule, fast=True),
-        checkpoint_seconds=overheads.checkpoints,
-        host_seconds=overheads.host,
+        checkpoint_seconds=checkpoint_seconds,
+        host_seconds=host_seconds,
         step_seconds=steps,
         hints=_hints(workload, forecast.seconds, steps),
         writing_seconds=estimates.writing_seconds(memory),
@@ -206,7 +203,7 @@ def _warnings(memory: MemoryPlan) -> tuple[str, ...]:
     )
 
 
-def _hint_of_thin_shares(chains: int, centres: int) -> tuple[str, ...]:
+def _hint_of_few_rows_per_chain(chains: int, centres: int) -> tuple[str, ...]:
     if chains <= 2 or centres >= FEW_ROWS * chains:
         return ()
     return (
@@ -232,15 +229,15 @@ def _hints(workload: Workload, seconds_per_pass: float, steps: StepSeconds) -> t
     return tuple(hints)
 
 
-def _alternatives(memory: MemoryPlan, schedule: str | None) -> tuple[str, ...]:
+def _alternatives(memory: MemoryPlan, schedule: str | None, min_gpus: int | None) -> tuple[str, ...]:
     workload, hardware = memory.workload, memory.hardware
     options = []
     if schedule and fits(workload, hardware):
         options.append("leave out --schedule")
     if memory.min_bytes <= hardware.card.memory_gib * GIB:
         options.append(f"--memory-limit {ceil_div(memory.min_bytes, MIB)}MiB or more")
-    if hardware.card.gpu and (ranks := _fewest_ranks(workload, hardware, schedule)):
-        options.append(f"--gpus {ranks} of these")
+    if hardware.card.gpu and min_gpus:
+        options.append(f"--gpus {min_gpus} of these")
     if hardware.precision.itemsize == 4:
         half = PRECISIONS["fp16" if hardware.card.gpu and not hardware.card.modern else "bf16"]
         if fits(workload, replace(hardware, precision=half), schedule):

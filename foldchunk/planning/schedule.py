@@ -127,7 +127,7 @@ class MemoryPlan:
 
     @property
     def min_bytes(self) -> int:
-        return self._on_device(self.resident_bytes + self._least_workspace)
+        return self._on_device(self.resident_bytes + _least_workspace(self.costs))
 
     @property
     def fits(self) -> bool:
@@ -186,13 +186,9 @@ class MemoryPlan:
         return self._spare_bytes >= 2 * _least_workspace(costs_for(larger, self.schedule, self.hardware))
 
     @cached_property
-    def _least_workspace(self) -> int:
-        return _least_workspace(self.costs)
-
-    @cached_property
     def _loop_peaks(self) -> dict[str, list[int]]:
         """For each stage, what its loops would take of all that is left."""
-        budget = max(self._spare_bytes, self._least_workspace)
+        budget = max(self._spare_bytes, _least_workspace(self.costs))
         return {name: [loop.peak(budget) for loop in stage.loops] for name, stage in _stages(self.costs).items()}
 
     def _on_device(self, tensor_bytes: int) -> int:

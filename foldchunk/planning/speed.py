@@ -32,6 +32,7 @@ class PassTime:
     """Seconds by layer. The host and the links have an entry each, for the time that the device waits for them."""
 
     layers: dict[str, float]
+    timed: TimedPass | None = None  # the measurement that it rests on
 
     @property
     def seconds(self) -> float:
@@ -40,6 +41,15 @@ class PassTime:
     @property
     def host_share(self) -> float:
         return self.layers[HOST] / self.seconds
+
+    @property
+    def source(self) -> str:
+        if (timed := self.timed) is None:
+            return "estimated from each layer's operations and the card's published rates"
+        return (
+            f"scaled from {format_duration(timed.seconds)} for a pass of {counted(timed.shape.residues, 'residue')} "
+            f"on {timed.ranks} of these, measured on {date.fromtimestamp(timed.recorded_at)}"
+        )
 
 
 def device_seconds(operation: Operation, rates: Rates, facts: KernelFacts) -> float:
@@ -54,10 +64,9 @@ def device_seconds(operation: Operation, rates: Rates, facts: KernelFacts) -> fl
     return flops / rate + _TWIN_BYTES * size / rates.memory_bytes
 
 
-def _estimate(work: Pass, hardware: Hardware, facts: KernelFacts | None = None) -> PassTime:
+def _estimate(work: Pass, hardware: Hardware) -> PassTime:
     costs, shape, card = work.costs, work.costs.shape, hardware.card
-    if facts is None:
-        facts = shipped_facts(card.capability, hardware.precision.name) if costs.fused and card.gpu else {}
+    facts = shipped_facts(card.capability, hardware.precision.name) if costs.fused and card.gpu else {}
     rates, chunk = rates_of(card, costs.itemsize, costs.ranks), min(work.workspace_bytes, _CHUNK_BYTES[card.gpu])
     layers: dict[str, float] = defaultdict(float)
     prefetched: dict[str, float] = defaultdict(float)
@@ -88,32 +97,8 @@ def _estimate(work: Pass, hardware: Hardware, facts: KernelFacts | None = None) 
     return PassTime(dict(layers))
 
 
-def estimate(plan: MemoryPlan, facts: KernelFacts | None = None) -> PassTime:
-    """`facts` stand in for those of the shipped kernels."""
-    return _estimate(plan.one_pass, plan.hardware, facts)
-
-
-@dataclass(frozen=True)
-class Forecast:
-    layers: dict[str, float]
-    timed: TimedPass | None  # the measurement that it rests on
-
-    @property
-    def seconds(self) -> float:
-        return sum(self.layers.values())
-
-    @property
-    def basis(self) -> str:
-        return "measured" if self.timed else "estimated"
-
-    @property
-    def source(self) -> str:
-        if (timed := self.timed) is None:
-            return "estimated from each layer's operations and the card's published rates"
-        return (
-            f"scaled from {format_duration(timed.seconds)} for a pass of {counted(timed.shape.residues, 'residue')} "
-            f"on {timed.ranks} of these, measured on {date.fromtimestamp(timed.recorded_at)}"
-        )
+def estimate(plan: MemoryPlan) -> PassTime:
+    return _estimate(plan.one_pass, plan.hardware)
 
 
 def _factor_between(one: float, other: float) -> float:
@@ -126,7 +111,7 @@ class Forecaster:
     def __init__(self, hardware: Hardware) -> None:
         self._timed = [(timed, _estimate(timed.one_pass, hardware)) for timed in timed_passes(hardware)]
 
-    def forecast(self, plan: MemoryPlan) -> Forecast:
+    def forecast(self, plan: MemoryPlan) -> PassTime:
         own = estimate(plan)
         seconds, ranks = own.seconds, plan.hardware.ranks
         alike = [
@@ -136,7 +121,7 @@ class Forecaster:
             and _factor_between(expected.seconds, seconds) <= _LIKE_TIME
         ]
         if not alike:
-            return Forecast(own.layers, None)
+            return own
 
         def distance(known: tuple[TimedPass, PassTime]) -> float:
             return _factor_between(known[1].seconds, seconds) * _factor_between(known[0].ranks, ranks) ** 2
@@ -145,4 +130,4 @@ class Forecaster:
         # A pass that the host holds back says little about one that the card does.
         likeness = 1 - abs(expected.host_share - own.host_share)
         factor = (timed.seconds / expected.seconds) ** likeness
-        return Forecast({layer: factor * seconds for layer, seconds in own.layers.items()}, timed)
+        return PassTime({layer: factor * seconds for layer, seconds in own.layers.items()}, timed)

@@ -54,26 +54,15 @@ class StepSeconds:
         return self.block + self.handing_over + max(self.checkpoint, self.scoring + self.writing)
 
 
-@dataclass(frozen=True)
-class Overheads:
-    """Seconds for which the cards wait in all of a job's predictions, if none stops early."""
-
-    checkpoints: float
-    host: float
-
-    @classmethod
-    def of(cls, plan: MemoryPlan, seconds_per_pass: float) -> "Overheads":
-        workload, ranks, steps = plan.workload, plan.hardware.ranks, StepSeconds.of(plan, seconds_per_pass)
-        settings, work = workload.settings, seconds_per_pass * workload.passes
-        # A plan counts on no spare host memory. With some, a checkpoint costs less.
-        pause = expected_pause(estimates.checkpoint_bytes(plan) // ranks, ranks)
-        saving = pause * (work // max(checkpoint_interval(pause, settings.asked_checkpoint_interval), steps.block / 2))
-        earlier_passes = (workload.passes - 1) * estimates.best_pass_bytes(plan) / DISK_RATE
-        unhidden = max(0, steps.scoring + steps.writing - work)
-        host = _SECONDS_BETWEEN_PREDICTIONS + steps.handing_over + earlier_passes + unhidden
-        relaxing = min(settings.num_relax, workload.models) * min(steps.relaxing, settings.relax_timeout)
-        return cls(workload.models * saving, workload.models * host + relaxing)
-
-    @property
-    def seconds(self) -> float:
-        return self.checkpoints + self.host
+def waiting_seconds(plan: MemoryPlan, seconds_per_pass: float) -> tuple[float, float]:
+    """Return how long the cards wait for checkpoints, and for the host, in a job whose predictions never stop early."""
+    workload, ranks, steps = plan.workload, plan.hardware.ranks, StepSeconds.of(plan, seconds_per_pass)
+    settings, work = workload.settings, seconds_per_pass * workload.passes
+    # A plan counts on no spare host memory. With some, a checkpoint costs less.
+    pause = expected_pause(estimates.checkpoint_bytes(plan) // ranks, ranks)
+    saving = pause * (work // max(checkpoint_interval(pause, settings.asked_checkpoint_interval), steps.block / 2))
+    earlier_passes = (workload.passes - 1) * estimates.best_pass_bytes(plan) / DISK_RATE
+    unhidden = max(0, steps.scoring + steps.writing - work)
+    host = _SECONDS_BETWEEN_PREDICTIONS + steps.handing_over + earlier_passes + unhidden
+    relaxing = min(settings.num_relax, workload.models) * min(steps.relaxing, settings.relax_timeout)
+    return workload.models * saving, workload.models * host + relaxing

@@ -24,8 +24,8 @@ A100 = card_named("a100-80gb")
 ATTENTION = "triangle_attention/128/attention"
 
 
-def layers(residues, card=A100, facts=None, **settings):
-    return Counter(estimate(plan_for(residues, Settings(**settings), card), facts).layers)
+def layers(residues, card=A100, **settings):
+    return Counter(estimate(plan_for(residues, Settings(**settings), card)).layers)
 
 
 def triton_operations(plan):
@@ -75,10 +75,12 @@ def test_scoring_each_pass_adds_under_two_percent():
     assert 0 < seconds["scoring"] <= 0.02 * seconds.total()
 
 
-def test_each_part_of_a_kernels_demand_shows_in_its_layer_alone():
+def test_each_part_of_a_kernels_demand_shows_in_its_layer_alone(monkeypatch):
     usual, facts = layers(3000), shipped_facts(80, "bf16")
     for part, value in facts[ATTENTION]._asdict().items():
-        gain = usual - layers(3000, facts={**facts, ATTENTION: facts[ATTENTION]._replace(**{part: value / 2})})
+        halved = {**facts, ATTENTION: facts[ATTENTION]._replace(**{part: value / 2})}
+        monkeypatch.setattr("foldchunk.planning.speed.shipped_facts", lambda *_, halved=halved: halved)
+        gain = usual - layers(3000)
         assert list(gain) == ["triangle_attention"] and gain.total() > 0.02 * usual.total()
 
 
