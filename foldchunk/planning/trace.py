@@ -18,7 +18,6 @@ from foldchunk.model.parameters import Parameters
 from foldchunk.model.template_features import TemplateFeatures, TemplateGeometry
 from foldchunk.planning.schedule import MemoryPlan
 from foldchunk.protein.features import Residues
-from foldchunk.protein.prediction import PAE
 from foldchunk.runtime.context import make_context
 from foldchunk.runtime.group import Group
 from foldchunk.runtime.sampling import MsaSample, blank_sample
@@ -74,7 +73,7 @@ class MemoryTrace(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self._alive: dict[int, weakref.ref] = {}
-        self.live = self.peak = self.largest_unseen = 0
+        self.live = self.peak = 0
 
     def track(self, tensor: Tensor) -> None:
         storage = tensor.untyped_storage()
@@ -101,21 +100,13 @@ class MemoryTrace(TorchDispatchMode):
         for tensor in tensors_in(result):
             self.track(tensor)
         if META in devices:
-            unseen = unseen_copies(func, args, kwargs)
-            self.peak, self.largest_unseen = (
-                max(self.peak, self.live + unseen),
-                max(self.largest_unseen, unseen),
-            )
+            self.peak = max(self.peak, self.live + unseen_copies(func, args, kwargs))
         return result
 
 
 @lru_cache(8)
-def _meta_weights(layout: Layout, dtype: torch.dtype) -> Parameters:
+def meta_weights(layout: Layout, dtype: torch.dtype) -> Parameters:
     return WeightSource(layout.name, layout, None).load(META, dtype)
-
-
-def meta_weights(plan: MemoryPlan) -> Parameters:
-    return _meta_weights(plan.layout, plan.precision.dtype)
 
 
 def _placeholder_templates(shape: Shape) -> TemplateFeatures:
@@ -146,28 +137,22 @@ def meta_network(
     ids = np.zeros(shape.residues, np.int32)
     residues = Residues(ids, ids, np.arange(shape.residues) * shape.chains // shape.residues, ids, ids)
     config = model_config(model_type, 1, use_dropout=shape.dropout)
-    network = Network(ctx, meta_weights(plan), config, residues, _placeholder_templates(shape))
+    weights = meta_weights(plan.layout, plan.precision.dtype)
+    network = Network(ctx, weights, config, residues, _placeholder_templates(shape))
     network.start_pass(seed=0, pass_index=0)
     return network, blank_sample(shape.centres, shape.extra_rows, ctx.shards.count)
-
-
-def dry_run(plan: MemoryPlan, rank: int = 0, abridged: bool = True) -> Network:
-    """One pass and the confidence heads."""
-    network, sample = meta_network(plan, rank, abridged)
-    for segment in network.segments():
-        network.run(segment, sample)
-    readout.confidence(network)
-    readout.export(network, PAE, lambda first, rows: None)
-    return network
 
 
 def trace_memory(plan: MemoryPlan, rank: int = 0, abridged: bool = True) -> MemoryTrace:
     """Its `peak` compares with the plan's `tensor_bytes`."""
     trace = MemoryTrace()
-    for tensor in tensors_in(meta_weights(plan)):
+    for tensor in tensors_in(meta_weights(plan.layout, plan.precision.dtype)):
         trace.track(tensor)
     with trace:
-        network = dry_run(plan, rank, abridged)
+        network, sample = meta_network(plan, rank, abridged)
+        for segment in network.segments():
+            network.run(segment, sample)
+        readout.confidence(network)
         for array in ARRAYS.values():
             readout.export(network, array, lambda first, rows: None)
         readout.interface_scores(network, by_probability=True)

@@ -130,7 +130,7 @@ def trace_layers(residues, chunk_rows, settings):
         traced.scratch[segment.name] = max(traced.scratch.get(segment.name, 0), end)
         return tensor, rest
 
-    for tensor in tensors_in(meta_weights(plan)):
+    for tensor in tensors_in(meta_weights(plan.layout, plan.precision.dtype)):
         trace.track(tensor)
     weights = trace.live
     with pytest.MonkeyPatch.context() as patch, trace:

@@ -7,11 +7,13 @@ import pytest
 import torch
 
 from foldchunk import AlignmentOptions, Settings
+from foldchunk.model import readout
 from foldchunk.planning.estimates import traffic_per_pass
 from foldchunk.planning.hardware import Hardware, card_named
 from foldchunk.planning.schedule import choose
-from foldchunk.planning.trace import MemoryTrace, dry_run, trace_memory
+from foldchunk.planning.trace import MemoryTrace, meta_network, trace_memory
 from foldchunk.planning.workload import workload_of_length
+from foldchunk.protein.prediction import PAE
 from foldchunk.runtime.sizes import SCHEDULES
 from foldchunk.weights.layout import Layout
 
@@ -101,7 +103,12 @@ def test_a_whole_pass_of_5128_residues_peaks_as_its_abridged_form():
 def test_planned_traffic_is_what_the_collectives_move(schedule):
     plan = plan_for(2048, schedule, gpus=4)
     plan = choose(replace(plan.workload, layout=Layout.official("multimer_v3", blocks=1)), plan.hardware, schedule)
-    moved = dry_run(plan, abridged=False).ctx.shards.group.received_bytes
+    network, sample = meta_network(plan, abridged=False)
+    for segment in network.segments():
+        network.run(segment, sample)
+    readout.confidence(network)
+    readout.export(network, PAE, lambda first, rows: None)
+    moved = network.ctx.shards.group.received_bytes
     assert traffic_per_pass(plan) == pytest.approx(moved, rel=0.1)
 
 
@@ -111,10 +118,10 @@ def test_the_trace_charges_copies_that_cublas_would_make():
         torch.empty(64, 64, 8, device="meta").permute(2, 0, 1),
     )
     with MemoryTrace() as trace:
-        torch.bmm(channel_first, channel_first.mT)
-        assert trace.largest_unseen == 0
+        result_bytes = torch.bmm(channel_first, channel_first.mT).nbytes
+        assert trace.peak == result_bytes
         torch.bmm(channel_first, channel_last)
-        assert trace.largest_unseen == channel_last.nbytes
+        assert trace.peak == result_bytes + channel_last.nbytes
 
 
 def test_a_tensor_on_the_wrong_device_fails_the_trace():
