@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -11,22 +10,20 @@ from torch import Tensor
 
 from foldchunk.base.units import counted
 from foldchunk.bench.traffic import real_bytes
-from foldchunk.bench.trial import GROSS_ERROR, Implementation, Trial, UnavailableError, Work
+from foldchunk.bench.trial import GROSS_ERROR, Implementation, Trial, Work
 from foldchunk.kernels.samples import SAMPLES, Sample, make_sample, relative_error, tolerance
 
 # For each kernel, the arguments whose first dimension is the rows.
-ROW_ARGUMENTS: Mapping[str, tuple[int, ...]] = MappingProxyType(
-    {
-        "layer_norm": (0,),
-        "project": (0, 2),
-        "attention": (0, 1, 2, 4),
-        "feed_forward_": (0, 3),
-        "triangle_output_": (0, 1),
-        "outer_product_": (0, 1, 4),
-        "point_attention": (0, 3, 6),
-        "project_heads": (0,),
-    }
-)
+ROW_ARGUMENTS: Mapping[str, tuple[int, ...]] = {
+    "layer_norm": (0,),
+    "project": (0, 2),
+    "attention": (0, 1, 2, 4),
+    "feed_forward_": (0, 3),
+    "triangle_output_": (0, 1),
+    "outer_product_": (0, 1, 4),
+    "point_attention": (0, 3, 6),
+    "project_heads": (0,),
+}
 _SLAB_ROWS = 2
 
 
@@ -67,12 +64,10 @@ class KernelTrials:
 
     def trial(self, name: str, rows: int, length: int, dtype: torch.dtype, implementation: Implementation) -> Trial:
         sample = make_sample(name, rows, length, dtype, self.device)
-        if implementation.kernels:
-            work, limit = work_on(sample, sample.function(implementation.kernels)), tolerance(dtype)
-        elif implementation.attention and sample.kernel == "attention":
+        if implementation.attention:
             work, limit = implementation.attention(*sample.args), GROSS_ERROR
         else:
-            raise UnavailableError(f"it has no {sample.kernel}")
+            work, limit = work_on(sample, sample.function(implementation.kernels)), tolerance(dtype)
         if (key := (name, rows, length, dtype)) not in self._exact:
             self._exact[key] = with_rows(sample, lambda x: x[-_SLAB_ROWS:]).exact()
         flops, least_bytes = sample.flops, real_bytes(sample.args)

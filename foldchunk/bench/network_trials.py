@@ -15,9 +15,8 @@ from torch import Tensor
 from foldchunk.base.errors import DoesNotFitError
 from foldchunk.base.units import counted, format_size
 from foldchunk.bench.plans import plan_for, with_blocks
-from foldchunk.bench.trial import GROSS_ERROR, Implementation, Trial, UnavailableError, Work
+from foldchunk.bench.trial import GROSS_ERROR, Implementation, Trial, Work
 from foldchunk.engine.predict.assembly import make_network
-from foldchunk.kernels import TORCH
 from foldchunk.kernels.samples import relative_error
 from foldchunk.model.network import Segment
 from foldchunk.model.parameters import Parameters
@@ -140,7 +139,7 @@ class NetworkTrials:
         work = self._work(subject, plan, settings, implementation, plan.precision)
         result = work.result(work.run())
         if (key := (subject, length, settings.precision)) not in self._exact:
-            exact = self._work(subject, plan, settings, Implementation("fp64", TORCH), FP64)
+            exact = self._work(subject, plan, settings, Implementation("fp64"), FP64)
             self._exact[key] = exact.result(exact.run())
         return relative_error(result, self._exact[key])
 
@@ -180,8 +179,6 @@ def _context(
     device: torch.device,
     shape: Shape,
 ) -> Context:
-    if implementation.kernels is None:
-        raise UnavailableError("it cannot run this part of the network")
     ctx = replace(make_context(shape, plan.execution(block_rows), Group(device)), kernels=implementation.kernels)
     if precision is not FP64:
         return ctx

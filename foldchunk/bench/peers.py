@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from foldchunk.bench.trial import Implementation, UnavailableError, Work
+from foldchunk.bench.trial import Implementation, Work
 from foldchunk.bench.whole_multiplication import UPDATE, update_work
 from foldchunk.model.parameters import TriangleMultiplication
 
@@ -19,9 +19,9 @@ def _gpu_function(package: str, name: str, operand: Tensor) -> Callable[..., Any
     try:
         module = importlib.import_module(package)
     except ModuleNotFoundError as error:
-        raise UnavailableError(f"{error.name or package} is not installed") from error
+        raise NotImplementedError(f"{error.name or package} is not installed") from error
     if not operand.is_cuda:
-        raise UnavailableError("it needs a GPU")
+        raise NotImplementedError("it needs a GPU")
     return getattr(module, name)
 
 
@@ -31,9 +31,9 @@ def _heads_first(*operands: Tensor) -> list[Tensor]:
 
 def _sdpa(cudnn: bool, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, mask: Tensor | None) -> Work:
     if cudnn and not query.is_cuda:
-        raise UnavailableError("it needs a GPU")
+        raise NotImplementedError("it needs a GPU")
     if bias is not None and mask is not None:
-        raise UnavailableError("it takes a bias or a mask, and their sum is as large as all the logits")
+        raise NotImplementedError("it takes a bias or a mask, and their sum is as large as all the logits")
     streaming = SDPBackend.EFFICIENT_ATTENTION if query.is_cuda else SDPBackend.FLASH_ATTENTION
     operands = _heads_first(query, key, value)
     if bias is not None:
@@ -52,7 +52,7 @@ def _flex(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, mask: 
     from torch.nn.attention.flex_attention import flex_attention
 
     if query.shape[3] < 16:
-        raise UnavailableError("it needs heads of at least 16 channels")
+        raise NotImplementedError("it needs heads of at least 16 channels")
     if bias is not None:
         bias = bias[:, :, : key.shape[1]].contiguous()
 
@@ -73,7 +73,7 @@ def _cuequivariance_attention(
 ) -> Work:
     attend = _gpu_function("cuequivariance_torch", "triangle_attention", query)
     if bias is None:
-        raise UnavailableError("it needs a bias")
+        raise NotImplementedError("it needs a bias")
     operands = [x[None] for x in _heads_first(query, key, value)]
     operands.append(bias[None, None, :, :, : key.shape[1]].float().contiguous())
     keep = None if mask is None else mask[None, :, None, None, :]
@@ -88,7 +88,7 @@ def _trifast(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, mas
     attend = _gpu_function("trifast", "triangle_attention", query)
     rows, length, _, dim = query.shape
     if bias is None or rows != length or dim < 16:
-        raise UnavailableError("it needs a bias, as many rows as positions, and heads of at least 16 channels")
+        raise NotImplementedError("it needs a bias, as many rows as positions, and heads of at least 16 channels")
     # It scales the queries itself, and its mask marks the keys to hide.
     operands = [x.permute(2, 0, 1, 3).contiguous()[None] for x in (query * dim**0.5, key, value)]
     operands.append(bias[None, :, :, :length].contiguous())

@@ -25,7 +25,7 @@ from foldchunk.bench.peers import PEERS
 from foldchunk.bench.plugin import Plugin, load_plugin
 from foldchunk.bench.results import Ceilings, Row, Run, Status
 from foldchunk.bench.traffic import real_bytes
-from foldchunk.bench.trial import Implementation, Trial, UnavailableError
+from foldchunk.bench.trial import Implementation, Trial
 from foldchunk.bench.whole_multiplication import UPDATE, update_work
 from foldchunk.device.setup import choose_device, live_hardware, writable_kernel_cache
 from foldchunk.kernels import TORCH, TRITON
@@ -213,7 +213,7 @@ class _Bench:
                 gc.collect()  # The last row's tensors may be held by a cycle.
                 torch.cuda.empty_cache()
             return self._measured(row, self._trial(row, implementation), ceilings)
-        except (UnavailableError, NotImplementedError) as error:
+        except NotImplementedError as error:  # It is not installed, or is not made for this case.
             return replace(row, status=Status.UNAVAILABLE, note=_gist(error) or "it declines this case")
         except Exception as error:  # Peers, plug-ins and compilers raise anything, and the other rows still count.
             if isinstance(error, MemoryError | DoesNotFitError) or is_out_of_memory(error):
@@ -223,7 +223,7 @@ class _Bench:
 
     def _trial(self, row: Row, implementation: Implementation) -> Trial:
         if implementation.fused and not self._triton_runs:
-            raise UnavailableError("it needs Triton and a GPU of sm_80 or later, or TRITON_INTERPRET=1 on a CPU")
+            raise NotImplementedError("it needs Triton and a GPU of sm_80 or later, or TRITON_INTERPRET=1 on a CPU")
         if row.subject in NETWORK_SUBJECTS:
             return self._network_trials.trial(row.subject, row.length, row.precision, implementation)
         case = row.subject, self._sweep.rows or row.length, row.length, PRECISIONS[row.precision].dtype

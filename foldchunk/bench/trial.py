@@ -6,11 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from foldchunk.kernels import Kernels
-
-
-class UnavailableError(Exception):
-    """An implementation is not installed, or is not made for this case."""
+from foldchunk.kernels import TORCH, Kernels
 
 
 @dataclass(frozen=True)
@@ -28,7 +24,7 @@ class Implementation:
     """A whole set of kernels, or a peer that does attention or triangle multiplication in its own way."""
 
     name: str
-    kernels: Kernels | None = None
+    kernels: Kernels = TORCH
     fused: bool = False  # whether chunks are sized as for the Triton kernels
     attention: Callable[..., Work] | None = None
     multiplication: Callable[..., Work] | None = None
