@@ -83,7 +83,7 @@ def require_known(kind: str, names: tuple[str, ...], known: tuple[str, ...]) -> 
             raise InputError(f"There is no {kind} {name!r}. Choose from {', '.join(known)}.")
 
 
-def run_sweep(sweep: Sweep, on_row: Callable[[Run], None] = lambda run: None) -> Run:
+def run_sweep(sweep: Sweep, on_row: Callable[[Run], None]) -> Run:
     """Measure every row. `on_row` sees the run each time that it has grown."""
     device = choose_device(sweep.settings)
     hardware = live_hardware(sweep.settings, device, 1, 1)

@@ -3,10 +3,9 @@
 import logging
 import math
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import torch
 import yaml
@@ -18,7 +17,7 @@ from foldchunk.bench.measuring import repeated_seconds
 from foldchunk.bench.trial import Implementation
 from foldchunk.device.setup import kernel_fault
 from foldchunk.device.tile_choice import LEAST_GAIN
-from foldchunk.kernels import TRITON, Kernels
+from foldchunk.kernels import TRITON
 from foldchunk.kernels.launch import using_tiles
 from foldchunk.kernels.samples import Case, cases_by_entry
 from foldchunk.kernels.tiles import Tile, table_for, tuned_path
@@ -26,8 +25,6 @@ from foldchunk.planning.hardware import Card
 from foldchunk.runtime.precision import full_precision_products
 
 log = logging.getLogger(__name__)
-
-Timer = Callable[[Callable[[], object]], float]
 
 # Long enough that the attention bias overflows L2, and ragged like most jobs.
 TUNING_LENGTH, TUNING_ROWS = 2056, 255
@@ -87,36 +84,27 @@ class Tuned:
     seconds_before: float | None  # None if the tile in the table could not be used
 
 
-def tune(
-    card: Card,
-    device: torch.device,
-    cases: Sequence[Case],
-    *,
-    length: int = TUNING_LENGTH,
-    rows: int = TUNING_ROWS,
-    timer: Timer | None = None,
-    kernels: Kernels = TRITON,
-) -> list[Tuned]:
+def tune(card: Card, device: torch.device, cases: Sequence[Case], length: int, rows: int) -> list[Tuned]:
     """Tune each entry that the cases read. The table is saved after each, so an interruption loses one."""
     try:
         table = table_for(card.capability)
     except ValueError as error:
         raise InputError(f"{str(error).removesuffix(' or tune again')}, then tune again.") from error
-    time_of, trials, results = timer or partial(_median_seconds, device=device), KernelTrials(device), []
+    trials, results = KernelTrials(device), []
 
     def seconds_with(entry: str, users: list[Case], tile: Tile) -> float:
         total = 0.0
-        for name, dtype in users:
-            count = math.ceil(rows / _MINOR_SHARE) if name.startswith(_MINOR_SAMPLES) else rows
-            try:
-                with using_tiles(table.updated({entry: tile})):
-                    trial = trials.trial(name, count, length, dtype, Implementation("candidate", kernels))
-                    total += time_of(trial.work.run) if trial.error <= trial.error_limit else math.inf
-            except Exception as error:  # noqa: BLE001  The compiler rejects a tile with an error of any type.
-                log.debug("%s: skipping %s (%s)", entry, tile, error)
-                total = math.inf
-            if total == math.inf:
-                break
+        try:
+            with using_tiles(table.updated({entry: tile})):
+                for name, dtype in users:
+                    count = math.ceil(rows / _MINOR_SHARE) if name.startswith(_MINOR_SAMPLES) else rows
+                    trial = trials.trial(name, count, length, dtype, Implementation("candidate", TRITON))
+                    if not trial.error <= trial.error_limit:
+                        return math.inf
+                    total += statistics.median(repeated_seconds(trial.work.run, device, budget=0.1))
+        except Exception as error:  # noqa: BLE001  The compiler rejects a tile with an error of any type.
+            log.debug("%s: skipping %s (%s)", entry, tile, error)
+            return math.inf
         return total
 
     with torch.no_grad(), full_precision_products():
@@ -125,35 +113,29 @@ def tune(
             tile, seconds, before = climb(table.entries[entry], partial(seconds_with, entry, users))
             # A fold checks its kernels on a short sample, and gives all of them up if one fails.
             with using_tiles(table.updated({entry: tile})):
-                faults = (kernel_fault(device, dtype, kernels, [name]) for name, dtype in users)
+                faults = (kernel_fault(device, dtype, TRITON, [name]) for name, dtype in users)
                 fault = (
-                    "no candidate compiled and matched fp64" if seconds == math.inf else next(filter(None, faults), "")
+                    next(filter(None, faults), "") if seconds < math.inf else "no candidate compiled and matched fp64"
                 )
             if fault:
                 log.warning("%s stays as it was: %s.", entry, fault)
                 continue
             table = table.updated({entry: tile})
-            save_tiles(card, {entry: tile})
+            _save_tile(card, entry, tile)
             results.append(Tuned(entry, dict(tile), seconds, before if before < math.inf else None))
     if not results:
         raise FoldchunkError("No tile could be measured. `foldchunk doctor` checks that Triton can compile here.")
     return results
 
 
-def save_tiles(card: Card, tiles: Mapping[str, Tile]) -> Path:
+def _save_tile(card: Card, entry: str, tile: Tile) -> None:
     """Add to the tiles that earlier runs measured on this architecture."""
     path = tuned_path(card.capability)
     earlier = yaml.safe_load(path.read_text())["tiles"] if path.exists() else {}
-    merged = {**earlier, **{entry: dict(tile) for entry, tile in tiles.items()}}
-    document = {"version": 1, "measured": True, "card": card.name, "tiles": merged}
+    document = {"version": 1, "measured": True, "card": card.name, "tiles": {**earlier, entry: dict(tile)}}
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise FoldchunkError(f"Cannot create {path.parent}: {error.strerror}. Set XDG_CONFIG_HOME.") from error
     write_text(path, yaml.safe_dump(document, sort_keys=False, default_flow_style=None, width=120))
     table_for.cache_clear()
-    return path
-
-
-def _median_seconds(work: Callable[[], object], device: torch.device) -> float:
-    return statistics.median(repeated_seconds(work, device, budget=0.1))

@@ -49,9 +49,7 @@ class Variant:
         return self.spill_bytes > 0 or self.shared_bytes > (self.shared_limit_bytes or self.shared_bytes)
 
 
-def compile_variants(
-    residues: int, card: Card, settings: Settings | None = None, plugin_file: Path | None = None
-) -> list[Variant]:
+def compile_variants(residues: int, card: Card, settings: Settings, plugin_file: Path | None = None) -> list[Variant]:
     """What the compiler makes of each variant that a fold of this length launches on this card.
 
     With a plug-in: of its variants, and of those of ours that they replace.
@@ -65,7 +63,6 @@ def compile_variants(
             f"{card.name} is below sm_80, so a fold there takes the PyTorch path and launches no Triton kernel. "
             "Name a newer card, such as --gpu a100-80gb."
         )
-    settings = settings or Settings()
     if settings.kernels == "torch":
         raise InputError("--kernels torch launches no Triton kernel, so there is nothing to compile.")
     plugin = load_plugin(plugin_file) if plugin_file else None

@@ -47,7 +47,7 @@ def rmsd_from_known(positions: np.ndarray) -> float:
     return float(fit.get_rms())
 
 
-def distance_from_known_structure(settings: Settings, display: Display | None = None) -> tuple[float, float]:
+def distance_from_known_structure(settings: Settings, display: Display) -> tuple[float, float]:
     """The RMSD in Å and the mean pLDDT of one model, folded as any job is."""
     recycles = 3 if settings.num_recycle is None else settings.num_recycle
     settings = replace(

@@ -207,7 +207,7 @@ def tune(
         writable_kernel_cache()
         cases = [(name, PRECISIONS[each].dtype) for each in precisions or ("bf16", "fp32") for name in names or SAMPLES]
         (length,) = sizes or (tuning.TUNING_LENGTH,)
-        results = tuning.tune(card, device, cases, length=length, rows=rows or tuning.TUNING_ROWS)
+        results = tuning.tune(card, device, cases, length, rows or tuning.TUNING_ROWS)
     path = tuned_path(card.capability)
     document = {"card": card.name, "path": str(path), "entries": [asdict(result) for result in results]}
     _answer(as_json, document, [tables.tuning_table(card.name, results)], [f"Saved in {path}. Folds now use them."])

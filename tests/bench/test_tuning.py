@@ -1,11 +1,13 @@
 import math
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
 import yaml
 
 from foldchunk.base.errors import FoldchunkError, InputError
+from foldchunk.bench import tuning
 from foldchunk.bench.tuning import climb, tune
 from foldchunk.kernels import TORCH
 from foldchunk.kernels.launch import tile_for
@@ -44,7 +46,8 @@ def test_the_samples_reach_every_entry_of_the_table():
 
 def tune_layer_norm(dtype, layer_norm, timer):
     kernels = replace(TORCH, layer_norm=layer_norm)
-    return tune(CARD, CPU, [("layer_norm", dtype)], length=9, rows=3, timer=timer, kernels=kernels)
+    with patch.multiple(tuning, TRITON=kernels, repeated_seconds=lambda work, device, budget: [timer(work)]):
+        return tune(CARD, CPU, [("layer_norm", dtype)], length=9, rows=3)
 
 
 def current(dtype):

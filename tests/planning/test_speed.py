@@ -156,7 +156,7 @@ def test_the_tables_are_those_of_todays_kernels(capability):
 @pytest.mark.exhaustive
 def test_the_variants_of_attention_take_what_the_plan_gives_those_layers():
     attending = {"triangle_attention", "row_attention", "column_attention"}
-    variants = compile_variants(5128, A100)
+    variants = compile_variants(5128, A100, Settings())
     seconds = sum(variant.estimated_seconds for variant in variants if attending & set(variant.layers))
     assert seconds == pytest.approx(sum(layers(5128)[layer] for layer in attending), rel=0.03)
     longest = max(variants, key=lambda variant: variant.estimated_seconds)
