@@ -17,6 +17,7 @@ from foldchunk.base.units import counted, format_size
 from foldchunk.bench.plans import plan_for, with_blocks
 from foldchunk.bench.trial import GROSS_ERROR, Implementation, Trial, Work
 from foldchunk.engine.predict.assembly import make_network
+from foldchunk.kernels import Kernels
 from foldchunk.kernels.samples import relative_error
 from foldchunk.model.network import Segment
 from foldchunk.model.parameters import Parameters
@@ -59,11 +60,12 @@ def made_up_features(shape: Shape) -> Features:
     return Features(Residues.of([decode_sequence(chain) for chain in chains]), msa, templates)
 
 
-def _randomize_(tensor: Tensor, rounding: torch.dtype) -> Tensor:
+def _randomize_(tensor: Tensor, rounding: torch.dtype) -> None:
     """A small tensor gets the same values on every device and in every wider type."""
     if tensor.numel() > _LARGEST_HOST_DRAW:
-        return tensor.normal_()
-    return tensor.copy_(torch.randn(tensor.shape, generator=torch.Generator().manual_seed(0)).to(rounding))
+        tensor.normal_()
+    else:
+        tensor.copy_(torch.randn(tensor.shape, generator=torch.Generator().manual_seed(0)).to(rounding))
 
 
 def _arithmetic_and_bytes(subject: str, plan: MemoryPlan) -> tuple[float, int]:
@@ -117,7 +119,7 @@ class NetworkTrials:
         basis = f"z after a run of {checked} residues"
         flops, least_bytes = _arithmetic_and_bytes(subject, plan)
         return Trial(
-            self._work(subject, plan, settings, implementation, plan.precision),
+            self._work(subject, plan, implementation, plan.precision),
             size=_size(subject, plan),
             flops=flops,
             least_bytes=least_bytes,
@@ -129,31 +131,29 @@ class NetworkTrials:
 
     def _plan(self, subject: str, length: int, settings: Settings) -> MemoryPlan:
         plan = with_blocks(plan_for(length, settings, self.card), self.blocks if subject == PASS else 1)
-        if subject in (BLOCK, PASS):
-            return choose(plan.workload, plan.hardware, settings.schedule)
-        bare = replace(plan.shape, centres=1, extra_rows=0, template_rows=0, template_runs=0)
-        return choose(replace(plan.workload, shape=bare), plan.hardware, settings.schedule)
+        shape = plan.shape
+        if subject not in (BLOCK, PASS):
+            shape = replace(shape, centres=1, extra_rows=0, template_rows=0, template_runs=0)
+        return choose(replace(plan.workload, shape=shape), plan.hardware, settings.schedule)
 
     def _error(self, subject: str, length: int, settings: Settings, implementation: Implementation) -> float:
         plan = self._plan(subject, length, settings)
-        work = self._work(subject, plan, settings, implementation, plan.precision)
+        work = self._work(subject, plan, implementation, plan.precision)
         result = work.result(work.run())
         if (key := (subject, length, settings.precision)) not in self._exact:
-            exact = self._work(subject, plan, settings, Implementation("fp64"), FP64)
+            exact = self._work(subject, plan, Implementation("fp64"), FP64)
             self._exact[key] = exact.result(exact.run())
         return relative_error(result, self._exact[key])
 
-    def _work(
-        self, subject: str, plan: MemoryPlan, settings: Settings, implementation: Implementation, precision: Precision
-    ) -> Work:
+    def _work(self, subject: str, plan: MemoryPlan, implementation: Implementation, precision: Precision) -> Work:
         device, shape = _CPU if precision is FP64 else self.device, plan.shape
         weights = self._weights(plan.layout, device, precision.dtype)
-        context_for = partial(_context, plan, settings.block_rows, implementation, precision, device)
-        randomize_ = partial(_randomize_, rounding=plan.precision.dtype)
+        context_for = partial(_context, plan, implementation.kernels, precision, device)
         if subject in (BLOCK, PASS):
-            return _network_work(subject, shape, settings, weights, context_for, randomize_)
+            return _network_work(subject, plan, weights, context_for)
 
-        z = randomize_(torch.empty(shape.residues, shape.residues, PAIR, dtype=precision.dtype, device=device))
+        z = torch.empty(shape.residues, shape.residues, PAIR, dtype=precision.dtype, device=device)
+        _randomize_(z, plan.precision.dtype)
         pair = weights.blocks[0].pair
         if subject == MULTIPLICATION and implementation.multiplication:
             return implementation.multiplication(z, pair.outgoing)
@@ -171,29 +171,17 @@ class NetworkTrials:
         return convert(read, layout, device, dtype)
 
 
-def _context(
-    plan: MemoryPlan,
-    block_rows: int | None,
-    implementation: Implementation,
-    precision: Precision,
-    device: torch.device,
-    shape: Shape,
-) -> Context:
-    ctx = replace(make_context(shape, plan.execution(block_rows), Group(device)), kernels=implementation.kernels)
+def _context(plan: MemoryPlan, kernels: Kernels, precision: Precision, device: torch.device, shape: Shape) -> Context:
+    execution = plan.execution(plan.workload.settings.block_rows)
+    ctx = replace(make_context(shape, execution, Group(device)), kernels=kernels)
     if precision is not FP64:
         return ctx
     costs = replace(ctx.costs, itemsize=precision.itemsize)
     return replace(ctx, precision=precision, costs=costs, scratch=ctx.scratch.new_empty(costs.scratch_bytes))
 
 
-def _network_work(
-    subject: str,
-    shape: Shape,
-    settings: Settings,
-    weights: Parameters,
-    context_for: Callable[[Shape], Context],
-    randomize_: Callable[[Tensor], Tensor],
-) -> Work:
+def _network_work(subject: str, plan: MemoryPlan, weights: Parameters, context_for: Callable[[Shape], Context]) -> Work:
+    shape, settings = plan.shape, plan.workload.settings
     config, features = config_for(settings, models_for(settings, shape.chains)[0]), made_up_features(shape)
     network = make_network(features, weights, config, context_for)
     # A block reads no sample, so it is spared the clustering of all but one residue.
@@ -209,6 +197,6 @@ def _network_work(
         return Work(partial(run, segments), operands, lambda _: network.pair, partial(run, one_of_each))
     block = next(segment for segment in segments if segment.name.startswith("Evoformer"))
     assert block.msa is not None
-    randomize_(network.pair)
-    randomize_(block.msa)
+    _randomize_(network.pair, plan.precision.dtype)
+    _randomize_(block.msa, plan.precision.dtype)
     return Work(partial(run, [block]), operands, lambda _: network.pair)

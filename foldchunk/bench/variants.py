@@ -71,20 +71,20 @@ def compile_variants(residues: int, card: Card, settings: Settings, plugin_file:
     writable_kernel_cache()
     theirs: list[Variant] = []
     if plugin:
-        theirs, launches = _plugged_in(plugin, plan, settings.block_rows, launches)
+        theirs, launches = _plugged_in(plugin, plan, launches)
     log.info("Compiling %d kernel variants for sm_%d.", len(launches), card.capability)
     # One at a time: Triton parses each kernel, and Python 3.11's parser is not safe across threads.
     return theirs + [_compile(found, card.capability, rates) for found in launches.values()]
 
 
 def _plugged_in(
-    plugin: Plugin, plan: MemoryPlan, block_rows: int | None, ours: dict[str, Launches]
+    plugin: Plugin, plan: MemoryPlan, ours: dict[str, Launches]
 ) -> tuple[list[Variant], dict[str, Launches]]:
     """The variants that a fold gains with the plug-in, and those of ours that it then launches less often."""
     if UPDATE in plugin.functions and plan.hardware.ranks > 1:
         raise InputError(f"{UPDATE} in {plugin.name} takes the whole pair tensor, so it cannot be used with --gpus.")
     try:
-        traced = distinct_launches(plan, block_rows, plugin.backed_by(TRITON))
+        traced = distinct_launches(plan, plan.workload.settings.block_rows, plugin.backed_by(TRITON))
     except Exception as error:  # The author's code may raise anything.
         raise FoldchunkError(
             f"Tracing {plugin.name} failed ({type(error).__name__}: {error}). Its functions are called with meta "

@@ -167,7 +167,7 @@ def traffic(residues: FoldLength, gpu: Gpu = None, as_json: AsJson = False, **fl
         from foldchunk.bench.plans import traceable_plan
         from foldchunk.bench.traffic import block_traffic
 
-        counted = block_traffic(traceable_plan(residues, settings, _card(gpu, settings)), settings.block_rows)
+        counted = block_traffic(traceable_plan(residues, settings, _card(gpu, settings)))
     _answer(as_json, asdict(counted), [tables.traffic_table(counted)])
 
 
