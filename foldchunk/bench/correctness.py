@@ -68,7 +68,7 @@ def _cases(name: str, device: torch.device, dtype: torch.dtype) -> Iterator[tupl
         return make_sample(name, rows, length, dtype, device)
 
     # In a sample with a mask, the first row has every key masked.
-    masked = " (one fully masked)" * any(x.dtype == torch.bool for x in tensors_in(sample().args))
+    masked = " (one fully masked)" if any(x.dtype == torch.bool for x in tensors_in(sample().args)) else ""
     for rows, length in (3, 37), (2, 150), (1, 1):
         yield f"ragged sizes, {rows} rows{masked} of {length}", sample(rows, length)
     yield "strided views, as for the ending node", with_rows(sample(), _stored_transposed)

@@ -110,7 +110,7 @@ def distinct_launches(
             for segment in network.segments():
                 stage_name = re.sub(r"^the | block .*", "", segment.name)
                 stands_for_more = segment.name.endswith(" block 1 of 2")
-                repeats = (blocks[stage_name] - 1 if stands_for_more else 1) * (rank == 0)
+                repeats = 0 if rank > 0 else blocks[stage_name] - 1 if stands_for_more else 1
                 network.run(segment, sample)
             stage_name = "scoring"
             confidence(network)

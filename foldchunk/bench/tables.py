@@ -75,8 +75,9 @@ def run_tables(run: Run) -> list[Table]:
             ]
             for row in rows
         ]
+        sizes = _distinct(row.size for row in rows if row.size)
         notes = [
-            f"Size: {'; '.join(_distinct(row.size for row in rows if row.size))}." * any(row.size for row in rows),
+            f"Size: {'; '.join(sizes)}." if sizes else "",
             *_distinct(f"Error against fp64: {row.error_basis}." for row in rows if row.error_basis),
             *_distinct(f"{row.implementation}, {row.status}: {row.note}" for row in rows if row.status != Status.OK),
         ]
@@ -90,14 +91,16 @@ def run_notes(run: Run) -> list[str]:
         f"{rates.bytes_per_second / 1e9:,.0f} GB/s."
         for precision, rates in run.ceilings.items()
     ]
-    return notes + ["Triton kernels ran in the interpreter: their times say nothing about a GPU."] * run.interpreted
+    if run.interpreted:
+        notes.append("Triton kernels ran in the interpreter: their times say nothing about a GPU.")
+    return notes
 
 
 def comparison_table(before: Run, after: Run, changes: Sequence[Change]) -> Table:
     def cells(change: Change) -> list[str]:
         row, sides = change.after or change.before, (change.before, change.after)
         assert row is not None
-        remark = "within noise" * bool(change.within_noise)
+        remark = "within noise" if change.within_noise else ""
         if len(sizes := _distinct(side.size for side in sides if side and side.size)) > 1:
             remark = f"not comparable: {' against '.join(sizes)}"
         return [

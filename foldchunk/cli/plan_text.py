@@ -26,28 +26,25 @@ def show(plans: Sequence[Plan], workers: int, details: bool = False) -> None:
         if len(listed) < len(plans):
             console.out(f"... and {len(plans) - len(listed):,} jobs that are no larger. --details lists them all.")
         console.print()
-    _show_job(console, hardest[0], "The largest job, " * (len(plans) > 1), details)
+    _show_job(console, hardest[0], "The largest job, " if len(plans) > 1 else "", details)
     if not on_cpu:
         _show_options(console, plans)
 
 
 def _line(plan: Plan) -> str:
     need = f"{format_size(plan.peak_bytes)}, {format_duration(plan.estimated_seconds_per_pass)} a pass"
-    verdict = need + ", barely fits" * bool(plan.warnings) if plan.fits else "DOES NOT FIT"
-    return f"{plan.name}: {plan.composition}; {verdict}"
+    caution = ", barely fits" if plan.warnings else ""
+    return f"{plan.name}: {plan.composition}; {need + caution if plan.fits else 'DOES NOT FIT'}"
 
 
 def _show_facts(console: Console, facts: dict[str, str]) -> None:
     console.out("\n".join(f"  {name:<16} {value}" for name, value in facts.items() if value))
 
 
-def _devices(plan: Plan) -> str:
-    return f"{plan.gpus} x {plan.device} ({format_size(plan.capacity_bytes)} each)"
-
-
 def _show_job(console: Console, plan: Plan, heading: str, details: bool) -> None:
     size = f": {counted(plan.residues, 'residue')} in {counted(len(plan.chains), 'chain')}" if plan.chains else ""
-    console.out(f"{heading}{plan.name}{size} on {_devices(plan)}", style="bold")
+    devices = f"{plan.gpus} x {plan.device} ({format_size(plan.capacity_bytes)} each)"
+    console.out(f"{heading}{plan.name}{size} on {devices}", style="bold")
     if plan.composition:
         console.print(plan.composition)
     seconds, measured = plan.estimated_seconds_per_pass, plan.time_basis == "measured"
@@ -55,12 +52,12 @@ def _show_job(console: Console, plan: Plan, heading: str, details: bool) -> None
     time = f"{format_duration(seconds)} a pass; {total} if all {plan.max_passes:,} passes run"
     facts = {
         "Fits": "yes" if plan.fits else "NO",
-        "Time (measured)" if measured else "Time (estimate)": time * plan.fits,
-        "": plan.time_source * measured,
-        "Peak memory": f"{format_size(plan.peak_bytes)} on each device" * plan.fits,
+        "Time (measured)" if measured else "Time (estimate)": time if plan.fits else "",
+        "": plan.time_source if measured else "",
+        "Peak memory": f"{format_size(plan.peak_bytes)} on each device" if plan.fits else "",
         "Least memory": format_size(plan.min_bytes),
         "Longest job": f"{plan.max_residues:,} residues, or {plan.max_fast_residues:,} at near full speed",
-        "Fewest devices": str(plan.min_gpus or "more than 64") * (plan.gpus > 1 or not plan.fits),
+        "Fewest devices": str(plan.min_gpus or "more than 64") if plan.gpus > 1 or not plan.fits else "",
         "Host RAM": f"{format_size(plan.host_bytes)} (Slurm: --mem={ceil_div(memory_to_ask_for(plan), GIB)}G)",
         "Disk": f"{format_size(plan.disk_bytes)} with checkpoints; {format_size(plan.result_bytes)} of results stay",
     }
@@ -78,11 +75,12 @@ def _show_job(console: Console, plan: Plan, heading: str, details: bool) -> None
 
 def _show_details(console: Console, plan: Plan) -> None:
     shares = {each.layer.replace("_", " "): each.seconds / plan.estimated_seconds_per_pass for each in plan.layers}
+    traffic = f"{format_size(plan.traffic_bytes_per_pass)} received by each rank in a pass"
     facts = {
         "Schedule": plan.schedule,
         "Fixed memory": f"{format_size(plan.context_bytes)} of context and {format_size(plan.weight_bytes)} of weights",
         "Work": f"{plan.flops_per_pass:.1e} FLOPs a pass",
-        "Traffic": f"{format_size(plan.traffic_bytes_per_pass)} received by each rank in a pass" * (plan.gpus > 1),
+        "Traffic": traffic if plan.gpus > 1 else "",
         "Waits": f"{format_duration(plan.checkpoint_seconds)} for checkpoints, and "
         f"{format_duration(plan.host_seconds)} for the host",
         "Writing": f"about {format_duration(plan.writing_seconds)} for the results",

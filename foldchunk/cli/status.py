@@ -85,9 +85,8 @@ def _remarks(predictions: Sequence[PredictionStatus], alive: bool) -> list[str]:
         lines.append(f"\nCheckpoints and kept states take {format_size(sum(each.bytes for each in kept))}:")
     for each in kept:
         what = f"{each.kind} after {each.passes} {'pass' if each.passes == 1 else 'passes'}"
-        lines.append(
-            f"  {format_size(each.bytes):>10}  {what}{', of other settings' * each.other_settings}  {each.path}"
-        )
+        whose = ", of other settings" if each.other_settings else ""
+        lines.append(f"  {format_size(each.bytes):>10}  {what}{whose}  {each.path}")
     if any(each.other_settings for each in kept):
         lines.append("`fold --discard-checkpoints` deletes those of other settings.")
     return lines

@@ -210,11 +210,11 @@ class Hardware:
     def link_bytes(self) -> int:
         """NCCL's memory on each card."""
         near = min(self.ranks, GPUS_IN_A_NODE) - 1
-        return near and NCCL_BYTES + near * _NEAR_PEER_BYTES + (self.ranks - 1 - near) * _FAR_PEER_BYTES
+        return NCCL_BYTES + near * _NEAR_PEER_BYTES + (self.ranks - 1 - near) * _FAR_PEER_BYTES if near else 0
 
     @property
     def context_bytes(self) -> int:
-        return (CUDA_CONTEXT_BYTES + self.link_bytes) * self.card.gpu
+        return CUDA_CONTEXT_BYTES + self.link_bytes if self.card.gpu else 0
 
     @property
     def label(self) -> str:

@@ -60,7 +60,7 @@ class Pass:
     @cached_property
     def operations(self) -> list[Operation]:
         shape, extra, main = self.costs.shape, self.blocks["extra"], self.blocks["evoformer"]
-        skipped = self.skips_unread_msa and shape.multimer
+        skipped = 1 if self.skips_unread_msa and shape.multimer else 0
         depth, rows = self.costs.msa_depth, shape.extra_rows
         operations = [
             *self._pair_layers(PAIR, 4 * PAIR, extra + main),
@@ -88,14 +88,14 @@ class Pass:
     def _project(
         self, layer: str, channels: int, width: int, positions: int, times: float, gated: bool = False
     ) -> Operation:
-        flops, elements = 2 * (1 + gated) * channels * width, channels + width
+        flops, elements = (4 if gated else 2) * channels * width, channels + width
         return Operation(
             layer, channels, "project", times, positions * flops, positions * elements * self.costs.itemsize
         )
 
     def _feed_forward(self, layer: str, channels: int, hidden: int, positions: int, times: float) -> Operation:
         """An attention's output is no wider than its input, and also reads the attended values."""
-        flops, elements = 4 * channels * hidden, (2 + (hidden == channels)) * channels
+        flops, elements = 4 * channels * hidden, (3 if hidden == channels else 2) * channels
         size = positions * elements * self.costs.itemsize
         return Operation(layer, channels, "feed_forward", times, positions * flops, size)
 
@@ -122,7 +122,7 @@ class Pass:
         yield Operation(
             layer, channels, "triangle_output", twice, 4 * pairs * channels**2, 3 * size, steps * costs.ranks
         )
-        yield from self._received(layer, PREFETCH, residues**2 * channels * (1 + shells), twice)
+        yield from self._received(layer, PREFETCH, residues**2 * channels * (2 if shells else 1), twice)
         # The products go to their rows' owners, and z is transposed there and back.
         yield from self._received(layer, TRANSFER, pairs * channels, 2 * twice)
 

@@ -119,7 +119,7 @@ class MemoryPlan:
         others = min(
             self.workload.recurring_models - 1, (self._spare_bytes - self.workspace_bytes) // self.weight_bytes
         )
-        return max(0, others) * self.weight_bytes * self.card.gpu
+        return max(0, others) * self.weight_bytes if self.card.gpu else 0
 
     @property
     def peak_bytes(self) -> int:
@@ -141,7 +141,7 @@ class MemoryPlan:
         def work(rows: int, shells: bool) -> float:
             rows *= self.hardware.ranks
             # Each step reads all right factors, so a short one waits for memory. Shells also project them again.
-            multiplication = max(1, _BALANCED_ROWS[self.card.gpu] / rows) + shells * 2 * PAIR / rows
+            multiplication = max(1, _BALANCED_ROWS[self.card.gpu] / rows) + (2 * PAIR / rows if shells else 0)
             return residues * (8 + 4 * multiplication) + 60 * PAIR
 
         ample = work(contraction.preferred, shells=False)

@@ -128,7 +128,7 @@ def _other_seconds(plan: Plan, settings: Settings) -> float:
     steps = plan.step_seconds
     files = plan.writing_seconds + (_FILES_SECONDS + steps.scoring) * plan.predictions
     # A slow disk takes twice as long over checkpoints, and the margin covers only half of that.
-    return files + plan.checkpoint_seconds / 2 + _SEARCH_SECONDS * settings.search.searches
+    return files + plan.checkpoint_seconds / 2 + (_SEARCH_SECONDS if settings.search.searches else 0)
 
 
 def memory_to_ask_for(plan: Plan) -> int:

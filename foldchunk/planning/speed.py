@@ -92,7 +92,7 @@ def _estimate(work: Pass, hardware: Hardware) -> PassTime:
     if card.gpu:  # The host runs ahead, and holds the device back only as it comes near to being the slower.
         launching = math.hypot(launching, computing) - computing
     per_residue = _SAMPLING_SECONDS * (shape.centres + shape.extra_rows) + _PREVIEW_SECONDS
-    parking = costs.pair_bytes() * (2 + shape.template_runs) * (costs.schedule.parked and shape.template_runs > 0)
+    parking = costs.pair_bytes() * (2 + shape.template_runs) if costs.schedule.parked and shape.template_runs else 0
     layers[HOST] = launching + per_residue * shape.residues + parking / HOST_COPY_RATE
     return PassTime(dict(layers))
 
