@@ -78,14 +78,13 @@ def _outline(launch: Launch) -> tuple:
     return id(launch.kernel), *launch.constants, *outlines
 
 
-def distinct_launches(
-    plan: MemoryPlan, block_rows: int | None = None, kernels: Kernels | None = None
-) -> dict[str, Launches]:
+def distinct_launches(plan: MemoryPlan, kernels: Kernels | None = None) -> dict[str, Launches]:
     """By variant key. Two blocks of each stack are traced: the last, and one that stands for all before it."""
     found: dict[str, Launches] = {}
     keys: dict[tuple, str] = {}
     capability, costs, layout = plan.card.capability, plan.costs, plan.layout
     blocks = {"extra MSA": layout.blocks("extra"), "Evoformer": layout.blocks("evoformer")}
+    block_rows = plan.workload.settings.block_rows
     steps = traced_steps = ceil_div(costs.span, block_rows or costs.contraction(PAIR).rows(plan.workspace_bytes))
     if plan.schedule.shells and steps > _MOST_TRACED_STEPS:
         block_rows = padded(ceil_div(costs.span, _MOST_TRACED_STEPS))

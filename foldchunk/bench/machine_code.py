@@ -1,9 +1,8 @@
 """What a launch asks of a GPU, counted from the opcodes of its compiled kernel."""
 
-import math
 import re
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, reduce
 
 from foldchunk.bench.launches import Use
 from foldchunk.kernels.compiler import Compiled
@@ -34,8 +33,8 @@ def _demand_of(opcode: str) -> Demand:
 
 def demand_of(opcodes: Mapping[str, int]) -> Demand:
     """Of one warp that runs each opcode so many times."""
-    demands = [_demand_of(opcode).times(count) for opcode, count in opcodes.items()]
-    return Demand(*(math.fsum(demand[part] for demand in demands) for part in range(len(Demand._fields))))
+    demands = (_demand_of(opcode).times(count) for opcode, count in opcodes.items())
+    return reduce(Demand.plus, demands, Demand(0.0, 0.0, 0.0, 0.0))
 
 
 def launch_demand(compiled: Compiled, use: Use) -> Demand:

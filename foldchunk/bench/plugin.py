@@ -25,10 +25,6 @@ class Plugin:
     def kernels(self) -> dict[str, Callable[..., Any]]:
         return {name: function for name, function in self.functions.items() if name != UPDATE}
 
-    def alone(self, ours: Kernels) -> Kernels:
-        """A function that declines a case raises NotImplementedError."""
-        return replace(ours, **self.kernels)
-
     def backed_by(self, ours: Kernels) -> Kernels:
         """Our kernel takes the cases that the author's declines."""
         backed = replace(ours, **{name: _or_else(first, getattr(ours, name)) for name, first in self.kernels.items()})

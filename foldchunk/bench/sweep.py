@@ -88,7 +88,7 @@ def run_sweep(sweep: Sweep, on_row: Callable[[Run], None]) -> Run:
     device = choose_device(sweep.settings)
     hardware = live_hardware(sweep.settings, device, 1, 1)
     plugin = load_plugin(sweep.plugin) if sweep.plugin else None
-    checked, named = _checked_precisions(sweep, hardware), bool(sweep.precisions)
+    named_precisions = sweep.precisions
     sweep = _with_defaults(sweep, hardware, plugin)
     for precision in sweep.precisions:
         Hardware.of(hardware.card, replace(sweep.settings, precision=precision))  # Refuses what the card lacks.
@@ -98,7 +98,7 @@ def run_sweep(sweep: Sweep, on_row: Callable[[Run], None]) -> Run:
     run = Run(_card_name(hardware.card), _versions(), date, interpreting())
     bench = _Bench(sweep, device, hardware.card, plugin)
     with torch.no_grad(), full_precision_products():
-        bench.check_plugin(checked, named)
+        bench.check_plugin(named_precisions)
         for precision in sweep.precisions:
             run.ceilings[precision] = measure_ceilings(device, PRECISIONS[precision].dtype, sweep.seconds)
         for row in bench.rows(run.ceilings):
@@ -133,11 +133,6 @@ def _with_defaults(sweep: Sweep, hardware: Hardware, plugin: Plugin | None) -> S
     )
 
 
-def _checked_precisions(sweep: Sweep, hardware: Hardware) -> tuple[str, ...]:
-    """A CPU's own precision is fp32, but a plug-in is meant for a GPU, where it will run in bf16."""
-    return sweep.precisions or ((hardware.precision.name,) if hardware.card.gpu else ("fp32", "bf16"))
-
-
 def _card_name(card: Card) -> str:
     return card.name if card.gpu else f"{platform.machine()} CPU, threads: {torch.get_num_threads()}"
 
@@ -154,7 +149,7 @@ class _Bench:
         self._network_trials = NetworkTrials(device, card, sweep.settings, sweep.blocks)
         self._triton_runs = triton is not None and (card.modern or (interpreting() and not card.gpu))
 
-    def check_plugin(self, precisions: tuple[str, ...], named: bool) -> None:
+    def check_plugin(self, named: tuple[str, ...]) -> None:
         """A function must take some case in each precision that the user named, or else in any one of them."""
         if self._plugin is None:
             return
@@ -163,6 +158,8 @@ class _Bench:
                 f"{self._sweep.plugin} defines {', '.join(self._plugin.functions)}, "
                 f"which {', '.join(self._sweep.subjects)} does not call."
             )
+        # A CPU's own precision is fp32, but a plug-in is meant for a GPU, where it will run in bf16.
+        precisions = named or (self._sweep.precisions if self._device.type == "cuda" else ("fp32", "bf16"))
         for kernel, function in self._plugin.functions.items():
             declined = 0
             for precision in precisions:
@@ -199,7 +196,7 @@ class _Bench:
             return []
         if subject == MULTIPLICATION and UPDATE in plugin.functions:
             return [Implementation(plugin.name, multiplication=partial(update_work, plugin.functions[UPDATE]))]
-        kernels = plugin.alone(ours) if subject in SAMPLES else plugin.backed_by(ours)
+        kernels = replace(ours, **plugin.kernels) if subject in SAMPLES else plugin.backed_by(ours)
         return [Implementation(plugin.name, kernels, fused=self._triton_runs)]
 
     def _peers(self, subject: str) -> list[Implementation]:

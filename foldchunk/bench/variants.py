@@ -67,7 +67,7 @@ def compile_variants(residues: int, card: Card, settings: Settings, plugin_file:
         raise InputError("--kernels torch launches no Triton kernel, so there is nothing to compile.")
     plugin = load_plugin(plugin_file) if plugin_file else None
     plan = traceable_plan(residues, settings, card)
-    launches, rates = distinct_launches(plan, settings.block_rows), rates_of(card, plan.costs.itemsize)
+    launches, rates = distinct_launches(plan), rates_of(card, plan.costs.itemsize)
     writable_kernel_cache()
     theirs: list[Variant] = []
     if plugin:
@@ -84,7 +84,7 @@ def _plugged_in(
     if UPDATE in plugin.functions and plan.hardware.ranks > 1:
         raise InputError(f"{UPDATE} in {plugin.name} takes the whole pair tensor, so it cannot be used with --gpus.")
     try:
-        traced = distinct_launches(plan, plan.workload.settings.block_rows, plugin.backed_by(TRITON))
+        traced = distinct_launches(plan, plugin.backed_by(TRITON))
     except Exception as error:  # The author's code may raise anything.
         raise FoldchunkError(
             f"Tracing {plugin.name} failed ({type(error).__name__}: {error}). Its functions are called with meta "

@@ -40,10 +40,10 @@ def doctor(as_json: AsJson = False, **flags: Any) -> None:
         for heading, values in facts.items():
             listed = ", ".join(f"{name} {value}" for name, value in values.items())
             stdout().print(f"{heading}: {listed or 'nothing of note'}")
-    for finding in [] if as_json else findings:
-        stdout().print(f"{finding.status:<8}{finding.check}: {finding.detail}", style=_STYLES[finding.status])
-        if finding.remedy:
-            stdout().print(f"        {finding.remedy}")
+        for finding in findings:
+            stdout().print(f"{finding.status:<8}{finding.check}: {finding.detail}", style=_STYLES[finding.status])
+            if finding.remedy:
+                stdout().print(f"        {finding.remedy}")
     if failed:
         raise FoldchunkError(f"Failed: {', '.join(failed)}.")
 

@@ -51,10 +51,8 @@ class Division:
 
 def batch_wait(job_seconds: Sequence[float], predictions: Sequence[int], workers: int) -> float:
     """Workers take whole predictions, so some stand idle in the last round."""
-    count, longest = (
-        sum(predictions),
-        max(seconds / each for seconds, each in zip(job_seconds, predictions, strict=True)),
-    )
+    count = sum(predictions)
+    longest = max(seconds / each for seconds, each in zip(job_seconds, predictions, strict=True))
     return max(longest, sum(job_seconds) / count * ceil_div(count, workers))
 
 

@@ -32,7 +32,7 @@ class Workload:
         return replace(self, shape=replace(self.shape, residues=residues))
 
 
-def layout_for(settings: Settings, name: str, expected: str) -> Layout:
+def _layout_for(settings: Settings, name: str, expected: str) -> Layout:
     """That of the file if it is already here, since it may have fewer blocks; else the official one."""
     path = params_path(data_dir(settings), name)
     return read_layout(path) if not settings.untrained and path.is_file() else Layout.official(expected)
@@ -43,7 +43,7 @@ def _workload(
 ) -> Workload:
     models = models_for(replace(settings, num_seeds=1) if settings.num_seeds > 1 else settings, chain_count)
     configs = [config_for(settings, model) for model in models]
-    layouts = [layout_for(settings, config.name, config.layout) for config in configs]
+    layouts = [_layout_for(settings, config.name, config.layout) for config in configs]
     multimer = configs[0].multimer
     if settings.search.may_add_templates or settings.search.templates:
         slots = MAX_TEMPLATES

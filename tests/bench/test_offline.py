@@ -66,7 +66,8 @@ def test_a_new_chunk_size_adds_no_variant():
     assert tight.workspace_bytes < plan.workspace_bytes / 2
     usual = distinct_launches(plan).keys()
     assert len(usual) > 20
-    for other in distinct_launches(plan, block_rows=101), distinct_launches(tight):
+    fixed = traceable_plan(203, replace(settings, block_rows=101), card_named("a100-80gb"))
+    for other in distinct_launches(fixed), distinct_launches(tight):
         assert [found.first.kernel.__name__ for key, found in other.items() if key not in usual] == []
 
 
@@ -74,7 +75,7 @@ def test_compile_answers_for_a_job_that_does_not_fit(bench, monkeypatch):
     """Tracing is real, and one small kernel is compiled."""
     traced = {}
 
-    def one_launch(plan, block_rows):
+    def one_launch(plan):
         traced.update(distinct_launches(plan))
         return dict([next(item for item in traced.items() if item[1].first.kernel.__name__ == "layer_norm")])
 
