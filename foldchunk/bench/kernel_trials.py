@@ -24,7 +24,7 @@ ROW_ARGUMENTS: Mapping[str, tuple[int, ...]] = {
     "point_attention": (0, 3, 6),
     "project_heads": (0,),
 }
-_SLAB_ROWS = 2
+_CHECKED_ROWS = 2
 
 
 @cache
@@ -69,7 +69,7 @@ class KernelTrials:
         else:
             work, limit = work_on(sample, sample.function(implementation.kernels)), tolerance(dtype)
         if (key := (name, rows, length, dtype)) not in self._exact:
-            self._exact[key] = with_rows(sample, lambda x: x[-_SLAB_ROWS:]).exact()
+            self._exact[key] = with_rows(sample, lambda x: x[-_CHECKED_ROWS:]).exact()
         flops, least_bytes = sample.flops, real_bytes(sample.args)
         overwritten = sample.kernel == "project"  # Its result is an argument that is not read.
         del sample  # A peer has made its own copies.
@@ -80,7 +80,7 @@ class KernelTrials:
             size=counted(rows, "row"),
             flops=flops,
             least_bytes=least_bytes + (0 if overwritten else real_bytes(result)),
-            error=relative_error(result[-_SLAB_ROWS:], self._exact[key]),
-            error_basis=f"the last {_SLAB_ROWS} rows at full length",
+            error=relative_error(result[-_CHECKED_ROWS:], self._exact[key]),
+            error_basis=f"the last {_CHECKED_ROWS} rows at full length",
             error_limit=limit,
         )

@@ -71,11 +71,11 @@ def _current_layer(stage: str) -> tuple[str, int]:
     return _LAYERS[function], PAIR if function in _PAIR_LAYERS else EXTRA if stage == "extra MSA" else MSA
 
 
-def _outline(launch: Launch) -> tuple:
+def _quick_key(launch: Launch) -> tuple:
     """All that Triton can tell launches apart by. It is far cheaper to compute than the key."""
     values = *launch.args, *launch.constants.values()
-    outlines = [(value.dtype, value.data_ptr() % 16) if isinstance(value, Tensor) else repr(value) for value in values]
-    return id(launch.kernel), *launch.constants, *outlines
+    described = [(value.dtype, value.data_ptr() % 16) if isinstance(value, Tensor) else repr(value) for value in values]
+    return id(launch.kernel), *launch.constants, *described
 
 
 def distinct_launches(plan: MemoryPlan, kernels: Kernels | None = None) -> dict[str, Launches]:
@@ -92,9 +92,9 @@ def distinct_launches(plan: MemoryPlan, kernels: Kernels | None = None) -> dict[
     stage_name, repeats = "", 1
 
     def record(launch: Launch) -> None:
-        if (outline := _outline(launch)) not in keys:
-            keys[outline] = variant_key(launch, capability)
-        launches = found.setdefault(keys[outline], Launches(launch, stage_name))
+        if (quick_key := _quick_key(launch)) not in keys:
+            keys[quick_key] = variant_key(launch, capability)
+        launches = found.setdefault(keys[quick_key], Launches(launch, stage_name))
         layer, channels = _current_layer(stage_name)
         reprojects = (layer, launch.kernel.__name__) == ("triangle_multiplication", "project")
         times = repeats * ((steps + 1) / (traced_steps + 1) if reprojects else 1)

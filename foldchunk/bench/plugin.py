@@ -27,11 +27,13 @@ class Plugin:
 
     def backed_by(self, ours: Kernels) -> Kernels:
         """Our kernel takes the cases that the author's declines."""
-        backed = replace(ours, **{name: _or_else(first, getattr(ours, name)) for name, first in self.kernels.items()})
+        backed = replace(
+            ours, **{name: _with_fallback(first, getattr(ours, name)) for name, first in self.kernels.items()}
+        )
         return KernelsWithUpdate(**vars(backed), update=self.functions[UPDATE]) if UPDATE in self.functions else backed
 
 
-def _or_else(first: Callable[..., Any], second: Callable[..., Any]) -> Callable[..., Any]:
+def _with_fallback(first: Callable[..., Any], second: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **keywords: Any) -> Any:
         try:
             return first(*args, **keywords)

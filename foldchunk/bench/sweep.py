@@ -179,11 +179,11 @@ class _Bench:
     def rows(self, ceilings: dict[str, Ceilings]) -> Iterator[Row]:
         """Peers go last: after one illegal access, nothing more can run on a GPU in this process."""
         sweep = self._sweep
-        for lineup in self._ours, self._plugged_in, self._peers:
+        for implementations_for in self._ours, self._plugged_in, self._peers:
             for subject, precision, length in product(sweep.subjects, sweep.precisions, sweep.lengths):
-                for implementation in lineup(subject):
+                for implementation in implementations_for(subject):
                     row = Row(subject, precision, length, implementation.name, Status.OK)
-                    yield self._guarded(row, implementation, ceilings[precision])
+                    yield self._row_for(row, implementation, ceilings[precision])
 
     def _ours(self, subject: str) -> list[Implementation]:
         return [ours for ours in OURS if ours.name in self._sweep.implementations]
@@ -204,19 +204,19 @@ class _Bench:
         named = [peer for peer in PEERS if peer.name in self._sweep.implementations]
         return [peer for peer in named if attends or (subject == MULTIPLICATION and peer.multiplication)]
 
-    def _guarded(self, row: Row, implementation: Implementation, ceilings: Ceilings) -> Row:
+    def _row_for(self, row: Row, implementation: Implementation, ceilings: Ceilings) -> Row:
         try:
             if self._device.type == "cuda":
                 gc.collect()  # The last row's tensors may be held by a cycle.
                 torch.cuda.empty_cache()
             return self._measured(row, self._trial(row, implementation), ceilings)
         except NotImplementedError as error:  # It is not installed, or is not made for this case.
-            return replace(row, status=Status.UNAVAILABLE, note=_gist(error) or "it declines this case")
+            return replace(row, status=Status.UNAVAILABLE, note=_short_message(error) or "it declines this case")
         except Exception as error:  # Peers, plug-ins and compilers raise anything, and the other rows still count.
             if isinstance(error, MemoryError | DoesNotFitError) or is_out_of_memory(error):
-                return replace(row, status=Status.OUT_OF_MEMORY, note=_gist(error).partition(". GPU")[0])
+                return replace(row, status=Status.OUT_OF_MEMORY, note=_short_message(error).partition(". GPU")[0])
             log.debug("%s failed", implementation.name, exc_info=True)
-            return replace(row, status=Status.FAILED, note=f"{type(error).__name__}: {_gist(error)}")
+            return replace(row, status=Status.FAILED, note=f"{type(error).__name__}: {_short_message(error)}")
 
     def _trial(self, row: Row, implementation: Implementation) -> Trial:
         if implementation.fused and not self._triton_runs:
@@ -234,9 +234,9 @@ class _Bench:
         if error is None or error > trial.error_limit:
             note = "a NaN or infinity" if error is None else f"the error may be at most {trial.error_limit:.1e}"
             return replace(row, status=Status.WRONG, note=note)
-        rehearse = trial.work.rehearse or trial.work.run
-        rehearse()
-        peak = held_bytes(trial.work.operands) + allocated_peak(rehearse, self._device)
+        warm_up = trial.work.warm_up or trial.work.run
+        warm_up()
+        peak = held_bytes(trial.work.operands) + allocated_peak(warm_up, self._device)
         timer = clocked_seconds if row.subject in (BLOCK, PASS) else repeated_seconds
         times = timer(trial.work.run, self._device, self._sweep.seconds)
         low, median, high = map(float, np.quantile(times, [0.25, 0.5, 0.75]))
@@ -263,5 +263,5 @@ def _require_host_memory(name: str, rows: int, length: int, dtype: torch.dtype) 
         raise DoesNotFitError(f"it may need {format_size(needed)}; try fewer --rows")
 
 
-def _gist(error: Exception) -> str:
+def _short_message(error: Exception) -> str:
     return " ".join(str(error).split())[:200]

@@ -16,7 +16,7 @@ class Work:
     run: Callable[[], Any]
     operands: Any  # every tensor that it holds between runs
     result: Callable[[Any], Tensor]  # from what `run` returned to the result, laid out as ours is
-    rehearse: Callable[[], Any] | None = None  # a shorter call with the same kernels and the same peak
+    warm_up: Callable[[], Any] | None = None  # a shorter call with the same kernels and the same peak
 
 
 @dataclass(frozen=True)

@@ -160,7 +160,7 @@ def _compile_fault() -> str | None:
     return None
 
 
-def _exchange(settings: Settings, placement: Placement) -> float:
+def _time_links(settings: Settings, placement: Placement) -> float:
     team = Team(placement, settings.rank_timeout)
     with team.failing_together():
         device = choose_device(settings, placement.local_rank, placement.local_size)
@@ -174,7 +174,7 @@ def _exchange(settings: Settings, placement: Placement) -> float:
 
 def _check_links(settings: Settings, ranks: int) -> Finding:
     try:
-        rate = launch(ranks, partial(_exchange, settings))
+        rate = launch(ranks, partial(_time_links, settings))
     except FoldchunkError as error:
         return Finding(
             "links",

@@ -77,13 +77,13 @@ def with_subcommand(words: list[str]) -> list[str]:
 
 
 @contextmanager
-def _working() -> Iterator[None]:
+def _printing_to_stderr() -> Iterator[None]:
     """Compilers, peers and plug-ins may print, and stdout is for the answer alone."""
     with display(bar=False), redirect_stdout(sys.stderr):
         yield
 
 
-def _answer(as_json: bool, document: Any, shown: Sequence[tables.Table], notes: Sequence[str] = ()) -> None:
+def _print_result(as_json: bool, document: Any, shown: Sequence[tables.Table], notes: Sequence[str] = ()) -> None:
     if as_json:
         print(json.dumps(document, indent=2))
         return
@@ -117,7 +117,7 @@ def time(
         if output:
             write_text(output, run.to_json())
 
-    with _working():
+    with _printing_to_stderr():
         from foldchunk.bench.sweep import Sweep, own_failures, run_sweep
 
         chosen = _words(implementations) or ((settings.kernels,) if settings.kernels != "auto" else ())
@@ -127,7 +127,7 @@ def time(
         failed = [f"{row.implementation} on {row.subject} at {row.length:,}: {row.note}" for row in own_failures(run)]
         if not failed:
             _plot(plot, {"": run})
-    _answer(as_json, json.loads(run.to_json()), tables.run_tables(run), tables.run_notes(run))
+    _print_result(as_json, json.loads(run.to_json()), tables.run_tables(run), tables.run_notes(run))
     if failed:
         raise FoldchunkError("\n  ".join(["Some rows were wrong or failed:", *failed]))
 
@@ -145,13 +145,13 @@ def compile_kernels(
     if residues is None and plugin is None:
         raise InputError("Give the length of the fold with --residues.")
     residues = _PLUGIN_LENGTH if residues is None else residues
-    with _working():
+    with _printing_to_stderr():
         from foldchunk.bench.variants import compile_variants
 
         card = _card(_PLUGIN_CARD if plugin and gpu is None and not uses_gpu(settings) else gpu, settings)
         variants = compile_variants(residues, card, settings, plugin)
     title = f"Kernel variants of {residues:,} residues on {card.name}, compiled for sm_{card.capability}"
-    _answer(as_json, [asdict(variant) for variant in variants], [tables.variant_table(title, variants)])
+    _print_result(as_json, [asdict(variant) for variant in variants], [tables.variant_table(title, variants)])
     if faulty := [variant.kernel for variant in variants if variant.faulty]:
         raise FoldchunkError(
             f"{len(faulty)} of {len(variants)} variants spill or need too much shared memory, in "
@@ -163,12 +163,12 @@ def compile_kernels(
 def traffic(residues: FoldLength, gpu: Gpu = None, as_json: AsJson = False, **flags: Any) -> None:
     """Count the bytes that one Evoformer block moves. Needs no GPU."""
     settings = settings_from(flags)
-    with _working():
+    with _printing_to_stderr():
         from foldchunk.bench.plans import traceable_plan
         from foldchunk.bench.traffic import block_traffic
 
         counted = block_traffic(traceable_plan(residues, settings, _card(gpu, settings)))
-    _answer(as_json, asdict(counted), [tables.traffic_table(counted)])
+    _print_result(as_json, asdict(counted), [tables.traffic_table(counted)])
 
 
 @with_flags("device")
@@ -184,7 +184,7 @@ def tune(
     """Measure tiles on this GPU, and keep them for folds."""
     settings, names = settings_from(flags), tuple(dict.fromkeys(subjects or ()))
     sizes, precisions = _lengths(lengths, residues), _words(precision)
-    with _working():
+    with _printing_to_stderr():
         from foldchunk.bench import tuning
         from foldchunk.bench.sweep import Sweep, require_known
         from foldchunk.device.kernel_cache import writable_kernel_cache
@@ -210,7 +210,9 @@ def tune(
         results = tuning.tune(card, device, cases, length, rows or tuning.TUNING_ROWS)
     path = tuned_path(card.capability)
     document = {"card": card.name, "path": str(path), "entries": [asdict(result) for result in results]}
-    _answer(as_json, document, [tables.tuning_table(card.name, results)], [f"Saved in {path}. Folds now use them."])
+    _print_result(
+        as_json, document, [tables.tuning_table(card.name, results)], [f"Saved in {path}. Folds now use them."]
+    )
 
 
 def compare(before: Path, after: Path, plot: Plot = None, as_json: AsJson = False) -> None:
@@ -224,10 +226,10 @@ def compare(before: Path, after: Path, plot: Plot = None, as_json: AsJson = Fals
         "cards": [first.card, second.card],
         "changes": [*map(asdict, changes)],
     }
-    _answer(as_json, document, [tables.comparison_table(first, second, changes)])
+    _print_result(as_json, document, [tables.comparison_table(first, second, changes)])
 
 
-def listing(as_json: AsJson = False) -> None:
+def list_subjects(as_json: AsJson = False) -> None:
     """Name the subjects and implementations."""
     from foldchunk.bench.kernel_trials import ROW_ARGUMENTS, samples_of
     from foldchunk.bench.network_trials import NETWORK_SUBJECTS
@@ -236,7 +238,7 @@ def listing(as_json: AsJson = False) -> None:
     groups = {**{kernel: samples_of(kernel) for kernel in ROW_ARGUMENTS}, "the network": list(NETWORK_SUBJECTS)}
     table = tables.Table("Subjects", ("Of", "Subjects"), [[name, " ".join(group)] for name, group in groups.items()])
     document = {"subjects": groups, "implementations": IMPLEMENTATIONS}
-    _answer(as_json, document, [table], [f"Implementations: {', '.join(IMPLEMENTATIONS)}"])
+    _print_result(as_json, document, [table], [f"Implementations: {', '.join(IMPLEMENTATIONS)}"])
 
 
 COMMANDS = {
@@ -245,7 +247,7 @@ COMMANDS = {
     "traffic": traffic,
     "tune": tune,
     "compare": compare,
-    "list": listing,
+    "list": list_subjects,
 }
 
 

@@ -43,7 +43,7 @@ _REFUSED = {
     "Use --num-seeds for more samples.",
 }
 
-_NAMED_OTHERWISE = {
+_OTHER_PROGRAMS_FLAGS = {
     **dict.fromkeys(
         ["--chunk-size", "--inplace", "--long-sequence-inference"],
         "Chunks are sized from free memory, or from --memory-limit.",
@@ -93,7 +93,7 @@ def translate(words: list[str], command: Any) -> tuple[list[str], bool]:
         typed, equals, value = word.partition("=")
         flag = typed.replace("_", "-")
         if foreign and flag not in takes_value:
-            flag = _in_full(flag)
+            flag = _expand_abbreviation(flag)
         if flag in _DEBUG:
             debug = True
         elif flag == "--initial-guess" and not equals and (not remaining or remaining[0].startswith("-")):
@@ -102,10 +102,10 @@ def translate(words: list[str], command: Any) -> tuple[list[str], bool]:
             kept.append(f"{flag}{equals}{value}")
             if takes_value[flag] and not equals and remaining:
                 kept.append(remaining.popleft())
-        elif not foreign or not _passed_over(flag, typed, value if equals else None, remaining):
+        elif not foreign or not _drop_foreign_flag(flag, typed, value if equals else None, remaining):
             kept.append(word)  # Typer reports it.
     if bare_guess is not None and paths:
-        kept.insert(bare_guess, f"--initial-guess={_own_guess(paths[0])}")
+        kept.insert(bare_guess, f"--initial-guess={_input_as_guess(paths[0])}")
     elif bare_guess is not None:
         kept.append("--initial-guess")
     _check_repeats(kept, command)
@@ -137,12 +137,12 @@ def _flags_of(command: Any) -> dict[str, bool]:
     return {name: not option.is_flag for option in options for name in (*option.opts, *option.secondary_opts)}
 
 
-def _in_full(flag: str) -> str:
+def _expand_abbreviation(flag: str) -> str:
     matches = [name for name in COLABFOLD_FLAGS if name.startswith(flag)]
     return matches[0] if len(matches) == 1 else flag
 
 
-def _passed_over(flag: str, typed: str, value: str | None, remaining: deque[str]) -> bool:
+def _drop_foreign_flag(flag: str, typed: str, value: str | None, remaining: deque[str]) -> bool:
     """Drop a needless flag with its value. One that asks for something we lack is refused with advice."""
     takes_value = flag == "--num-ensemble" or _NEEDLESS.get(flag, (False,))[0]
     if (
@@ -156,12 +156,12 @@ def _passed_over(flag: str, typed: str, value: str | None, remaining: deque[str]
         return True
     if flag == "--num-ensemble" and value == "1":
         return True
-    if reason := _REFUSED.get(flag) or _NAMED_OTHERWISE.get(flag):
+    if reason := _REFUSED.get(flag) or _OTHER_PROGRAMS_FLAGS.get(flag):
         raise InputError(f"foldchunk has no {typed}. {reason}")
     return False
 
 
-def _own_guess(source: str) -> str:
+def _input_as_guess(source: str) -> str:
     """In a folder, each job has a structure of its own."""
     path = Path(source)
     is_file = path.is_file() or (path.suffix and not path.exists())

@@ -31,15 +31,15 @@ def status(
     if not predictions:
         typer.echo(f"{outdir} holds no predictions.")
         return
-    shown = predictions if everything or len(predictions) <= _MOST_ROWS else _most_telling(predictions)
+    shown = predictions if everything or len(predictions) <= _MOST_ROWS else _most_relevant(predictions)
     stdout().print(_table(shown))
     if len(shown) < len(predictions):
         typer.echo(f"and {len(predictions) - len(shown):,} more: --all lists them, and results.csv ranks the jobs.")
-    for line in _remarks(predictions, any_run_in(outdir)):
+    for line in _summary_lines(predictions, any_run_in(outdir)):
         typer.echo(line)
 
 
-def _most_telling(predictions: Sequence[PredictionStatus]) -> list[PredictionStatus]:
+def _most_relevant(predictions: Sequence[PredictionStatus]) -> list[PredictionStatus]:
     """What is under way or needs attention, then each job's best model, best first."""
     active = [each for each in predictions if each.state not in ("done", "waiting")]
     active.sort(key=lambda each: each.state != "running")
@@ -65,7 +65,7 @@ def _table(predictions: Sequence[PredictionStatus]) -> Table:
     return table
 
 
-def _remarks(predictions: Sequence[PredictionStatus], alive: bool) -> list[str]:
+def _summary_lines(predictions: Sequence[PredictionStatus], alive: bool) -> list[str]:
     counts = Counter(each.state for each in predictions)
     states = ", ".join(f"{counts[state]:,} {state}" for state in reversed(get_args(State)) if counts[state])
     jobs = counted(len({each.job for each in predictions}), "job")

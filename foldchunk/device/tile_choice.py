@@ -35,7 +35,7 @@ _TIMED_ROWS, _TIMED_LENGTH = 128, 2056  # The attention bias outgrows L2, and th
 # For each entry of a table, the place of its tile among `table.choices(entry)`.
 Winners = Mapping[str, int]
 
-# Those that could not be written. Without them, every prediction of a batch would start with a race.
+# Those that could not be written. Without them, every prediction of a batch would start by timing tiles.
 _unwritten: dict[Path, Winners] = {}
 
 
@@ -73,7 +73,7 @@ def winners_for(card: str, table: TileTable, device: torch.device, dtype: torch.
     for entry, cases in cases_by_entry(table, [(name, dtype) for name in SAMPLES]).items():
         if entry in table.candidates:
             log.info("Timing %d tiles for %s on this %s.", len(table.choices(entry)), entry, card)
-            winner = _race(table, entry, [name for name, _ in cases], device, dtype)
+            winner = _fastest_correct_tile(table, entry, [name for name, _ in cases], device, dtype)
             winners[entry], complete = winner or 0, complete and winner is not None
     if complete:
         try:
@@ -85,7 +85,9 @@ def winners_for(card: str, table: TileTable, device: torch.device, dtype: torch.
     return winners
 
 
-def _race(table: TileTable, entry: str, names: Sequence[str], device: torch.device, dtype: torch.dtype) -> int | None:
+def _fastest_correct_tile(
+    table: TileTable, entry: str, names: Sequence[str], device: torch.device, dtype: torch.dtype
+) -> int | None:
     """The fastest tile that matches its twin on every sample in `names`, of which the first is timed.
 
     None if not even the table's own could be timed, as when memory is short.

@@ -106,7 +106,7 @@ class MemoryPlan:
 
     @cached_property
     def one_pass(self) -> Pass:
-        budget = self._spare_bytes if self._roomy else self.workspace_bytes
+        budget = self._spare_bytes if self._has_ample_workspace else self.workspace_bytes
         return Pass(self.costs, blocks_of(self.layout), budget)
 
     @property
@@ -131,7 +131,7 @@ class MemoryPlan:
 
     @property
     def fits(self) -> bool:
-        return self._spare_bytes > 0 and (self._roomy or self.min_bytes <= self.hardware.capacity)
+        return self._spare_bytes > 0 and (self._has_ample_workspace or self.min_bytes <= self.hardware.capacity)
 
     @cached_property
     def slowdown(self) -> float:
@@ -180,7 +180,7 @@ class MemoryPlan:
         return int((self.hardware.capacity - self.hardware.context_bytes) / (1 + RESERVE)) - self.resident_bytes
 
     @cached_property
-    def _roomy(self) -> bool:
+    def _has_ample_workspace(self) -> bool:
         """Whether there is twice the workspace that a larger job needs. Most jobs of a batch share that job."""
         larger = _rounded_up(self.shape)
         return self._spare_bytes >= 2 * _least_workspace(costs_for(larger, self.schedule, self.hardware))

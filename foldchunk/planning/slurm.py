@@ -98,7 +98,7 @@ def sbatch_script(name: str, command: Sequence[str], plans: Sequence[Plan], sett
         "gres": None if on_cpu else f"gpu:{gpus // nodes}",
         "cpus-per-task": cores,
         "mem": f"{ceil_div(max(map(memory_to_ask_for, plans)), nodes * GIB)}G",
-        "time": _clock(_time_limit(wait, warning, worst, queue)),
+        "time": _slurm_time(_time_limit(wait, warning, worst, queue)),
         "signal": f"USR1@{warning}",
         "open-mode": "append",
     }
@@ -161,5 +161,5 @@ def _time_limit(wait: float, warning: int, worst: Sequence[StepSeconds], queue: 
     return 60 * min(ceil_div(wanted, 60), queue.longest_seconds // 60)
 
 
-def _clock(seconds: int) -> str:
+def _slurm_time(seconds: int) -> str:
     return f"{seconds // 3600:02d}:{seconds // 60 % 60:02d}:00"
