@@ -9,9 +9,9 @@ from pathlib import Path
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import listed
 from foldchunk.comparing.agreement import Agreement, NothingInCommonError, Reference
-from foldchunk.comparing.exhibit import ComparisonWriter, exhibits_for
 from foldchunk.comparing.results import Comparison
 from foldchunk.comparing.sources import GivenFile, Lineup, list_lineups
+from foldchunk.comparing.writer import ComparisonWriter, exhibits_for
 from foldchunk.settings.flags import as_path
 
 log = logging.getLogger(__name__)

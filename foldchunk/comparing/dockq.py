@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from foldchunk.comparing.assembly import Assembly, ChainPair, Subunit
-from foldchunk.comparing.kinship import ChainCorrespondence
+from foldchunk.comparing.correspondence import ChainCorrespondence
 from foldchunk.comparing.superposition import rmsd, superposition
 from foldchunk.runtime.chunks import ceil_div
 

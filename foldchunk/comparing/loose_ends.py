@@ -10,7 +10,7 @@ import numpy as np
 from foldchunk.base.text import listed
 from foldchunk.comparing.assembly import Assembly, Numbering
 from foldchunk.comparing.confidence import LOW_PLDDT
-from foldchunk.comparing.kinship import ChainCorrespondence
+from foldchunk.comparing.correspondence import ChainCorrespondence
 from foldchunk.comparing.results import Saving, Trim
 from foldchunk.planning.advice import GPU_COUNTS
 from foldchunk.planning.hardware import Hardware, card_named

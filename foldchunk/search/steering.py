@@ -18,7 +18,7 @@ from foldchunk.protein.job_names import safe_name
 from foldchunk.protein.residues import GAP
 from foldchunk.search.templates import read_coordinates
 from foldchunk.structures.chain import StructureChain
-from foldchunk.structures.chain_matching import match_chains
+from foldchunk.structures.copies import match_chains
 from foldchunk.structures.pieces import Neighbourhood, Piece
 from foldchunk.structures.reading import STRUCTURE_SUFFIXES, Structure
 from foldchunk.structures.stretches import SHORTEST_FRAGMENT

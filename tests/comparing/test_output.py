@@ -13,8 +13,8 @@ import pytest
 from PIL import Image
 
 import foldchunk
-from foldchunk.comparing.exhibit import exhibits_for
 from foldchunk.comparing.sources import Lineup
+from foldchunk.comparing.writer import exhibits_for
 from tests.comparing.assemblies import rod, scrambled, write
 
 ODD = "x; quit #$(ls)'\""
