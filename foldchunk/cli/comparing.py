@@ -47,7 +47,7 @@ def compare(
 
 
 def _report(comparison: Comparison) -> Iterator[str | Table]:
-    yield f"{comparison.name}: {_verdict(comparison)}"
+    yield f"{comparison.name}: {_summary(comparison)}"
     if comparison.untrained:
         yield UNTRAINED_NOTICE
     size = f"{counted(comparison.residues, 'residue')} in {counted(len(comparison.ranges), 'chain')}"
@@ -67,17 +67,17 @@ def _report(comparison: Comparison) -> Iterator[str | Table]:
         yield f"\nWrote {picture}. Beside it are {beside} and {others[-1].parent.name}/."
 
 
-def _verdict(comparison: Comparison) -> str:
+def _summary(comparison: Comparison) -> str:
     models, kinds = comparison.models, comparison.kinds
     if not models:
         return "there is only one structure, so nothing is set beside it."
     scores = sorted(f"{model.tm_score:.2f}" for model in models)
     span = " to ".join(dict.fromkeys((scores[0], scores[-1])))
-    verdict = f"{counted(len(models), 'model')} beside the reference, with a TM-score of {span}."
+    summary = f"{counted(len(models), 'model')} beside the reference, with a TM-score of {span}."
     everywhere = sum(kind.found_in == len(models) for kind in kinds)
-    verdict += f" Kinds of interface found in every model: {everywhere} of {len(kinds)}." * bool(kinds)
+    summary += f" Kinds of interface found in every model: {everywhere} of {len(kinds)}." * bool(kinds)
     supplied = sum(kind.found_in == len(models) for kind in kinds if kind.supplied)
-    return verdict + f" You supplied {supplied} of those, in whole or in part, which is no evidence." * bool(supplied)
+    return summary + f" You supplied {supplied} of those, in whole or in part, which is no evidence." * bool(supplied)
 
 
 def _table(headings: Sequence[str], text: str) -> Table:

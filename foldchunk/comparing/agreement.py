@@ -9,11 +9,11 @@ from foldchunk.base.errors import InputError
 from foldchunk.base.text import listed
 from foldchunk.comparing.assembly import Assembly, ChainPair
 from foldchunk.comparing.chain_map import ChainMap, map_chains
-from foldchunk.comparing.dockq import ACCEPTABLE_DOCKQ, Counterpart, Junction
+from foldchunk.comparing.dockq import ACCEPTABLE_DOCKQ, Counterpart, ReferenceInterface
 from foldchunk.comparing.kinds import repeats_of, sort_into_kinds
 from foldchunk.comparing.loose_ends import UNSEEN, Verdicts, add_verdicts, kept_rows, range_of, saving_of, trims_of
 from foldchunk.comparing.results import ComparedInterface, ComparedModel, Comparison, InterfaceKind
-from foldchunk.comparing.sources import Lineup
+from foldchunk.comparing.sources import JobModels
 from foldchunk.comparing.superposition import Motion, rmsd, superposition, tm_score
 
 
@@ -26,8 +26,8 @@ class Reference:
 
     def __init__(self, assembly: Assembly) -> None:
         self.assembly, self.labels = assembly, [subunit.label for subunit in assembly.subunits]
-        self.junctions = {pair: Junction(assembly, pair) for pair in assembly.contacts}
-        self.kinds = sort_into_kinds(assembly, self.junctions)
+        self.interfaces = {pair: ReferenceInterface(assembly, pair) for pair in assembly.contacts}
+        self.kinds = sort_into_kinds(assembly, self.interfaces)
         self.kind_of = {pair: kind for kind, pairs in enumerate(self.kinds, 1) for pair in pairs}
 
     def names(self, pair: ChainPair) -> tuple[str, str]:
@@ -35,52 +35,52 @@ class Reference:
 
 
 class Agreement:
-    def __init__(self, yardstick: Reference) -> None:
-        self.yardstick, self.reference = yardstick, yardstick.assembly
+    def __init__(self, reference: Reference) -> None:
+        self.reference, self.assembly = reference, reference.assembly
         self.models: list[ComparedModel] = []
-        lengths = [len(subunit) for subunit in self.reference.subunits]
+        lengths = [len(subunit) for subunit in self.assembly.subunits]
         # For each residue of each chain: the models that have it, and the sum of its squared distances from them.
         self._seen, self._squares = ([np.zeros(length) for length in lengths] for _ in range(2))
         # For each residue of either side of an interface, the models in which it touches the same chain.
-        self.touching = {pair: [np.zeros(lengths[chain], int) for chain in pair] for pair in yardstick.junctions}
-        self._copies: list[list[int]] = [[] for _ in yardstick.kinds]
-        self._dockqs: list[list[float | None]] = [[] for _ in yardstick.kinds]
-        self._predictions = [Verdicts.of(self.reference)] if self.reference.is_prediction else []
+        self.touching = {pair: [np.zeros(lengths[chain], int) for chain in pair] for pair in reference.interfaces}
+        self._copies: list[list[int]] = [[] for _ in reference.kinds]
+        self._dockqs: list[list[float | None]] = [[] for _ in reference.kinds]
+        self._predictions = [Verdicts.of(self.assembly)] if self.assembly.is_prediction else []
         self._verdicts = [np.full(length, UNSEEN) for length in lengths]
         if self._predictions:
             self._verdicts = [chain.copy() for chain in self._predictions[0].chains]
-        self._untrained, self.tangled = self.reference.untrained, self.reference.tangled
+        self._untrained, self.tangled = self.assembly.untrained, self.assembly.tangled
 
     def add(self, assembly: Assembly) -> tuple[ChainMap, Motion]:
         """Returns what lays the model on the reference."""
-        yardstick, model = self.yardstick, Counterpart.of(self.reference, assembly)
-        if not model.kinship.blocks:
+        reference, model = self.reference, Counterpart.of(self.assembly, assembly)
+        if not model.correspondence.blocks:
             raise NothingInCommonError(
-                f"{assembly.path} and {self.reference.path} have no chain in common: no sequence of one resembles a "
-                f"sequence of the other. The first has {_chains(assembly)}; the second has {_chains(self.reference)}."
+                f"{assembly.path} and {self.assembly.path} have no chain in common: no sequence of one resembles a "
+                f"sequence of the other. The first has {_chains(assembly)}; the second has {_chains(self.assembly)}."
             )
-        chain_map = map_chains(self.reference, yardstick.junctions, model)
+        chain_map = map_chains(self.assembly, reference.interfaces, model)
         fixed, moving, motion = self._superpose(model, chain_map)
-        dockqs = self._judge_interfaces(model, chain_map)
+        dockqs = self._score_interfaces(model, chain_map)
         self._untrained |= assembly.untrained
         self.tangled |= assembly.tangled
         if assembly.is_prediction:
             self._predictions.append(verdicts := Verdicts.of(assembly))
             for ours, theirs in chain_map.items():
-                partners = model.kinship.pairing(ours, theirs).partners
+                partners = model.correspondence.pairing(ours, theirs).partners
                 add_verdicts(self._verdicts[ours], partners, verdicts.chains[theirs])
 
         labels = [subunit.label for subunit in assembly.subunits]
         expected = {frozenset((chain_map[a], chain_map[b])) for a, b in dockqs}
         compared = ComparedModel(
             path=assembly.path,
-            chain_map=dict.fromkeys(yardstick.labels) | {yardstick.labels[a]: labels[b] for a, b in chain_map.items()},
+            chain_map=dict.fromkeys(reference.labels) | {reference.labels[a]: labels[b] for a, b in chain_map.items()},
             rmsd=round(rmsd(fixed, motion.moved(moving)), 3),
             tm_score=round(tm_score(fixed, moving), 4),
             matched_residues=len(fixed),
             interfaces=tuple(
-                ComparedInterface(*yardstick.names(pair), round(dockqs.get(pair, 0.0), 4), yardstick.kind_of[pair])
-                for pair in yardstick.junctions
+                ComparedInterface(*reference.names(pair), round(dockqs.get(pair, 0.0), 4), reference.kind_of[pair])
+                for pair in reference.interfaces
             ),
             other_interfaces=tuple((labels[a], labels[b]) for a, b in assembly.contacts if {a, b} not in expected),
         )
@@ -100,47 +100,47 @@ class Agreement:
         """Each chain's rows, without its loose ends."""
         return list(map(kept_rows, self._verdicts))
 
-    def result(self, lineup: Lineup) -> Comparison:
-        yardstick, predictions, numberings = self.yardstick, self._predictions, self.reference.numberings
+    def result(self, job: JobModels) -> Comparison:
+        reference, predictions, numberings = self.reference, self._predictions, self.assembly.numberings
         # The job's names are for its own chains, so not for those of a prediction from elsewhere.
-        is_own = any(file.path.resolve() == self.reference.path.resolve() for file in lineup.files)
-        names = lineup.names if is_own or not self.reference.is_prediction else {}
-        trims = trims_of(lineup.name, predictions, names) if predictions else []
-        in_job = yardstick.labels if is_own or not self.models else list(self.models[0].chain_map.values())
-        kinds = tuple(self._kind(index, lineup, in_job) for index in range(len(yardstick.kinds)))
+        is_own = any(file.path.resolve() == self.assembly.path.resolve() for file in job.files)
+        names = job.names if is_own or not self.assembly.is_prediction else {}
+        trims = trims_of(job.name, predictions, names) if predictions else []
+        in_job = reference.labels if is_own or not self.models else list(self.models[0].chain_map.values())
+        kinds = tuple(self._kind(index, job, in_job) for index in range(len(reference.kinds)))
         ranges = (range_of(each.numbers[rows]) for each, rows in zip(numberings, self.kept, strict=True))
         return Comparison(
-            name=lineup.name,
-            reference=self.reference.path,
+            name=job.name,
+            reference=self.assembly.path,
             residues=sum(map(len, numberings)),
             models=tuple(self.models),
             kinds=kinds,
-            ranges=dict(zip(yardstick.labels, ranges, strict=True)),
+            ranges=dict(zip(reference.labels, ranges, strict=True)),
             predictions=len(predictions),
             trims=tuple(trims),
             saving=saving_of(predictions[0], trims) if trims else None,
             untrained=self._untrained,
         )
 
-    def _kind(self, index: int, lineup: Lineup, in_job: Sequence[str | None]) -> InterfaceKind:
+    def _kind(self, index: int, job: JobModels, in_job: Sequence[str | None]) -> InterfaceKind:
         """`in_job` has the job's chain for each of the reference's."""
-        pairs, copies = self.yardstick.kinds[index], self._copies[index]
-        name_a, name_b = (lineup.names.get(in_job[chain] or "", "") for chain in pairs[0])
+        pairs, copies = self.reference.kinds[index], self._copies[index]
+        name_a, name_b = (job.names.get(in_job[chain] or "", "") for chain in pairs[0])
         return InterfaceKind(
             kind=index + 1,
-            pairs=tuple(map(self.yardstick.names, pairs)),
-            contacts=len(self.reference.contacts[pairs[0]]),
+            pairs=tuple(map(self.reference.names, pairs)),
+            contacts=len(self.assembly.contacts[pairs[0]]),
             found_in=sum(map(bool, copies)),
             copies=tuple(copies),
             dockq=tuple(self._dockqs[index]),
             names=(name_a, name_b),
-            supplied=sum(any({in_job[a], in_job[b]} <= group for group in lineup.supplied) for a, b in pairs),
+            supplied=sum(any({in_job[a], in_job[b]} <= group for group in job.supplied) for a, b in pairs),
         )
 
     def _superpose(self, model: Counterpart, chain_map: ChainMap) -> tuple[np.ndarray, np.ndarray, Motion]:
         """The matched alpha carbons of the reference and of the model, and the motion between them."""
-        rows = {ours: model.kinship.pairing(ours, theirs).rows.T for ours, theirs in chain_map.items()}
-        fixed = [self.reference.subunits[ours].alphas[rows[ours][0]] for ours in chain_map]
+        rows = {ours: model.correspondence.pairing(ours, theirs).rows.T for ours, theirs in chain_map.items()}
+        fixed = [self.assembly.subunits[ours].alphas[rows[ours][0]] for ours in chain_map]
         moving = [model.assembly.subunits[theirs].alphas[rows[ours][1]] for ours, theirs in chain_map.items()]
         motion = superposition(*(points := (np.concatenate(fixed), np.concatenate(moving))))
         for ours, own, theirs in zip(chain_map, fixed, moving, strict=True):
@@ -148,22 +148,22 @@ class Agreement:
             self._squares[ours][rows[ours][0]] += np.square(own - motion.moved(theirs)).sum(1)
         return *points, motion
 
-    def _judge_interfaces(self, model: Counterpart, chain_map: ChainMap) -> dict[ChainPair, float]:
+    def _score_interfaces(self, model: Counterpart, chain_map: ChainMap) -> dict[ChainPair, float]:
         """The DockQ of each interface whose two chains the model has."""
-        junctions, dockqs = self.yardstick.junctions, {}
-        for (a, b), junction in junctions.items():
+        interfaces, dockqs = self.reference.interfaces, {}
+        for (a, b), interface in interfaces.items():
             if a in chain_map and b in chain_map:
-                dockqs[a, b] = junction.dockq(model, theirs := (chain_map[a], chain_map[b]))
-                sides = self.touching[a, b], junction.partners(model, theirs), model.assembly.contacts_of(*theirs).T
+                dockqs[a, b] = interface.dockq(model, theirs := (chain_map[a], chain_map[b]))
+                sides = self.touching[a, b], interface.partners(model, theirs), model.assembly.contacts_of(*theirs).T
                 for counts, partners, touching in zip(*sides, strict=True):
                     counts += np.isin(partners, touching)
         explained = [{chain_map[a], chain_map[b]} for (a, b), dockq in dockqs.items() if dockq >= ACCEPTABLE_DOCKQ]
         others = [pair for pair in model.assembly.contacts if set(pair) not in explained]
-        for pairs, copies, means in zip(self.yardstick.kinds, self._copies, self._dockqs, strict=True):
+        for pairs, copies, means in zip(self.reference.kinds, self._copies, self._dockqs, strict=True):
             scores = [dockqs[pair] for pair in pairs if pair in dockqs]
             if (found := sum(score >= ACCEPTABLE_DOCKQ for score in scores)) < len(pairs):
                 # A model that is built another way can hold the interface between chains that the map keeps apart.
-                found = min(len(pairs), found + len(repeats_of(junctions[pairs[0]], model, others)))
+                found = min(len(pairs), found + len(repeats_of(interfaces[pairs[0]], model, others)))
             copies.append(found)
             means.append(round(fmean(scores), 4) if scores else None)
         return dockqs

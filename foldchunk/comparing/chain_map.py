@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from foldchunk.comparing.assembly import Assembly, ChainPair
-from foldchunk.comparing.dockq import Counterpart, Junction
+from foldchunk.comparing.dockq import Counterpart, ReferenceInterface
 from foldchunk.comparing.superposition import COUNT, MOMENTS, Motion, closeness, moments_of, tm_scale
 
 ChainMap = dict[int, int]  # from the reference's chains to the model's
@@ -22,8 +22,8 @@ _STARTS, _FOLLOWED, _ROUNDS, _FINALISTS = 300, 30, 10, 4
 _WORTH_OF_A_PAIR = 0.1  # of a residue that is matched at all, where one in the right place is worth 1 more
 
 
-def map_chains(reference: Assembly, junctions: Mapping[ChainPair, Junction], model: Counterpart) -> ChainMap:
-    places, contacts = _Places(reference, model), _Contacts(reference, junctions, model)
+def map_chains(reference: Assembly, interfaces: Mapping[ChainPair, ReferenceInterface], model: Counterpart) -> ChainMap:
+    places, contacts = _Places(reference, model), _Contacts(reference, interfaces, model)
     proposals = places.best_maps()
     proposals += [contacts.regrown(proposal, places) for proposal in proposals]
     return max(proposals, key=lambda each: (-places.mutations(each), places.share(each) + contacts.share(each)))
@@ -33,10 +33,10 @@ class _Places:
     """Where each chain of the model lies, relative to each chain of the reference that it may stand for."""
 
     def __init__(self, reference: Assembly, model: Counterpart) -> None:
-        self._related = related = model.kinship.related
+        self._related = related = model.correspondence.related
         self._moments, mismatches = np.zeros((*related.shape, MOMENTS)), np.full(related.shape, np.inf)
         ours, theirs = _centred(reference), _centred(model.assembly)
-        for rows, columns, pairing in model.kinship.blocks:
+        for rows, columns, pairing in model.correspondence.blocks:
             fixed = np.array([ours[row][pairing.rows[:, 0]] for row in rows])
             moving = np.array([theirs[column][pairing.rows[:, 1]] for column in columns])
             self._moments[np.ix_(rows, columns)] = moments_of(fixed[:, None], moving[None])
@@ -105,12 +105,14 @@ class _Places:
 class _Contacts:
     """Which of the reference's contacts a map keeps."""
 
-    def __init__(self, reference: Assembly, junctions: Mapping[ChainPair, Junction], model: Counterpart) -> None:
-        self._reference, self._junctions, self._model = reference, junctions, model
+    def __init__(
+        self, reference: Assembly, interfaces: Mapping[ChainPair, ReferenceInterface], model: Counterpart
+    ) -> None:
+        self._reference, self._interfaces, self._model = reference, interfaces, model
         self._known: dict[tuple[ChainPair, ChainPair], int] = {}
 
     def share(self, chain_map: ChainMap) -> float:
-        mapped = [(a, b) for a, b in self._junctions if a in chain_map and b in chain_map]
+        mapped = [(a, b) for a, b in self._interfaces if a in chain_map and b in chain_map]
         kept = sum(self._kept((a, b), (chain_map[a], chain_map[b])) for a, b in mapped)
         totals = (sum(map(len, each.contacts.values())) for each in (self._reference, self._model.assembly))
         return kept / max(1, min(totals))
@@ -135,7 +137,7 @@ class _Contacts:
         if ours[0] > ours[1]:
             ours, theirs = ours[::-1], theirs[::-1]
         if (ours, theirs) not in self._known:
-            self._known[ours, theirs] = self._junctions[ours].kept_contacts(self._model, theirs)
+            self._known[ours, theirs] = self._interfaces[ours].kept_contacts(self._model, theirs)
         return self._known[ours, theirs]
 
 

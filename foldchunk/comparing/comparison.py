@@ -10,8 +10,8 @@ from foldchunk.base.errors import InputError
 from foldchunk.base.text import listed
 from foldchunk.comparing.agreement import Agreement, NothingInCommonError, Reference
 from foldchunk.comparing.results import Comparison
-from foldchunk.comparing.sources import GivenFile, Lineup, list_lineups
-from foldchunk.comparing.writer import ComparisonWriter, exhibits_for
+from foldchunk.comparing.sources import GivenFile, JobModels, list_jobs
+from foldchunk.comparing.writer import ComparisonWriter, writers_for
 from foldchunk.settings.flags import as_path
 
 log = logging.getLogger(__name__)
@@ -32,21 +32,21 @@ def compare(
     paths = [as_path("SOURCE", each) for each in (sources if several else [sources])]  # type: ignore[union-attr]
     if not paths:
         raise InputError("There is nothing to compare. Give an output folder, or PDB or mmCIF files.")
-    lineups = list_lineups(paths)
+    jobs = list_jobs(paths)
     known = None if reference is None else as_path("--reference", reference)
     if known and known.is_dir():
         raise InputError(f"--reference takes one PDB or mmCIF file, and {known} is a folder.")
-    exhibits: list[ComparisonWriter] | list[None] = [None] * len(lineups)
+    writers: list[ComparisonWriter] | list[None] = [None] * len(jobs)
     if output is not None:
-        exhibits = exhibits_for(as_path("--output", output), lineups, [*paths, known] if known else paths)
-    yardstick = Reference(GivenFile(known).read()) if known else None
+        writers = writers_for(as_path("--output", output), jobs, [*paths, known] if known else paths)
+    shared = Reference(GivenFile(known).read()) if known else None
 
     comparisons, unrelated = [], {}
-    for lineup, exhibit in zip(lineups, exhibits, strict=True):
+    for job, writer in zip(jobs, writers, strict=True):
         try:
-            comparisons.append(_compare_job(lineup, yardstick, exhibit))
+            comparisons.append(_compare_job(job, shared, writer))
         except NothingInCommonError as error:
-            unrelated[lineup.name] = error
+            unrelated[job.name] = error
     if not comparisons:
         raise next(iter(unrelated.values()))
     if unrelated:  # A known structure may concern only some jobs of a screen.
@@ -54,13 +54,13 @@ def compare(
     return comparisons
 
 
-def _compare_job(lineup: Lineup, known: Reference | None, exhibit: ComparisonWriter | None) -> Comparison:
-    agreement = Agreement(known or Reference(lineup.files[0].read()))
-    itself: Path = agreement.reference.path.resolve()
-    for file in lineup.files if known else lineup.files[1:]:
+def _compare_job(job: JobModels, known: Reference | None, writer: ComparisonWriter | None) -> Comparison:
+    agreement = Agreement(known or Reference(job.files[0].read()))
+    itself: Path = agreement.assembly.path.resolve()
+    for file in job.files if known else job.files[1:]:
         if file.path.resolve() != itself:
             chain_map, motion = agreement.add(model := file.read())
-            if exhibit:
-                exhibit.add(agreement.reference, model, chain_map, motion)
-    comparison = agreement.result(lineup)
-    return replace(comparison, files=exhibit.finish(agreement, comparison)) if exhibit else comparison
+            if writer:
+                writer.add(agreement.assembly, model, chain_map, motion)
+    comparison = agreement.result(job)
+    return replace(comparison, files=writer.finish(agreement, comparison)) if writer else comparison

@@ -24,24 +24,24 @@ class Counterpart:
     """A structure whose chains may stand for the reference's. It can be the reference itself."""
 
     assembly: Assembly
-    kinship: ChainCorrespondence
+    correspondence: ChainCorrespondence
 
     @classmethod
     def of(cls, reference: Assembly, assembly: Assembly) -> "Counterpart":
         return cls(assembly, ChainCorrespondence(reference.numberings, assembly.numberings))
 
 
-class Junction:
+class ReferenceInterface:
     """Two chains of the reference that touch."""
 
     def __init__(self, reference: Assembly, chains: ChainPair) -> None:
         self.chains, self.contacts = chains, reference.contacts_of(*chains)
         self.subunits = [reference.subunits[chain] for chain in chains]
-        self._shells: dict[bytes, list[np.ndarray]] = {}
+        self._known_rows: dict[bytes, list[np.ndarray]] = {}
 
     def partners(self, other: Counterpart, pair: ChainPair) -> list[np.ndarray]:
         """For each residue of either chain, its row in the chain of `pair` that stands for it, or -1."""
-        return [other.kinship.pairing(*both).partners for both in zip(self.chains, pair, strict=True)]
+        return [other.correspondence.pairing(*both).partners for both in zip(self.chains, pair, strict=True)]
 
     def kept_contacts(self, other: Counterpart, pair: ChainPair) -> int:
         if not len(theirs := other.assembly.contacts_of(*pair)):
@@ -53,7 +53,7 @@ class Junction:
 
     def may_be_repeated_by(self, other: Counterpart, pair: ChainPair) -> bool:
         """A quick test, before `dockq`."""
-        if not all(other.kinship.related[both] for both in zip(self.chains, pair, strict=True)):
+        if not all(other.correspondence.related[both] for both in zip(self.chains, pair, strict=True)):
             return False
         first, second = (rows[own] for rows, own in zip(self.partners(other, pair), self._sample.T, strict=True))
         one, another = (other.assembly.subunits[chain] for chain in pair)
@@ -72,7 +72,9 @@ class Junction:
             both = np.array([fixed[side][rows], moving[side][rows]]).reshape(2, -1, 3)
             return both[:, ~np.isnan(both[0, :, 0] + both[1, :, 0])]
 
-        interface = np.concatenate([atoms(side, rows) for side, rows in enumerate(self._shell(paired))], axis=1)
+        interface = np.concatenate(
+            [atoms(side, rows) for side, rows in enumerate(self._interface_rows(paired))], axis=1
+        )
         if not interface.size:
             return 0.0
         longer = 0 if len(fixed[0]) > len(fixed[1]) else 1
@@ -90,12 +92,12 @@ class Junction:
     def _sample(self) -> np.ndarray:
         return self.contacts[:: ceil_div(len(self.contacts), _SAMPLED_CONTACTS)]
 
-    def _shell(self, paired: list[np.ndarray]) -> list[np.ndarray]:
+    def _interface_rows(self, paired: list[np.ndarray]) -> list[np.ndarray]:
         """Of each chain, the paired residues near a paired residue of the other."""
-        if (key := np.concatenate(paired).tobytes()) not in self._shells:
+        if (key := np.concatenate(paired).tobytes()) not in self._known_rows:
             first, second = zip(self.subunits, paired, strict=True)
-            self._shells[key] = [_rows_near(*first, *second), _rows_near(*second, *first)]
-        return self._shells[key]
+            self._known_rows[key] = [_rows_near(*first, *second), _rows_near(*second, *first)]
+        return self._known_rows[key]
 
 
 def _rows_near(subunit: Subunit, rows: np.ndarray, other: Subunit, other_rows: np.ndarray) -> np.ndarray:

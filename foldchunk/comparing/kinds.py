@@ -3,31 +3,31 @@
 from collections.abc import Iterable, Mapping
 
 from foldchunk.comparing.assembly import Assembly, ChainPair
-from foldchunk.comparing.dockq import ACCEPTABLE_DOCKQ, Counterpart, Junction
+from foldchunk.comparing.dockq import ACCEPTABLE_DOCKQ, Counterpart, ReferenceInterface
 
 
-def sort_into_kinds(reference: Assembly, junctions: Mapping[ChainPair, Junction]) -> list[list[ChainPair]]:
+def sort_into_kinds(reference: Assembly, interfaces: Mapping[ChainPair, ReferenceInterface]) -> list[list[ChainPair]]:
     """The kind with the largest interface comes first, and that interface first in its kind."""
     itself, kinds = Counterpart.of(reference, reference), []
-    left = sorted(junctions, key=lambda pair: -len(junctions[pair].contacts))
+    left = sorted(interfaces, key=lambda pair: -len(interfaces[pair].contacts))
     while left:
-        members = {left[0], *repeats_of(junctions[left[0]], itself, left)}
+        members = {left[0], *repeats_of(interfaces[left[0]], itself, left)}
         kinds.append([left[0], *sorted(members - {left[0]})])
         left = [pair for pair in left if pair not in members]
     return kinds
 
 
-def repeats_of(junction: Junction, other: Counterpart, among: Iterable[ChainPair]) -> set[ChainPair]:
+def repeats_of(interface: ReferenceInterface, other: Counterpart, among: Iterable[ChainPair]) -> set[ChainPair]:
     """The pairs that repeat the interface acceptably, either way round.
 
     A chain takes each side of an interface only once, with the partner that repeats it best. That parts neighbours
     from chains that lie across an axis, which can meet with the same few residues.
     """
     scored = [
-        (junction.dockq(other, turned), turned, pair)
+        (interface.dockq(other, turned), turned, pair)
         for pair in among
         for turned in (pair, pair[::-1])
-        if junction.may_be_repeated_by(other, turned)
+        if interface.may_be_repeated_by(other, turned)
     ]
     repeats, taken = set(), set[tuple[int, int]]()
     for dockq, turned, pair in sorted(scored, reverse=True):

@@ -70,18 +70,18 @@ def trims_of(job: str, predictions: Sequence[Verdicts], names: Mapping[str, str]
     for prediction in predictions:
         for (row,), columns, pairing in ChainCorrespondence(list(copies), prediction.numberings).blocks:
             add_verdicts(verdicts[row], pairing.partners, np.max([prediction.chains[at] for at in columns], axis=0))
-    trims, adrift = [], []
+    trims, wholly_loose = [], []
     for (numbering, labels), verdict in zip(copies.items(), verdicts, strict=True):
-        adrift += [] if FIRM in verdict else labels
+        wholly_loose += [] if FIRM in verdict else labels
         if len(kept := numbering.numbers[kept_rows(verdict)]) < len(numbering):
             name = ", ".join(dict.fromkeys(filter(None, map(names.get, labels))))
             shift = max(0, 1 - min(numbering.numbers))  # A range counts from 1, whatever the file does.
             trims.append(
                 Trim(tuple(labels), name, range_of([number + shift for number in kept]), len(numbering) - len(kept))
             )
-    if adrift:
+    if wholly_loose:
         log.warning(
-            "%s: these chains are loose from end to end, and their ranges are left whole: %s", job, listed(adrift)
+            "%s: these chains are loose from end to end, and their ranges are left whole: %s", job, listed(wholly_loose)
         )
     return trims
 

@@ -46,7 +46,7 @@ def draw(path: Path, agreement: Agreement, comparison: Comparison) -> None:
     scores = Box(left, _HEAD, float(np.clip(width, 1.8, _SIDE)), min(_SIDE, _ROW_INCHES * len(rows)))
     right = scores.left + scores.width + 2 * _GAP if comparison.models else _SIDE + 2 * _GAP
     with saved_sheet(path, title, max(right, 1.25 * widest(title.split("\n")) + _GAP), _HEAD + _SIDE + _FOOT) as sheet:
-        traces = _flattened([subunit.alphas for subunit in agreement.reference.subunits])
+        traces = _flattened([subunit.alphas for subunit in agreement.assembly.subunits])
         _draw_chains(_view(sheet, by_chain, "The reference, by chain. Loose ends are grey"), traces, agreement)
         if comparison.models:
             shades = matplotlib.colormaps[_DISTANCE_COLOURS].with_extremes(bad="0.8")
@@ -82,7 +82,7 @@ def _view(sheet: Sheet, box: Box, title: str) -> Axes:
 
 
 def _draw_chains(axes: Axes, traces: Sequence[np.ndarray], agreement: Agreement) -> None:
-    colours, labels = [], agreement.yardstick.labels
+    colours, labels = [], agreement.reference.labels
     for trace, colour, kept, label in zip(traces, chain_colours(len(traces)), agreement.kept, labels, strict=True):
         colours.append(to_rgba_array("0.8").repeat(len(trace), 0))
         colours[-1][kept] = to_rgba_array(colour)

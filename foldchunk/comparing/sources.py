@@ -63,7 +63,7 @@ class FoldedFile(GivenFile):
 
 
 @dataclass(frozen=True)
-class Lineup:
+class JobModels:
     """The files of one job, the best first."""
 
     name: str
@@ -72,37 +72,37 @@ class Lineup:
     supplied: Sequence[frozenset[str]] = ()  # the chains that each of the user's structures showed together
 
 
-def list_lineups(sources: Sequence[Path]) -> list[Lineup]:
-    lineups, files = [], []
+def list_jobs(sources: Sequence[Path]) -> list[JobModels]:
+    jobs, files = [], []
     for source in {source.resolve(): source for source in sources}.values():
         if source.is_dir():
-            lineups += _of_folder(source)
+            jobs += _of_folder(source)
         elif _is_archive(source):
-            lineups += _of_archive(source)
+            jobs += _of_archive(source)
         elif source.exists() or _is_archive(source.parent):
             files.append(GivenFile(source))
         else:
             raise InputError(f"{source} does not exist. Give an output folder, or PDB or mmCIF files.")
-    return [*lineups, Lineup(FILES_JOB, files)] if files else lineups
+    return [*jobs, JobModels(FILES_JOB, files)] if files else jobs
 
 
-def _of_folder(folder: Path) -> list[Lineup]:
-    if jobs := read_results(folder):
-        return [_of_job(folder, job) for job in jobs]
+def _of_folder(folder: Path) -> list[JobModels]:
+    if results := read_results(folder):
+        return [_of_job(folder, result) for result in results]
     entries = visible_files(folder)
     structures = [
         path
         for path in entries
         if split_name(path)[1] in STRUCTURE_SUFFIXES and path.is_file() and not _PREVIEW.fullmatch(path.name)
     ]
-    lineups = _by_names(folder, (path.name for path in structures))
-    lineups += [lineup for path in entries if _is_archive(path) for lineup in _of_archive(path)]
-    if not lineups and not structures:
+    jobs = _by_names(folder, (path.name for path in structures))
+    jobs += [job for path in entries if _is_archive(path) for job in _of_archive(path)]
+    if not jobs and not structures:
         raise InputError(
             f"{folder} holds no finished model, and no PDB or mmCIF file. "
             "If a fold is writing there, `foldchunk status` shows how far it is."
         )
-    return lineups or [Lineup(folder.resolve().name or FILES_JOB, _each_once(structures))]
+    return jobs or [JobModels(folder.resolve().name or FILES_JOB, _each_once(structures))]
 
 
 def _each_once(structures: Sequence[Path]) -> list[GivenFile]:
@@ -114,34 +114,34 @@ def _each_once(structures: Sequence[Path]) -> list[GivenFile]:
     return [GivenFile(by_stem[stem]) for stem in [stem for _, stem in ranked] or by_stem]
 
 
-def _of_job(folder: Path, job: JobResult) -> Lineup:
+def _of_job(folder: Path, job: JobResult) -> JobModels:
     if not job.finished:
         log.info("%s is not finished. It has %s so far.", job.name, counted(len(job.models), "model"))
     files = [FoldedFile(model.cif_path, folder, job.name, model.model) for model in job.models]
     chains = chain_names(len(job.names))
     groups = (group for model in job.models for groups in model.supplied.values() for group in groups)
     supplied = {frozenset(chains[index] for index in group) for group in groups}
-    return Lineup(job.name, files, dict(zip(chains, job.names, strict=True)), list(supplied))
+    return JobModels(job.name, files, dict(zip(chains, job.names, strict=True)), list(supplied))
 
 
-def _of_archive(archive: Path) -> list[Lineup]:
+def _of_archive(archive: Path) -> list[JobModels]:
     try:
-        lineups = _by_names(archive, members(archive))
+        jobs = _by_names(archive, members(archive))
     except (OSError, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read {archive}: {error}. Unpack it, and give the folder.") from error
-    if not lineups:
+    if not jobs:
         raise InputError(f"{archive} holds no model that is named as a fold names them. Unpack it, and give the files.")
-    return lineups
+    return jobs
 
 
-def _by_names(folder: Path, names: Iterable[str]) -> list[Lineup]:
+def _by_names(folder: Path, names: Iterable[str]) -> list[JobModels]:
     """Files that are named as ours and ColabFold's are: one for each model, by rank."""
     parsed = [file for name in names if (file := parse(folder, name)) and file.kind in _PREFERRED]
     jobs: dict[str, dict[str, ModelFile]] = defaultdict(dict)
     for file in sorted(parsed, key=lambda file: (file.job, file.rank is None, file.rank, _PREFERRED.index(file.kind))):
         if file.recycle is None:
             jobs[file.job].setdefault(file.tag, file)
-    return [Lineup(job, [GivenFile(file.path) for file in files.values()]) for job, files in jobs.items()]
+    return [JobModels(job, [GivenFile(file.path) for file in files.values()]) for job, files in jobs.items()]
 
 
 def _is_archive(path: Path) -> bool:

@@ -79,9 +79,9 @@ def tm_score(fixed: np.ndarray, moving: np.ndarray) -> float:
     """Of these pairs of points, on the scale of their number. The search starts from windows of every size."""
     moments, scale = moments_of(fixed[:, None], moving[:, None]), tm_scale(len(fixed))
     sample = moments[:: ceil_div(len(moments), _SAMPLED_POINTS)]
-    scores, motions = _climb(Motion.fitting(_windows(sample)), sample, scale, _FIRST_ROUNDS)
+    scores, motions = _refine(Motion.fitting(_windows(sample)), sample, scale, _FIRST_ROUNDS)
     best = np.argsort(-scores)[:_FINALISTS]
-    scores, _ = _climb(Motion(motions.rotation[best], motions.shift[best]), moments, scale, _LAST_ROUNDS)
+    scores, _ = _refine(Motion(motions.rotation[best], motions.shift[best]), moments, scale, _LAST_ROUNDS)
     return float(scores.max())
 
 
@@ -94,7 +94,7 @@ def _windows(moments: np.ndarray) -> np.ndarray:
     return np.concatenate(windows)
 
 
-def _climb(motions: Motion, moments: np.ndarray, scale: float, rounds: int) -> tuple[np.ndarray, Motion]:
+def _refine(motions: Motion, moments: np.ndarray, scale: float, rounds: int) -> tuple[np.ndarray, Motion]:
     for _ in range(rounds):
         motions = Motion.fitting(np.square(closeness(motions.squared_error(moments), scale)) @ moments)
     return closeness(motions.squared_error(moments), scale).mean(-1), motions

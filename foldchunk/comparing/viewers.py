@@ -23,9 +23,9 @@ class Scene:
 
     @classmethod
     def of(cls, agreement: Agreement, chains: Sequence[str], files: Sequence[Path]) -> "Scene":
-        reference, selections = agreement.reference, {}
+        reference, selections = agreement.assembly, {}
         numbers = [np.array(numbering.numbers) for numbering in reference.numberings]
-        for kind, pairs in enumerate(agreement.yardstick.kinds[:_MOST_KINDS], 1):
+        for kind, pairs in enumerate(agreement.reference.kinds[:_MOST_KINDS], 1):
             residues = defaultdict(set)
             for pair in pairs:
                 for chain, rows in zip(pair, reference.contacts[pair].T, strict=True):

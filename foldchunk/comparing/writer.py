@@ -17,7 +17,7 @@ from foldchunk.comparing.assembly import Assembly
 from foldchunk.comparing.chain_map import ChainMap
 from foldchunk.comparing.picture import draw
 from foldchunk.comparing.results import Comparison, as_json
-from foldchunk.comparing.sources import Lineup
+from foldchunk.comparing.sources import JobModels
 from foldchunk.comparing.superposition import Motion
 from foldchunk.comparing.viewers import Scene, chimerax_script, pymol_script
 from foldchunk.outputs.file_names import UNTRAINED_NOTICE
@@ -45,7 +45,7 @@ class ComparisonWriter:
         self._models.append(self._write_structure(path, model, names, motion))
 
     def finish(self, agreement: Agreement, comparison: Comparison) -> tuple[Path, ...]:
-        reference, chains = agreement.reference, _plain_chains(agreement.reference)
+        reference, chains = agreement.assembly, _plain_chains(agreement.assembly)
         path, still = self.structures / "reference.cif", Motion(np.eye(3), np.zeros(3))
         structures = [self._write_structure(path, reference, dict(enumerate(chains)), still), *self._models]
         scene = Scene.of(agreement, chains, [each.relative_to(self._folder) for each in structures])
@@ -91,37 +91,37 @@ class ComparisonWriter:
         return path
 
 
-def exhibits_for(folder: Path, lineups: Sequence[Lineup], sources: Sequence[Path]) -> list[ComparisonWriter]:
+def writers_for(folder: Path, jobs: Sequence[JobModels], sources: Sequence[Path]) -> list[ComparisonWriter]:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"--output needs a folder, and {folder} is a file.")
     stems: dict[str, str] = {}  # by their lower case, which is all that some disks tell apart
-    for name in (_plain(lineup.name) for lineup in lineups):
+    for name in (_plain(job.name) for job in jobs):
         choices = (name if number == 1 else f"{name}_{number}" for number in count(1))
         stem = next(each for each in choices if each.lower() not in stems)
         stems[stem.lower()] = stem
-    exhibits = [ComparisonWriter(folder, stem) for stem in stems.values()]
-    rewritten = {exhibit.structures.resolve() for exhibit in exhibits}
+    writers = [ComparisonWriter(folder, stem) for stem in stems.values()]
+    rewritten = {writer.structures.resolve() for writer in writers}
     for source in sources:
         if not rewritten.isdisjoint([place := source.resolve(), place.parent]) or folder.resolve().is_relative_to(
             place
         ):
             raise InputError(f"--output {folder} would write over or into {source}, which is read. Choose another.")
-    return exhibits
+    return writers
 
 
 def _residue_rows(agreement: Agreement) -> Iterator[dict[str, Any]]:
-    yardstick, subunits = agreement.yardstick, agreement.reference.subunits
-    for kind, pairs in enumerate(yardstick.kinds, 1):
+    reference, subunits = agreement.reference, agreement.assembly.subunits
+    for kind, pairs in enumerate(reference.kinds, 1):
         for pair in pairs:
             for chain, rows, models in zip(
-                pair, agreement.reference.contacts[pair].T, agreement.touching[pair], strict=True
+                pair, agreement.assembly.contacts[pair].T, agreement.touching[pair], strict=True
             ):
                 for row, contacts in zip(*np.unique(rows, return_counts=True), strict=True):
                     residue = subunits[chain].residues[row]
                     number = str(residue.seqid) if residue.seqid.icode.strip() else residue.seqid.num
                     place = subunits[chain].label, number, residue.name
                     yield dict(
-                        zip(_COLUMNS, (kind, *yardstick.names(pair), *place, contacts, models[row]), strict=True)
+                        zip(_COLUMNS, (kind, *reference.names(pair), *place, contacts, models[row]), strict=True)
                     )
 
 

@@ -13,7 +13,7 @@ from foldchunk.base.text import MAX_DOCUMENT_BYTES, Source, error_at, read_text
 # Programs append scores and remarks, and gemmi takes any line for the record that its first four letters spell.
 _PDB_RECORD = re.compile(r"(?:ATOM(?=[ \d]{2})|HETATM|SEQRES|REMARK 350|(?:TER|MODEL|ENDMDL|END)(?!\S))", re.IGNORECASE)
 _ATOM_RECORDS = ("ATOM", "HETATM")
-_SEAM = "\t"  # joins a count to a chain's name, which makes gemmi start a new chain
+_SPLIT_MARK = "\t"  # joins a count to a chain's name, which makes gemmi start a new chain
 
 Declared = dict[int, str]  # a sequence record: the residues' names, by number
 
@@ -35,7 +35,7 @@ class StructureBlock:
         )
 
 
-def read_deposits(source: Source) -> list[StructureBlock]:
+def read_blocks(source: Source) -> list[StructureBlock]:
     text = read_text(source, MAX_DOCUMENT_BYTES).replace("\xa0", " ").replace("\ufeff", "").rstrip("\0")
     # The PDB parser would pass over such a line, and its atom, without a word.
     if found := re.search(r"[\x00-\x08\x0e-\x1f]", text):
@@ -44,29 +44,29 @@ def read_deposits(source: Source) -> list[StructureBlock]:
     text = text.encode("ascii", "replace").decode()  # PDB columns count bytes
     try:
         if "_atom_site." in text and re.search(r"^\s*_atom_site\.", text, re.MULTILINE):
-            deposits = [_from_block(block) for block in _blocks(text)]
+            blocks = [_from_cif(block) for block in _cif_blocks(text)]
         else:
-            deposits = [_from_pdb(lines, models) for lines, models in _pdb_files(text)]
+            blocks = [_from_pdb(lines, models) for lines, models in _pdb_files(text)]
     except (RuntimeError, ValueError, IndexError) as error:
         raise InputError(f"Cannot read {source} as a PDB or mmCIF file: {error}") from error
-    return [deposit for deposit in deposits if len(deposit.structure)]
+    return [block for block in blocks if len(block.structure)]
 
 
-def _seams(numbers: Sequence[str], residues: Sequence[str], atoms: Sequence[str]) -> list[int]:
+def _restarts(numbers: Sequence[str], residues: Sequence[str], atoms: Sequence[str]) -> list[int]:
     """The rows where the numbers go back, if atoms then come again. In one chain, gemmi would merge their residues."""
     if len(set(atoms)) == len(atoms):
         return []
-    seams, seen = [0], set[str]()
+    restarts, seen = [0], set[str]()
     start = went_back = last = 0
     for _, rows in groupby(residues):
         stop, number = start + len(list(rows)), int(found[0]) if (found := re.search(r"-?\d+", numbers[start])) else 0
         went_back = start if number <= last else went_back
         if not seen.isdisjoint(atoms[start:stop]):
-            seams.append(went_back if went_back > seams[-1] else start)
-            seen = set(atoms[seams[-1] : start])
+            restarts.append(went_back if went_back > restarts[-1] else start)
+            seen = set(atoms[restarts[-1] : start])
         seen.update(atoms[start:stop])
         start, last = stop, number
-    return seams[1:]
+    return restarts[1:]
 
 
 def _pdb_files(text: str) -> Iterator[tuple[list[str], int]]:
@@ -92,8 +92,8 @@ def _pdb_files(text: str) -> Iterator[tuple[list[str], int]]:
 
 def _from_pdb(lines: list[str], models: int) -> StructureBlock:
     rows = [row for row, line in enumerate(lines) if line[:1] in ("A", "a", "H", "h")]
-    for seam in _seams(*([lines[row][start:27] for row in rows] for start in (22, 17, 12))):
-        lines[rows[seam]] = f"TER\n{lines[rows[seam]]}"
+    for restart in _restarts(*([lines[row][start:27] for row in rows] for start in (22, 17, 12))):
+        lines[rows[restart]] = f"TER\n{lines[rows[restart]]}"
     structure = gemmi.read_pdb_string("\n".join(lines) + "\n", split_chain_on_ter=True)
     records: dict[str, list[list[str]]] = {}  # gemmi would join those of one name, as an assembly repeats them.
     for line in (line for line in lines if line[:6].upper() == "SEQRES"):
@@ -106,12 +106,12 @@ def _from_pdb(lines: list[str], models: int) -> StructureBlock:
     return StructureBlock(structure, models, {}, by_chain)
 
 
-def _blocks(text: str) -> list[gemmi.cif.Block]:
+def _cif_blocks(text: str) -> list[gemmi.cif.Block]:
     document = gemmi.cif.read_string(text, check_level=0)  # Joined files may repeat a block's name.
     return [block for block in document if len(block.find_mmcif_category("_atom_site."))]
 
 
-def _from_block(block: gemmi.cif.Block) -> StructureBlock:
+def _from_cif(block: gemmi.cif.Block) -> StructureBlock:
     def column(*tags: str) -> gemmi.cif.Column:
         columns = [block.find_values(f"_atom_site.{tag}") for tag in tags]
         return next((values for values in columns if len(values)), columns[0])
@@ -123,13 +123,13 @@ def _from_block(block: gemmi.cif.Block) -> StructureBlock:
     names, models = column("label_comp_id", "auth_comp_id"), column("pdbx_PDB_model_num")
     subchains = column("label_asym_id", "auth_asym_id")
     residues = rows(models, chains, numbers, column("pdbx_PDB_ins_code"), names)
-    seams = _seams(
+    restarts = _restarts(
         list(numbers), residues, rows(residues, column("label_atom_id", "auth_atom_id"), column("label_alt_id"))
     )
-    for start, stop in pairwise([*seams, len(chains)]):
+    for start, stop in pairwise([*restarts, len(chains)]):
         for row in range(start, stop):
             name = subchains.str(row) if gemmi.cif.is_null(chains[row]) else chains.str(row)
-            chains[row] = gemmi.cif.quote(f"{name}{_SEAM}{start}")
+            chains[row] = gemmi.cif.quote(f"{name}{_SPLIT_MARK}{start}")
     structure = gemmi.make_structure_from_block(block)
     if not len(structure):
         raise ValueError(f"the atoms of data_{block.name} lack a column that is required.")
@@ -147,7 +147,7 @@ def _from_block(block: gemmi.cif.Block) -> StructureBlock:
     }
     structure.add_entity_ids(overwrite=False)
     for chain in structure[0]:
-        chain.name = chain.name.partition(_SEAM)[0]
+        chain.name = chain.name.partition(_SPLIT_MARK)[0]
     dates = block.find_values("_pdbx_audit_revision_history.revision_date")
     released = min(filter(None, map(gemmi.cif.as_string, dates)), default=None)
     return StructureBlock(structure, len(structure), by_entity, by_chain, released)

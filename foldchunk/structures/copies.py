@@ -47,7 +47,7 @@ def match_chains(
     designed = _sources(fits[0] for fits in backbones if fits)
     offered = [piece for piece in _offered(sequences, parts) if not overlap(piece.source, designed[piece.part])]
     free = [index for index in range(len(chains)) if index not in taken]
-    copies = _Choice(_in_turn(offered, number_of), Counter(chains[index] for index in free)).best()
+    copies = _CopyChooser(_in_turn(offered, number_of), Counter(chains[index] for index in free)).best()
     copies.sort(key=lambda copy: min((number_of[piece.part], piece.pairs[:, 1].min()) for piece in copy))
 
     matched: list[Copy] = [[] for _ in chains]
@@ -140,7 +140,7 @@ def _in_turn(pieces: list[Piece], number_of: dict[StructureChain, int]) -> dict[
 
 
 @dataclass
-class _Choice:
+class _CopyChooser:
     tiers: dict[Piece, Tier]  # in turn
     free: Counter[str]
 
@@ -188,13 +188,13 @@ class _Choice:
         copies: dict[str, list[Copy]] = defaultdict(list)
         used: dict[StructureChain, int] = defaultdict(int)
         turns = [(piece, True) for piece in pieces]
-        for piece, is_choosy in turns:
+        for piece, is_first_try in turns:
             if overlap(piece.source, used[piece.part]):
                 continue
             own = copies[piece.chain]
             shared = own if self.offered[piece.chain] > self.free[piece.chain] else []
             gapped = [copy for copy in shared if not overlap(piece.covered, _covered(copy))]
-            if copy := next((copy for copy in gapped if not is_choosy or self._belongs(piece, copy)), None):
+            if copy := next((copy for copy in gapped if not is_first_try or self._belongs(piece, copy)), None):
                 copy.append(piece)
             elif len(own) < room[piece.chain]:
                 own.append([piece])
@@ -206,13 +206,13 @@ class _Choice:
 
     def _grown(self, copies: list[Copy], start: int) -> list[Copy]:
         """The next turn goes to the copy with the most contacts to those that are taken."""
-        waiting, pull, room, taken = dict(enumerate(copies)), Counter({start: 1}), self.free.copy(), []
+        waiting, touching, room, taken = dict(enumerate(copies)), Counter({start: 1}), self.free.copy(), []
         copy_of = {piece: at for at, copy in waiting.items() for piece in copy}
         used: dict[StructureChain, int] = defaultdict(int)
         while waiting:
-            at = max(pull, key=lambda at: (pull[at], -at)) if pull else next(iter(waiting))
+            at = max(touching, key=lambda at: (touching[at], -at)) if touching else next(iter(waiting))
             copy = waiting.pop(at)
-            del pull[at]
+            del touching[at]
             if not room[copy[0].chain] or any(overlap(piece.source, used[piece.part]) for piece in copy):
                 continue
             room[copy[0].chain] -= 1
@@ -221,7 +221,7 @@ class _Choice:
                 used[piece.part] |= piece.source
                 for other in self.space.near(piece):
                     if copy_of.get(other) in waiting and (contacts := self.space.contacts(piece, other)):
-                        pull[copy_of[other]] += contacts
+                        touching[copy_of[other]] += contacts
         return taken
 
     def _belongs(self, piece: Piece, copy: Copy) -> bool:

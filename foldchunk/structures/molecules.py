@@ -26,7 +26,7 @@ _WATERS = ("SOL", "TIP")  # of simulations; gemmi knows the others
 
 @dataclass
 class Contents:
-    """Of one deposit's first model."""
+    """Of one block's first model."""
 
     chains: list[StructureChain] = field(default_factory=list)
     nucleic_acids: list[str] = field(default_factory=list)  # the chains' names
@@ -34,17 +34,17 @@ class Contents:
     doubts: list[str] = field(default_factory=list)
 
 
-def contents_of(deposit: StructureBlock) -> Contents:
+def contents_of(block: StructureBlock) -> Contents:
     contents, molecules, not_ligands = Contents(), [], set(_WATERS)
     by_name: dict[str, list[Monomer]] = defaultdict(list)
     turn, last_protein = 0, None
-    for part, chain in enumerate(deposit.structure[0]):
+    for part, chain in enumerate(block.structure[0]):
         if chain.name != last_protein and any(is_amino_acid(one.name) and one.het_flag != "H" for one in chain):
             turn, last_protein = turn + 1, chain.name
         by_name[chain.name] += [Monomer.of(residue, part, turn) for residue in chain if not residue.is_water()]
     for name, monomers in by_name.items():
         distinct = _without_alternatives(name, monomers)
-        found = _molecules(deposit, name, _stretches(_amino_acids(deposit, name, distinct)))
+        found = _molecules(block, name, _stretches(_amino_acids(block, name, distinct)))
         molecules += [(name, molecule) for molecule in found]
         used = {monomer for molecule in found for stretch in molecule for monomer in stretch}
         others = [monomer.residue for monomer in distinct if monomer not in used]
@@ -53,13 +53,13 @@ def contents_of(deposit: StructureBlock) -> Contents:
             contents.nucleic_acids.append(name)
             not_ligands.add(nucleotides[0].name)
         contents.ligands |= {residue.name for residue in others} - {residue.name for residue in nucleotides[1:]}
-        contents.doubts += _doubts(deposit, name, found)
+        contents.doubts += _doubts(block, name, found)
         if lone := [str(one.number) for one in distinct if one not in used and _is_plain(one) and one.name != "UNK"]:
             place = f"residue {listed(lone)} of chain {name or '(unnamed)'}"
             contents.doubts.append(f"{place} stands alone, so it is read as a ligand.")
     contents.ligands -= not_ligands
     for name, molecule in sorted(molecules, key=lambda item: item[1][0][0].part):
-        contents.chains.append(chain_of(name, molecule, deposit.declared(name, molecule[0][0].residue)))
+        contents.chains.append(chain_of(name, molecule, block.declared(name, molecule[0][0].residue)))
     return contents
 
 
@@ -85,7 +85,7 @@ def _without_alternatives(name: str, monomers: list[Monomer]) -> list[Monomer]:
     return kept
 
 
-def _amino_acids(deposit: StructureBlock, name: str, monomers: list[Monomer]) -> list[Monomer]:
+def _amino_acids(block: StructureBlock, name: str, monomers: list[Monomer]) -> list[Monomer]:
     """Known by name, or else by an alpha carbon, by the sequence record, or by a bond on either side."""
 
     def is_one(index: int, monomer: Monomer) -> bool:
@@ -93,7 +93,7 @@ def _amino_acids(deposit: StructureBlock, name: str, monomers: list[Monomer]) ->
             return True
         if not may_be_amino_acid(monomer.name):
             return False
-        if monomer.alpha or any(monomer.name in own.values() for own in deposit.declared(name, monomer.residue)):
+        if monomer.alpha or any(monomer.name in own.values() for own in block.declared(name, monomer.residue)):
             return True
         around = monomers[max(index - 1, 0) : index + 2]
         is_between = len(around) == 3 and is_amino_acid(around[0].name) and is_amino_acid(around[2].name)
@@ -114,7 +114,7 @@ def _stretches(monomers: list[Monomer]) -> list[Stretch]:
     return cut(monomers) if by_number == monomers else min(cut(monomers), cut(by_number), key=len)
 
 
-def _molecules(deposit: StructureBlock, name: str, stretches: list[Stretch]) -> list[list[Stretch]]:
+def _molecules(block: StructureBlock, name: str, stretches: list[Stretch]) -> list[list[Stretch]]:
     stretches = _without_ligands(stretches)
     molecules: list[list[Stretch]] = []
     for index, stretch in enumerate(stretches):
@@ -125,7 +125,7 @@ def _molecules(deposit: StructureBlock, name: str, stretches: list[Stretch]) -> 
     molecules = [molecule for molecule in molecules if sum(map(len, molecule)) > 1]
     if len(molecules) > 1 and len({molecule[0][0].residue.subchain for molecule in molecules}) == 1:
         whole = [stretch for molecule in molecules for stretch in molecule]
-        if holds(deposit.declared(name, whole[0][0].residue), whole):
+        if holds(block.declared(name, whole[0][0].residue), whole):
             return [whole]
     return molecules
 
@@ -177,9 +177,9 @@ def _continues(name: str, molecule: list[Stretch], rest: list[Stretch]) -> bool:
     return last.distance(after) < step * MAX_CA_STEP
 
 
-def _doubts(deposit: StructureBlock, name: str, molecules: list[list[Stretch]]) -> Iterator[str]:
+def _doubts(block: StructureBlock, name: str, molecules: list[list[Stretch]]) -> Iterator[str]:
     """Where only a TER marks a break, and no sequence record settles what it is."""
-    if not name or not molecules or deposit.declared(name, molecules[0][0][0].residue):
+    if not name or not molecules or block.declared(name, molecules[0][0][0].residue):
         return
     stretches = [(number, stretch) for number, molecule in enumerate(molecules) for stretch in molecule]
     for (first, earlier), (second, later) in pairwise(stretches):

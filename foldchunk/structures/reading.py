@@ -10,7 +10,7 @@ import numpy as np
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import Source
 from foldchunk.structures.amino_acids import MAX_CA_STEP
-from foldchunk.structures.blocks import StructureBlock, read_deposits
+from foldchunk.structures.blocks import StructureBlock, read_blocks
 from foldchunk.structures.chain import StructureChain
 from foldchunk.structures.molecules import Contents, contents_of
 
@@ -47,19 +47,19 @@ class Structure:
 
 
 def read_structure(source: Source) -> Structure:
-    deposits = read_deposits(source)
+    blocks = read_blocks(source)
     kept: list[Contents] = []
-    models, other_assembly = max((deposit.models for deposit in deposits), default=1), ""
-    for deposit in deposits:
+    models, other_assembly = max((block.models for block in blocks), default=1), ""
+    for block in blocks:
         try:
-            contents = contents_of(deposit)
+            contents = contents_of(block)
         except InputError as error:
             raise InputError(f"{source}: {error}") from error
         if any(_lies_on(contents, earlier) for earlier in kept):
             models += 1
         else:
             kept.append(contents)
-            other_assembly = other_assembly or _other_assembly(deposit, contents)
+            other_assembly = other_assembly or _other_assembly(block, contents)
     chains = tuple(chain for contents in kept for chain in contents.chains)
     if not chains:
         raise InputError(f"{source} holds no protein chain with coordinates.")
@@ -69,7 +69,7 @@ def read_structure(source: Source) -> Structure:
     if (count := sum(bool(contents.chains) for contents in kept)) > 1:
         log.info("%s holds %d structures one after another, which are read as one complex.", source, count)
     other_assembly = f"it has {models} models" if models > 1 else other_assembly
-    return Structure(chains, deposits[0].released, tuple(others), other_assembly, tuple(doubts), models)
+    return Structure(chains, blocks[0].released, tuple(others), other_assembly, tuple(doubts), models)
 
 
 def _lies_on(later: Contents, earlier: Contents) -> bool:
@@ -84,11 +84,11 @@ def _lies_on(later: Contents, earlier: Contents) -> bool:
     return bool(np.median(distances) < MAX_CA_STEP)
 
 
-def _other_assembly(deposit: StructureBlock, contents: Contents) -> str:
+def _other_assembly(block: StructureBlock, contents: Contents) -> str:
     proteins = [(chain.name, next(iter(chain.residues.values()))) for chain in contents.chains]
     count = sum(
         len(generator.operators)
-        for assembly in deposit.structure.assemblies[:1]
+        for assembly in block.structure.assemblies[:1]
         for generator in assembly.generators
         for name, first in proteins
         if name in generator.chains or first.subchain in generator.subchains

@@ -36,7 +36,7 @@ def pieces_of(chain: str, part: StructureChain, *, fragments: bool) -> list[Piec
         pairs = np.stack([np.arange(len(chain)), np.array(indices)], 1)
         pieces = [Piece(chain, part, pairs, Match.of(chain, chain, pairs[:, [0, 0]]).score)]
     else:
-        pieces = _Laying(chain, part, fragments).pieces()
+        pieces = _StretchPlacer(chain, part, fragments).pieces()
     pieces = [piece for piece in pieces if piece.covered]
     best = max(pieces, key=lambda piece: piece.score, default=None)
     # A related domain elsewhere in the molecule is no further copy.
@@ -54,7 +54,7 @@ def _is_close(run: Match) -> bool:
 
 
 @dataclass
-class _Laying:
+class _StretchPlacer:
     """A run is a `Match` of the job's chain with some of the molecule's sequence."""
 
     chain: str

@@ -13,8 +13,8 @@ import pytest
 from PIL import Image
 
 import foldchunk
-from foldchunk.comparing.sources import Lineup
-from foldchunk.comparing.writer import exhibits_for
+from foldchunk.comparing.sources import JobModels
+from foldchunk.comparing.writer import writers_for
 from tests.comparing.assemblies import rod, scrambled, write
 
 ODD = "x; quit #$(ls)'\""
@@ -96,7 +96,7 @@ def test_files_that_were_written_are_not_written_over_while_they_are_read(writte
 
 
 def test_jobs_of_like_names_get_files_of_their_own(tmp_path):
-    exhibits = exhibits_for(tmp_path, [Lineup(name, []) for name in ("a b", "a;b", "A_B", "../..")], [])
-    assert [each.structures.name for each in exhibits] == [
+    writers = writers_for(tmp_path, [JobModels(name, []) for name in ("a b", "a;b", "A_B", "../..")], [])
+    assert [each.structures.name for each in writers] == [
         f"{stem}_superposed" for stem in ("a_b", "a_b_2", "A_B_3", "_")
     ]
