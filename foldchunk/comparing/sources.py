@@ -14,8 +14,8 @@ from foldchunk.base.units import counted
 from foldchunk.comparing.assembly import Assembly, read_assembly
 from foldchunk.outputs.archive import members, read_bytes
 from foldchunk.outputs.file_names import JobFile, Kind, ModelFile, parse
-from foldchunk.outputs.folder.drafts import retry_on_change
 from foldchunk.outputs.folder.index import read_results
+from foldchunk.outputs.folder.transaction import retry_on_change
 from foldchunk.outputs.results import JobResult
 from foldchunk.protein.chain_names import chain_names
 from foldchunk.protein.prediction import ModelId

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 from foldchunk.outputs.archive import read_bytes
-from foldchunk.outputs.folder import drafts
+from foldchunk.outputs.folder import transaction
 from foldchunk.outputs.folder.index import read_results
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
@@ -41,7 +41,7 @@ class Turns:
             patch.setattr(Path, name, self._stepping(getattr(Path, name)))
         patch.setattr(shutil, "rmtree", self._stepping(shutil.rmtree))
         patch.setattr(time, "sleep", lambda _: self._pass_on(self._alive - {self._own.number} or self._alive))
-        patch.setattr(drafts, "PAUSES", (0,) * 2000)  # Here a pause lasts only until the next turn.
+        patch.setattr(transaction, "PAUSES", (0,) * 2000)  # Here a pause lasts only until the next turn.
 
     def run(self, actions):
         with ThreadPoolExecutor(len(actions)) as pool:

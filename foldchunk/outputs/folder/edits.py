@@ -16,9 +16,9 @@ from foldchunk.base.files import link_or_copy
 from foldchunk.base.units import GIB, MIB
 from foldchunk.outputs.archive import extent_of, open_extent, read_bytes
 from foldchunk.outputs.file_names import JobFile, Kind, ModelFile
-from foldchunk.outputs.folder.drafts import Draft
 from foldchunk.outputs.folder.index import JobIndex
 from foldchunk.outputs.folder.moves import free_folder
+from foldchunk.outputs.folder.transaction import Draft
 from foldchunk.outputs.formats.model_files import text_writer
 from foldchunk.outputs.formats.scores import readable_json
 from foldchunk.outputs.results import StoredModel

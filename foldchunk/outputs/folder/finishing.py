@@ -14,9 +14,15 @@ from foldchunk.base.errors import ClaimLostError, FoldchunkError, StoppedError
 from foldchunk.outputs.archive import read_bytes
 from foldchunk.outputs.file_names import RELAXED, JobFile, Kind
 from foldchunk.outputs.folder import edits, moves, zipping
-from foldchunk.outputs.folder.drafts import Draft, FolderChangedError, clear_drafts, drafted_purposes, retry_on_change
 from foldchunk.outputs.folder.index import JobIndex
 from foldchunk.outputs.folder.mending import faulty_kinds, mend
+from foldchunk.outputs.folder.transaction import (
+    Draft,
+    FolderChangedError,
+    clear_drafts,
+    drafted_purposes,
+    retry_on_change,
+)
 from foldchunk.outputs.formats.damage import is_whole
 from foldchunk.outputs.formats.job_files import Heading, RankedJob
 from foldchunk.outputs.formats.model_files import structure_writers

@@ -25,7 +25,7 @@ from foldchunk.outputs.file_names import (
     ModelFile,
     parse,
 )
-from foldchunk.outputs.folder.drafts import Draft, FolderChangedError, Guard, draft, retry_on_change
+from foldchunk.outputs.folder.transaction import Draft, FolderChangedError, Guard, draft, retry_on_change
 from foldchunk.outputs.results import (
     JobResult,
     Part,

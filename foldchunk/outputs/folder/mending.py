@@ -6,7 +6,7 @@ from dataclasses import replace
 from foldchunk.outputs.archive import extent_of
 from foldchunk.outputs.file_names import RELAXED, Kind
 from foldchunk.outputs.folder import edits
-from foldchunk.outputs.folder.drafts import Draft
+from foldchunk.outputs.folder.transaction import Draft
 from foldchunk.outputs.formats.damage import is_whole
 from foldchunk.outputs.formats.job_files import Heading
 from foldchunk.outputs.formats.model_files import text_writer

@@ -5,9 +5,9 @@ from pathlib import Path
 from types import TracebackType
 
 from foldchunk.base.errors import ClaimLostError, StoppedError
-from foldchunk.outputs.folder.drafts import retry_on_change
 from foldchunk.outputs.folder.index import Listed, list_folder
 from foldchunk.outputs.folder.results_table import ResultsTables, RunDrawing
+from foldchunk.outputs.folder.transaction import retry_on_change
 from foldchunk.outputs.folder.writer import JobWriter
 from foldchunk.outputs.formats.job_files import Heading
 from foldchunk.settings.fold import Settings

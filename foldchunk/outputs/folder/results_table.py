@@ -15,9 +15,9 @@ from foldchunk.base.errors import WriteError
 from foldchunk.base.files import digest_of, version_of
 from foldchunk.outputs.archive import read_bytes
 from foldchunk.outputs.file_names import UNTRAINED_NOTICE, JobFile
-from foldchunk.outputs.folder.drafts import FolderChangedError, clear_drafts, draft, retry_on_change
 from foldchunk.outputs.folder.edits import keep_copy
 from foldchunk.outputs.folder.moves import free_folder
+from foldchunk.outputs.folder.transaction import FolderChangedError, clear_drafts, draft, retry_on_change
 from foldchunk.outputs.formats.batch_tables import PAIRS, RESULTS, BatchTable, TableRow, pair_rows, result_row
 from foldchunk.outputs.formats.model_files import text_writer
 from foldchunk.outputs.formats.picture_notes import drawn_from

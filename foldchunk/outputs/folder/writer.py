@@ -11,10 +11,10 @@ from foldchunk.base.locks import Leases, require_held
 from foldchunk.outputs.arrays import StoredArray
 from foldchunk.outputs.file_names import JobFile, Kind, ModelFile, preview_path
 from foldchunk.outputs.folder import edits, moves, zipping
-from foldchunk.outputs.folder.drafts import Draft, FolderChangedError, retry_on_change
 from foldchunk.outputs.folder.extras import Extras, asked_for, held_by
 from foldchunk.outputs.folder.finishing import Finisher, set_aside_if_stale, withdraw_ranking
 from foldchunk.outputs.folder.index import JobIndex, Listed, job_result
+from foldchunk.outputs.folder.transaction import Draft, FolderChangedError, retry_on_change
 from foldchunk.outputs.formats.job_files import Heading
 from foldchunk.outputs.formats.model_files import ModelContent, text_writer
 from foldchunk.outputs.formats.scores import fits_in_json

@@ -13,9 +13,9 @@ from foldchunk.base.files import version_of
 from foldchunk.outputs.archive import Extent, members, open_extent, pack
 from foldchunk.outputs.file_names import JobFile, parse
 from foldchunk.outputs.folder import edits
-from foldchunk.outputs.folder.drafts import FolderChangedError
 from foldchunk.outputs.folder.index import JobIndex
 from foldchunk.outputs.folder.moves import free_folder
+from foldchunk.outputs.folder.transaction import FolderChangedError
 from foldchunk.outputs.results import StoredModel
 
 log = logging.getLogger(__name__)
