@@ -57,7 +57,7 @@ def test_a_holder_knows_when_its_lock_has_passed_to_another(tmp_path):
 def test_the_empty_lock_file_that_release_0_1_leaves_holds_nobody_up(tmp_path):
     (path := tmp_path / "lock").touch()
     os.utime(path, (0, 0))
-    with exclusive(path, wait=True):
+    with exclusive(path):
         assert seems_held(path)
 
 

@@ -50,6 +50,23 @@ def link_or_copy(source: Path, target: Path) -> Path:
     return target
 
 
+def make_folder(folder: Path) -> None:
+    """Make a folder with its parents, though another process may remove an empty parent meanwhile."""
+    for _ in range(2):
+        with suppress(FileNotFoundError, FileExistsError):
+            folder.mkdir(parents=True, exist_ok=True)
+            return
+    folder.mkdir(parents=True, exist_ok=True)
+
+
+def remove_folder(folder: Path, root: Path) -> None:
+    """Remove a folder, and those of its parents under `root` that are then empty."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for parent in folder.relative_to(root).parents[:-1]:
+        with suppress(OSError):
+            (root / parent).rmdir()
+
+
 def write_text(path: Path, text: str, *, durable: bool = True) -> None:
     with atomic_path(path, durable=durable) as partial:
         partial.write_text(text, encoding="utf-8")

@@ -88,12 +88,10 @@ def if_free(path: Path) -> Iterator[LeaseToken | None]:
 
 
 @contextmanager
-def exclusive(path: Path, *, wait: bool) -> Iterator[None]:
-    """Without `wait`, raises filelock.Timeout if another has the lock."""
+def exclusive(path: Path) -> Iterator[None]:
+    """Hold the lock, after waiting for as long as it takes."""
     lease = _lease(path)
-    if not _take(lease, _QUIET_WAIT_SECONDS * wait):
-        if not wait:
-            raise Timeout(str(path))
+    if not _take(lease, _QUIET_WAIT_SECONDS):
         log.info("Waiting for another run to release %s", path)
         _take(lease, math.inf)
     try:
@@ -216,4 +214,4 @@ class FolderShare:
         return alike if alike == others and any(map(seems_held, alike)) else list(still_held(others))
 
     def _door(self) -> AbstractContextManager[None]:
-        return exclusive(self._outdir / ".foldchunk.door", wait=True)
+        return exclusive(self._outdir / ".foldchunk.door")

@@ -12,9 +12,10 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from foldchunk.base.errors import ClaimLostError
-from foldchunk.base.files import digest_of
+from foldchunk.base.files import digest_of, remove_folder
 from foldchunk.base.locks import LEASE_SECONDS, FolderInUseError, FolderShare, LeaseToken
-from foldchunk.engine.workdir import private_folder, read_note, remove_folder, write_note
+from foldchunk.engine.workdir import private_folder, read_note, write_note
+from foldchunk.outputs.folder.transaction import remove_all_drafts
 from foldchunk.protein.prediction import ModelId
 from foldchunk.settings.fold import Settings
 
@@ -163,6 +164,7 @@ class Membership:
             with self._share.entering() as alone:
                 self.first = alone and not (self._restarted and self._notes_are_ours())
                 if self.first:
+                    remove_all_drafts(self._outdir)
                     shutil.rmtree(self.claims.folder, ignore_errors=True)
                     write_note(self.claims.folder / "batch.json", self._note)
         except FolderInUseError as error:

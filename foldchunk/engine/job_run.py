@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from foldchunk.base.errors import ClaimLostError, Failures, FoldchunkError, NonFiniteError, StoppedError, WriteError
+from foldchunk.base.files import make_folder, remove_folder
 from foldchunk.base.locks import Leases, if_free, require_held
 from foldchunk.base.units import GIB, counted
 from foldchunk.distributed.helper import HelperDiedError, handle_here
@@ -24,7 +25,7 @@ from foldchunk.engine.predict.task import Task, Usage
 from foldchunk.engine.preparation import Preparation, WeightFiles, make_features
 from foldchunk.engine.ranks import Ranks
 from foldchunk.engine.record import announce, record_of, report, review_results
-from foldchunk.engine.workdir import make_folder, note_identity, note_scores, remove_folder, review_kept
+from foldchunk.engine.workdir import note_identity, note_scores, review_kept
 from foldchunk.outputs.file_names import preview_path
 from foldchunk.outputs.folder.result_folder import ResultFolder
 from foldchunk.outputs.folder.writer import JobWriter
@@ -39,9 +40,8 @@ from foldchunk.settings.fold import config_for, models_for
 
 log = logging.getLogger(__name__)
 
-SearchMessages = queue.SimpleQueue[
-    logging.LogRecord | Exception | None
-]  # from a search that runs ahead; None ends them
+# These come from a search that runs ahead. None ends them.
+SearchMessages = queue.SimpleQueue[logging.LogRecord | Exception | None]
 
 
 @dataclass

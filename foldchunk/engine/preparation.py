@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from foldchunk.base.errors import FoldchunkError, WriteError
-from foldchunk.base.files import atomic_path
+from foldchunk.base.files import atomic_path, make_folder
 from foldchunk.engine.claims import SEARCH, Claims, SearchNote
 from foldchunk.engine.identity import Identity
-from foldchunk.engine.workdir import checkpoint_folder, make_folder, state_folder
+from foldchunk.engine.workdir import checkpoint_folder, state_folder
 from foldchunk.protein.features import Features
 from foldchunk.protein.job import Job
 from foldchunk.protein.prediction import ModelId, Progress

@@ -8,7 +8,6 @@ JOB/TAG/state-KEY/   the last state of a finished prediction, under --keep-state
 import json
 import logging
 import re
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -16,7 +15,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from foldchunk.base.errors import WriteError
-from foldchunk.base.files import as_versioned, bytes_under, matching, read_if_usable, write_text
+from foldchunk.base.files import (
+    as_versioned,
+    bytes_under,
+    make_folder,
+    matching,
+    read_if_usable,
+    remove_folder,
+    write_text,
+)
 from foldchunk.base.units import format_size
 from foldchunk.engine.identity import Identity
 from foldchunk.protein.prediction import ModelId, PassResult
@@ -41,22 +48,6 @@ def checkpoint_folder(outdir: Path, job: str, tag: str, key: str) -> Path:
 
 def state_folder(outdir: Path, job: str, tag: str, state_key: str) -> Path:
     return private_folder(outdir) / job / tag / f"{_STATE_PREFIX}{state_key[:16]}"
-
-
-def make_folder(folder: Path) -> None:
-    """Another copy may remove an empty parent between two steps of this."""
-    for _ in range(2):
-        with suppress(FileNotFoundError, FileExistsError):
-            folder.mkdir(parents=True, exist_ok=True)
-    folder.mkdir(parents=True, exist_ok=True)
-
-
-def remove_folder(folder: Path, outdir: Path) -> None:
-    """With the parents that this leaves empty."""
-    shutil.rmtree(folder, ignore_errors=True)
-    with suppress(OSError):
-        for parent in folder.relative_to(outdir).parents[:-1]:
-            (outdir / parent).rmdir()
 
 
 def write_note(path: Path, note: Any) -> None:

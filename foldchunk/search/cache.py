@@ -52,7 +52,7 @@ class Cache:
         with ExitStack() as held:
             try:
                 self.folder.mkdir(parents=True, exist_ok=True)
-                held.enter_context(exclusive(path.with_suffix(".lease"), wait=True))
+                held.enter_context(exclusive(path.with_suffix(".lease")))
             except OSError as error:
                 log.debug("Searching without a lock: %s", error)
             yield

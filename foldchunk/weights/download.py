@@ -63,7 +63,7 @@ def ensure_params(data_dir: Path, names: Iterable[str], *, progress: Progress | 
         if missing := _missing(data_dir, names):
             _check_downloadable(data_dir, missing)
             folder.mkdir(parents=True, exist_ok=True)
-            with exclusive(folder / ".download.lease", wait=True):
+            with exclusive(folder / ".download.lease"):
                 # The run that held the lock may have fetched them meanwhile.
                 _download(data_dir, _missing(data_dir, names), progress)
     except OSError as error:

@@ -1,6 +1,7 @@
 """Copies of a command in one job, with no lock at all: a seed decides who takes each step, and who is killed."""
 
 import csv
+import itertools
 import json
 import os
 import random
@@ -8,6 +9,7 @@ import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +17,9 @@ import gemmi
 import numpy as np
 import pytest
 
+from foldchunk.base.errors import ClaimLostError
+from foldchunk.base.locks import if_free
+from foldchunk.engine.claims import BatchNote, Membership
 from foldchunk.outputs.archive import read_bytes
 from foldchunk.outputs.folder import transaction
 from foldchunk.outputs.folder.index import read_results
@@ -35,13 +40,15 @@ class Turns:
     def __init__(self, seed, copies, patch):
         self._random, self._wakeups = random.Random(seed), [threading.Semaphore(0) for _ in range(copies)]
         self._alive, self._own = set(range(copies)), threading.local()
+        self._clock, self._wakes_at = 0.0, [0.0] * copies  # A step takes a millisecond.
         self._chance = self._random.choice([0.003, 0.03, 0.3])
         self._steps_left = {0: self._random.randrange(900)} if seed % 2 else {}
         for name in "rename", "replace", "unlink", "stat", "mkdir", "rmdir":
             patch.setattr(Path, name, self._stepping(getattr(Path, name)))
         patch.setattr(shutil, "rmtree", self._stepping(shutil.rmtree))
-        patch.setattr(time, "sleep", lambda _: self._pass_on(self._alive - {self._own.number} or self._alive))
-        patch.setattr(transaction, "PAUSES", (0,) * 2000)  # Here a pause lasts only until the next turn.
+        patch.setattr(time, "sleep", self._sleep)
+        patch.setattr(transaction, "random", self._random)
+        patch.setattr(transaction, "exclusive", nullcontext)
 
     def run(self, actions):
         with ThreadPoolExecutor(len(actions)) as pool:
@@ -60,7 +67,7 @@ class Turns:
         finally:
             self._alive.remove(number)
             if self._alive:
-                self._wakeups[self._random.choice(sorted(self._alive))].release()
+                self._wake_one()
 
     def _stepping(self, operation):
         def step(*arguments, **options):
@@ -68,15 +75,22 @@ class Turns:
                 self._steps_left[number] -= 1
                 if self._steps_left[number] < 0:
                     raise Killed
+            self._clock += 0.001
             if number is not None and self._random.random() < self._chance:
-                self._pass_on(self._alive)
+                self._sleep(0)
             return operation(*arguments, **options)
 
         return step
 
-    def _pass_on(self, numbers):
-        self._wakeups[self._random.choice(sorted(numbers))].release()
+    def _sleep(self, seconds):
+        self._wakes_at[self._own.number] = self._clock + seconds
+        self._wake_one()
         self._wakeups[self._own.number].acquire()
+
+    def _wake_one(self):
+        self._clock = max(self._clock, min(self._wakes_at[number] for number in self._alive))
+        awake = [number for number in sorted(self._alive) if self._wakes_at[number] <= self._clock]
+        self._wakeups[self._random.choice(awake)].release()
 
 
 def write(job, number, copy, key="key"):
@@ -150,3 +164,81 @@ def test_a_copy_sees_what_another_has_written_and_ranked(make_job):
     times = one.times()
     assert other.write(1, prediction=other.predict(7)) == result.models[1]
     assert other.finish(1, 2) == result and one.times() == times
+
+
+@pytest.mark.parametrize("zipped", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_a_writer_that_wakes_after_another_command_has_finished_changes_nothing(make_job, monkeypatch, zipped):
+    settings = {"zip": zipped, "skip_output": ("plots", "pae_json")}
+    first = make_job(["MK"], **settings)
+    write(first, 1, 0, key="first")
+    write(first, 2, 0, key="first")
+    first.finish(1, 2)
+    start, claim = shutil.copytree(first.outdir, first.scratch / "start"), first.scratch / "claim"
+
+    def fold(job, copy, *numbers):
+        job.writer.reopen()
+        write(job, 2, copy, key=f"copy {copy}")
+        job.finish(*numbers)
+
+    def files():
+        found = (path for path in first.outdir.rglob("*job*") if path.is_file() and ".foldchunk" not in str(path))
+        return {path: path.read_bytes() for path in found}
+
+    def let_another_command_finish():
+        for lease in claim, *first.outdir.glob(".foldchunk*.lease"):  # They lapse while their holder is suspended.
+            lease.unlink()
+        (later := first.again(**settings)).scratch = first.scratch / "later"
+        later.scratch.mkdir(exist_ok=True)
+        fold(later, 2, 2)
+        seen.append(files())
+
+    for step in itertools.count():
+        shutil.rmtree(first.outdir)
+        shutil.copytree(start, first.outdir)
+        sleeper, seen = first.again(**settings), []
+        with monkeypatch.context() as patch, if_free(claim) as token, suppress(ClaimLostError):
+            sleeper.writer.leases = (token,)
+            before_step(patch, step, let_another_command_finish)
+            fold(sleeper, 1, 1, 2)
+        if not seen:
+            break
+        assert files() == seen[0] and not first.names(".*")
+        [result] = read_results(first.outdir)
+        assert result.finished and [(each.model.number, each.mean_plddt) for each in result.models] == [(2, 52)]
+    assert step > 20
+
+
+def before_step(patch, step, action):
+    """Call `action` just before the rename with this number."""
+    steps = itertools.count()
+
+    def counted(operation):
+        def run(*arguments):
+            if next(steps) == step:
+                action()
+            return operation(*arguments)
+
+        return run
+
+    for name in "rename", "replace":
+        patch.setattr(Path, name, counted(getattr(Path, name)))
+
+
+def test_a_second_writer_waits_for_its_turn_with_its_files_ready(make_job):
+    job = make_job()
+    with ThreadPoolExecutor(1) as pool:
+        with transaction.job_transaction(job.outdir, "job"):
+            writing = pool.submit(job.write)
+            while not job.names(".foldchunk/.writing/job/*/*record*") and not writing.done():
+                time.sleep(0.01)
+            assert not job.names("job*")
+        assert writing.result() == job.finished() and not job.names(".*")
+
+
+def test_a_new_command_takes_the_folders_of_a_suspended_one_away(make_job):
+    job = make_job()
+    cif = job.write().cif_path
+    suspended, new = transaction.job_transaction(job.outdir, "job"), Membership(job.outdir, "copy", BatchNote())
+    with pytest.raises(transaction.FolderChangedError), suspended as own, new.held():
+        own.discard(cif)
+    assert cif.exists()

@@ -8,7 +8,7 @@ import gemmi
 import pytest
 
 from foldchunk.base.errors import ClaimLostError
-from foldchunk.outputs.folder import writer
+from foldchunk.base.locks import if_free
 from foldchunk.outputs.formats.scores import readable_json
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
@@ -179,16 +179,11 @@ def test_a_file_added_to_the_zip_is_kept(make_job):
     assert holds_my_remark(job)
 
 
-@pytest.mark.parametrize("allowed", [0, 1])
-def test_a_writer_that_loses_its_claim_while_it_drafts_changes_nothing(allowed, make_job, monkeypatch):
+def test_a_writer_that_loses_its_claim_while_it_drafts_changes_nothing(make_job, monkeypatch):
     job = finished_job(make_job)
-    before, again, calls = job.contents(), job.again(), iter(range(99))
-
-    def guard(_):
-        if next(calls) >= allowed:
-            raise ClaimLostError
-
-    monkeypatch.setattr(writer, "require_held", guard)
-    with pytest.raises(ClaimLostError):
+    before, again, claim = job.contents(), job.again(), job.scratch / "claim"
+    monkeypatch.setattr(os, "fsync", lambda _: claim.unlink(missing_ok=True))
+    with if_free(claim) as token, pytest.raises(ClaimLostError):
+        again.writer.leases = (token,)
         again.write(1, key="older")
     assert job.contents() == before and not job.names("superseded")

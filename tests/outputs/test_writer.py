@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 
 from foldchunk.base.errors import FoldchunkError, InputError
+from foldchunk.outputs.folder import transaction
 from foldchunk.outputs.folder.index import read_results
 from foldchunk.outputs.results import ranking_score
 from foldchunk.protein.prediction import PAE
@@ -41,6 +43,7 @@ def kill_at(patch, step):
     for name in ("rename", "replace", "unlink"):
         patch.setattr(Path, name, guarded(getattr(Path, name)))
     patch.setattr(shutil, "rmtree", guarded(shutil.rmtree))
+    patch.setattr(transaction, "exclusive", nullcontext)  # A dead writer's lease lapses, but this process lives on.
 
 
 def after_each_kill(job, monkeypatch, action):

@@ -18,7 +18,7 @@ from foldchunk.outputs.archive import extent_of, open_extent, read_bytes
 from foldchunk.outputs.file_names import JobFile, Kind, ModelFile
 from foldchunk.outputs.folder.index import JobIndex
 from foldchunk.outputs.folder.moves import free_folder
-from foldchunk.outputs.folder.transaction import Draft
+from foldchunk.outputs.folder.transaction import Transaction
 from foldchunk.outputs.formats.model_files import text_writer
 from foldchunk.outputs.formats.scores import readable_json
 from foldchunk.outputs.results import StoredModel
@@ -95,14 +95,16 @@ def keep_changed_job_file(index: JobIndex, file: JobFile) -> None:
             keep_if_other_than(path, checksums_in(summary).get(file.name.lower()))
 
 
-def withdraw(index: JobIndex, file: JobFile) -> None:
+def withdraw(index: JobIndex, file: JobFile, own: Transaction) -> None:
     if file is JobFile.DONE and index.path(file).exists():
-        _add_missing_checksums(index)
+        _add_missing_checksums(index, own)
     keep_changed_job_file(index, file)
-    index.path(file).unlink(missing_ok=True)
+    own.discard(index.path(file))
 
 
-def put_summary(index: JobIndex, summary: Mapping[str, Any], checksums: Mapping[JobFile, str], own: Draft) -> None:
+def put_summary(
+    index: JobIndex, summary: Mapping[str, Any], checksums: Mapping[JobFile, str], own: Transaction
+) -> None:
     """With these checksums, beside those that it has of files that are still there."""
     path = index.path(JobFile.SUMMARY)
     earlier = checksums_in(read_summary(path))
@@ -113,7 +115,7 @@ def put_summary(index: JobIndex, summary: Mapping[str, Any], checksums: Mapping[
     own.put(path.name, text_writer(sealed(summary, known)))
 
 
-def _add_missing_checksums(index: JobIndex) -> None:
+def _add_missing_checksums(index: JobIndex, own: Transaction) -> None:
     """Release 0.2 recorded none, but it wrote the done marker last. What is no newer than that is as it wrote it."""
     path, done = index.path(JobFile.SUMMARY), index.path(JobFile.DONE)
     if (summary := read_summary(path)) and CHECKSUMS not in summary:
@@ -124,8 +126,7 @@ def _add_missing_checksums(index: JobIndex) -> None:
         unchanged = [
             file for file in others if index.path(file).exists() and not _is_newer(index.path(file), than=done)
         ]
-        with index.draft("checksums") as own:
-            put_summary(index, summary, {file: checksum_of(index.path(file)) for file in unchanged}, own)
+        put_summary(index, summary, {file: checksum_of(index.path(file)) for file in unchanged}, own)
 
 
 def _keep_if_unsealed(path: Path, document: Mapping[str, Any]) -> None:

@@ -8,7 +8,6 @@ import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -25,7 +24,7 @@ from foldchunk.outputs.file_names import (
     ModelFile,
     parse,
 )
-from foldchunk.outputs.folder.transaction import Draft, FolderChangedError, Guard, draft, retry_on_change
+from foldchunk.outputs.folder.transaction import FolderChangedError, retry_on_change
 from foldchunk.outputs.results import (
     JobResult,
     Part,
@@ -56,14 +55,10 @@ class JobIndex:
         self._summary_version: object = None
         self._archived: tuple[object, dict[str, list[ModelFile]]] = None, {}  # with the version of the zip file
         self._told: set[str] = set()
-        self.guard: Guard = lambda: None
         self.remember(listed)
 
     def path(self, file: JobFile) -> Path:
         return file.path(self.outdir, self.job)
-
-    def draft(self, purpose: str) -> AbstractContextManager[Draft]:
-        return draft(self.outdir, self.job, purpose, self.guard)
 
     def remember(self, files: Iterable[ModelFile]) -> None:
         for file in files:

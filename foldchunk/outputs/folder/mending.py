@@ -6,7 +6,7 @@ from dataclasses import replace
 from foldchunk.outputs.archive import extent_of
 from foldchunk.outputs.file_names import RELAXED, Kind
 from foldchunk.outputs.folder import edits
-from foldchunk.outputs.folder.transaction import Draft
+from foldchunk.outputs.folder.transaction import Transaction
 from foldchunk.outputs.formats.damage import is_whole
 from foldchunk.outputs.formats.job_files import Heading
 from foldchunk.outputs.formats.model_files import text_writer
@@ -32,7 +32,7 @@ def faulty_kinds(stored: StoredModel, heading: Heading, pae_json: bool) -> list[
     return list(dict.fromkeys(faulty))
 
 
-def mend(stored: StoredModel, heading: Heading, pae_json: bool, own: Draft) -> None:
+def mend(stored: StoredModel, heading: Heading, pae_json: bool, own: Transaction) -> None:
     if not (kinds := faulty_kinds(stored, heading, pae_json)):
         return
     content = heading.content(stored).with_record(names=heading.names_of(stored.chains))
@@ -49,8 +49,7 @@ def mend(stored: StoredModel, heading: Heading, pae_json: bool, own: Draft) -> N
             for each in both:
                 own.discard(each.path)
         else:
-            own.write(file.name, writers[kind, None])
-            checksums[file.part_name] = edits.checksum_of(own.folder / file.name)
+            checksums[file.part_name] = edits.checksum_of(own.write(file.name, writers[kind, None]))
             edits.keep_changed_files(stored, [file])
             own.publish(file.name)
     # A record with no checksums dates its model's files, so it is written again only if it must be.

@@ -1,50 +1,44 @@
-"""Renaming a job's files: into a rank, out of one, and out of the way.
-
-Several processes may make the same moves at once, so a file that has already gone is no error.
-"""
+"""Rename a job's files: into a rank, out of one, and out of the way."""
 
 import itertools
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from foldchunk.outputs.file_names import Kind, ModelFile
+from foldchunk.outputs.folder.transaction import Transaction
 
 log = logging.getLogger(__name__)
 
 
-def take_wrong_ranks(files: Iterable[ModelFile], rank_of_tag: Mapping[str, int]) -> None:
-    """Comes before `give_ranks`, so that a kill never leaves one rank twice."""
+def take_wrong_ranks(files: Iterable[ModelFile], rank_of_tag: Mapping[str, int], own: Transaction) -> None:
+    """Remove each rank that is wrong. This comes before `give_ranks`, so that a kill never leaves one rank twice."""
     for file in sorted(files, key=lambda file: file.rank or 0):
         right = file.ranked(rank_of_tag.get(file.tag))
-        if file != right and _doubled(file, right, file.ranked(None)):
-            supersede([file if file.rank else right])  # A model is written without a rank, so that file is newer.
+        if file != right and file.path.exists() and any(_is_another(file, at) for at in (right, file.ranked(None))):
+            supersede([file if file.rank else right], own)  # A model is written without a rank, so that file is newer.
         elif file.rank not in (None, right.rank):
-            with suppress(FileNotFoundError):
-                file.path.rename(file.ranked(None).path)
+            own.move(file.path, file.ranked(None).path)
 
 
-def give_ranks(files: Iterable[ModelFile], rank_of_tag: Mapping[str, int]) -> None:
+def give_ranks(files: Iterable[ModelFile], rank_of_tag: Mapping[str, int], own: Transaction) -> None:
     for file in files:
         if (right := file.ranked(rank_of_tag.get(file.tag))).rank and right != file:
-            with suppress(FileNotFoundError):
-                file.ranked(None).path.rename(right.path)
+            own.move(file.ranked(None).path, right.path)
 
 
-def supersede(files: Sequence[ModelFile]) -> None:
+def supersede(files: Sequence[ModelFile], own: Transaction) -> None:
     """Move a model's files, without their rank, into superseded/. Nothing there is overwritten."""
     names = [file.ranked(None).name for file in files]
     folder = free_folder(files[0].folder, names)
     log.warning("Moving older results of %s, %s, to %s", files[0].job, files[0].tag, folder)
     # The record goes first: without it the model no longer counts as finished.
     for file, name in sorted(zip(files, names, strict=True), key=lambda move: move[0].kind is not Kind.RECORD):
-        with suppress(FileNotFoundError):
-            file.path.rename(folder / (file.name if (folder / name).exists() else name))
+        own.move(file.path, folder / (file.name if (folder / name).exists() else name))
 
 
 def free_folder(outdir: Path, names: Sequence[str]) -> Path:
-    """The first of superseded/, superseded/2/ and so on that holds none of these names."""
+    """Return the first of superseded/, superseded/2/ and so on that holds none of these names."""
     root = outdir / "superseded"
     folders = (root / str(number) if number > 1 else root for number in itertools.count(1))
     folder = next(folder for folder in folders if not any((folder / name).exists() for name in names))
@@ -52,10 +46,6 @@ def free_folder(outdir: Path, names: Sequence[str]) -> Path:
     return folder
 
 
-def _doubled(file: ModelFile, *places: ModelFile) -> bool:
-    """Whether another file lies at one of the places, and not this one, just moved there by another process."""
-    for place in places:
-        with suppress(FileNotFoundError):
-            if place != file and not file.path.samefile(place.path):
-                return True
-    return False
+def _is_another(file: ModelFile, place: ModelFile) -> bool:
+    """Return whether a different file lies there. NFS may still show a file under the name that it had before."""
+    return place.path.exists() and not file.path.samefile(place.path)

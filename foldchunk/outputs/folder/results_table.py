@@ -17,7 +17,7 @@ from foldchunk.outputs.archive import read_bytes
 from foldchunk.outputs.file_names import UNTRAINED_NOTICE, JobFile
 from foldchunk.outputs.folder.edits import keep_copy
 from foldchunk.outputs.folder.moves import free_folder
-from foldchunk.outputs.folder.transaction import FolderChangedError, clear_drafts, draft, retry_on_change
+from foldchunk.outputs.folder.transaction import is_being_written, job_transaction, retry_on_change
 from foldchunk.outputs.formats.batch_tables import PAIRS, RESULTS, BatchTable, TableRow, pair_rows, result_row
 from foldchunk.outputs.formats.model_files import text_writer
 from foldchunk.outputs.formats.picture_notes import drawn_from
@@ -86,7 +86,7 @@ class ResultsTables:
             self._picture_due = _next_turn(started)
 
     def _update_picture(self, run_drawing: RunDrawing) -> None:
-        """As with a table, whoever draws last looks again afterwards."""
+        """Draw the picture, and again if the rows have changed meanwhile, so that no stale picture stays."""
         drawn = None
         try:
             while (rows := self._latest[PAIRS]) != drawn and self._needs_picture(rows):
@@ -116,7 +116,8 @@ class ResultsTables:
         try:
             version = version_of(path), marker
             if job not in self._of_job or self._of_job[job][0] != version:
-                self._of_job[job] = version, _rows_of(path if zipped else self._outdir, job, path.name * zipped)
+                rows = _rows_of(path, job, path.name) if zipped else _rows_of(self._outdir, job, "")
+                self._of_job[job] = version, rows
         except (FileNotFoundError, ValueError, LookupError, TypeError, zipfile.BadZipFile):
             return None
         return self._of_job[job][1]
@@ -138,13 +139,10 @@ def _draw_pairs(outdir: Path, rows: Sequence[TableRow]) -> None:
     from foldchunk.outputs.formats.pairs_plot import plot_pairs  # matplotlib is slow to import
 
     def publish() -> None:
-        with draft(outdir, PICTURE, "table") as own:
-            own.write(PICTURE, lambda path: plot_pairs(path, rows, notice, digest_of(rows)))
-            own.oust_rivals()
+        with job_transaction(outdir, PICTURE) as own:
             if drawn_from(outdir / PICTURE) is None:
                 keep_copy(outdir / PICTURE)
-            own.publish(PICTURE)
-        clear_drafts(outdir, PICTURE, ["table"])
+            own.put(PICTURE, lambda path: plot_pairs(path, rows, notice, digest_of(rows)))
 
     notice = f"\n{UNTRAINED_NOTICE}" if any(row["untrained"] for row in rows) else ""
     retry_on_change(publish, outdir)
@@ -166,22 +164,20 @@ class _TableFile:
         return self._read() if self.path.exists() and not self._is_foreign() else self._header
 
     def write(self, rows: Callable[[], RowsByTable]) -> None:
-        """Whoever writes last looks again afterwards, so no copy's stale table stays."""
+        """Bring the file up to date. Its writer reads the rows in its own turn, so no copy's stale table stays."""
         outdir, name = self.path.parent, self.path.name
-        if (text := self.text_of(rows()[self._table])) != self.written():
-            with draft(outdir, name, "table") as own:
-                own.write(name, text_writer(text))
-                own.oust_rivals()
-                if self._is_foreign():
-                    folder = free_folder(outdir, [name])
-                    log.warning("%s has other columns than foldchunk's. Moving it to %s", name, folder)
-                    self.path.rename(folder / name)
-                elif self._is_edited(rows):
-                    keep_copy(self.path)
-                own.publish(name)
-            if self.text_of(rows()[self._table]) != self.written():
-                raise FolderChangedError(f"another copy is writing {name}")
-        clear_drafts(outdir, name, ["table"])
+        if not is_being_written(outdir, name) and self.text_of(rows()[self._table]) == self.written():
+            return
+        with job_transaction(outdir, name) as own:
+            if (text := self.text_of(rows()[self._table])) == self.written():
+                return
+            if self._is_foreign():
+                folder = free_folder(outdir, [name])
+                log.warning("%s has other columns than foldchunk's. Moving it to %s", name, folder)
+                own.move(self.path, folder / name)
+            elif self._is_edited():
+                keep_copy(self.path)
+            own.put(name, text_writer(text))
 
     def is_unrelated(self) -> bool:
         """Whether the file is there, and did not begin as ours."""
@@ -191,10 +187,9 @@ class _TableFile:
         """Whether the file is the user's own, or has been given other columns."""
         return self.path.exists() and not self._header.startswith(self._read()[: len(self._header)])
 
-    def _is_edited(self, rows: Callable[[], RowsByTable]) -> bool:
+    def _is_edited(self) -> bool:
         """Whether the user has changed a row, or their order. The last line may have been cut short."""
         *lines, last = self.written().split("\n")
-        self.text_of(rows()[self._table])  # Another copy may have added rows.
         if not self._own_lines.issuperset(lines) or not any(line.startswith(last) for line in self._own_lines):
             return True
         found, table = list(csv.DictReader(lines)), self._table

@@ -1,33 +1,33 @@
-"""Changing an output folder that other copies of the command are changing too, with no lock.
+"""Change a job's files while other copies of the command may want to change them too.
 
-Files are written in a hidden folder of the writer's own, a draft, and renamed into place. Before it changes a set
-of files that belong together, a writer takes away the drafts of its rivals for that set. Their next rename then
-fails, so two writers never mix their files, and what a killed writer left goes the same way. A writer that finds
-its draft or a file gone looks at the folder afresh: see `retry_on_change`.
+Every change happens in a `job_transaction`, and the job's lease makes writers take turns. A lease alone would not do:
+its holder may be suspended and taken for dead, and some nodes do not see each other's leases. So each writer also has
+a hidden folder, which the next writer takes away, and all of its changes are renames whose path goes through that
+folder. Once the folder has gone, they fail.
 """
 
 import errno
+import os
 import random
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from foldchunk.base.errors import WriteError
-from foldchunk.base.files import sync
+from foldchunk.base.files import make_folder, matching, remove_folder, sync
+from foldchunk.base.locks import Leases, exclusive, require_held
 
 # Between attempts. They add up to the minute for which an NFS client may, by default, keep a stale view of a folder.
 PAUSES = (0, 0.01, 0.03, 0.1, 0.3, 1, 2, 4, 8, 16, 32)
 _GONE = errno.ENOENT, errno.ESTALE
-_DISCARDED, _PUBLISHING = "discarded.", "publishing"
+_WRITING, _HELD, _PUBLISHING = ".foldchunk/.writing", "held-", "publishing"
 
 Result = TypeVar("Result")
-# Raises if this writer may no longer change the folder. It is called before each change, since drafting takes time.
-Guard = Callable[[], None]
 
 
 class FolderChangedError(Exception):
@@ -35,7 +35,7 @@ class FolderChangedError(Exception):
 
 
 def retry_on_change(action: Callable[[], Result], outdir: Path) -> Result:
-    """Repeat `action` while another process moves files under it. Any other failure is explained."""
+    """Repeat `action` while another process moves files under it, and explain any other failure."""
     pauses = iter(PAUSES)
     while True:
         pause = next(pauses, None)
@@ -54,104 +54,109 @@ def retry_on_change(action: Callable[[], Result], outdir: Path) -> Result:
 
 @dataclass(frozen=True)
 class Draft:
+    """A draft is a hidden folder in which one writer prepares files."""
+
     outdir: Path
     folder: Path
-    guard: Guard
 
-    def write(self, name: str, writer: Callable[[Path], object]) -> None:
+    def write(self, name: str, writer: Callable[[Path], object]) -> Path:
         try:
-            writer(self.folder / name)
-            sync(self.folder / name)
+            writer(path := self.folder / name)
+            sync(path)
         except OSError as error:
             if error.errno in _GONE:
                 raise
             raise WriteError.at(self.outdir / name, error, "update") from error
-
-    def adopt(self, name: str, source: Path) -> None:
-        """A file too large to copy. A link leaves the source for another attempt, but not every mount has them."""
-        sync(source)
-        try:
-            (self.folder / name).hardlink_to(source)
-        except OSError:
-            shutil.move(source, self.folder / name)
+        return path
 
     def publish(self, name: str) -> None:
-        self.guard()
         (self.folder / name).replace(self.outdir / name)
-
-    def publish_together(self, names: Sequence[str]) -> None:
-        """Meanwhile a list of the names lies beside the drafts, so that the next writer ousts it along with them."""
-        (self.folder / _PUBLISHING).write_text("\n".join(names), "utf-8")
-        listed = (self.folder / _PUBLISHING).replace(self.folder.parent / _PUBLISHING)
-        for name in names:
-            self.publish(name)
-        self.discard(listed)
-
-    def half_published(self) -> list[str]:
-        """The names of the files that an ousted rival had begun to publish together."""
-        try:
-            return (self.folder / f"{_DISCARDED}{_PUBLISHING}").read_text("utf-8").split("\n")
-        except FileNotFoundError:
-            return []
 
     def put(self, name: str, writer: Callable[[Path], object]) -> None:
         self.write(name, writer)
         self.publish(name)
 
-    def discard(self, path: Path) -> None:
-        """Delete a file, if it is there."""
-        with suppress(FileNotFoundError):
-            path.rename(self.folder / f"{_DISCARDED}{path.name}")
-        self.folder.stat()  # If this draft has been taken away, nothing was deleted.
 
-    def oust_rivals(self) -> None:
-        """Of writers that call this at once, one is left. The others get FileNotFoundError, here or later."""
-        self.guard()
-        for rival in self.folder.parent.iterdir():
-            if rival != self.folder:
-                self.discard(rival)
-        self.folder.stat()
+class Transaction(Draft):
+    """A transaction is the draft of the one writer that may change a job."""
+
+    def adopt(self, name: str, source: Path) -> None:
+        """Take in a file that is too large to copy."""
+        try:  # A link leaves the source for another attempt, but not every mount has links.
+            (self.folder / name).hardlink_to(source)
+        except OSError:
+            shutil.move(source, self.folder / name)
+
+    def move(self, source: Path, target: Path) -> None:
+        """Rename a file, if it is there."""
+        through_own_folder = self.folder / os.path.relpath(source.parent.resolve(), self.folder.resolve())
+        with suppress(FileNotFoundError):
+            (through_own_folder / source.name).rename(target)
+        self.folder.stat()  # If this folder has been taken away, nothing was renamed.
+
+    def discard(self, path: Path) -> None:
+        """Delete a file or a folder, if it is there."""
+        self.move(path, self.folder / f"discarded.{path.name}")
+
+    def discard_drafts(self, prefix: str = "") -> None:
+        """Take away other writers' folders. A writer that still lives then starts again."""
+        for other in matching(self.folder.parent, f"{prefix}*/"):
+            if other != self.folder:
+                self.discard(other)
+                shutil.rmtree(self.folder / f"discarded.{other.name}", ignore_errors=True)
+
+    def publish_together(self, names: Sequence[str]) -> None:
+        """Publish files that count only once the last is there. After a kill, the next writer removes the others."""
+        listed = self.folder.with_name(_PUBLISHING)
+        (self.folder / _PUBLISHING).write_text("\n".join(names), "utf-8")
+        self.move(self.folder / _PUBLISHING, listed)
+        for name in names:
+            self.publish(name)
+        self.discard(listed)
+
+    def remove_half_published(self) -> None:
+        if (listed := self.folder.with_name(_PUBLISHING)).exists():
+            paths = [self.outdir / name for name in listed.read_text("utf-8", "replace").split("\n")]
+            for path in [listed] if paths[-1].exists() else [*paths, listed]:
+                self.discard(path)
 
 
 @contextmanager
-def draft(outdir: Path, job: str, purpose: str, guard: Guard = lambda: None) -> Iterator[Draft]:
-    """Drafts of one job and purpose are rivals."""
-    guard()
-    folder = _drafts(outdir, job) / purpose / uuid.uuid4().hex
+def draft(outdir: Path, job: str, prefix: str = "") -> Iterator[Draft]:
+    folder = outdir / _WRITING / job / f"{prefix}{uuid.uuid4().hex}"
+    make_folder(folder)
     try:
-        folder.mkdir(parents=True)
-    except FileExistsError as error:  # pathlib's answer if another writer removes an empty parent meanwhile
-        raise FolderChangedError(f"{folder.parent} was removed") from error
-    try:
-        yield Draft(outdir, folder, guard)
+        yield Draft(outdir, folder)
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
-        _remove_if_empty(folder.parents[:4])
+        remove_folder(folder, outdir)
 
 
-def clear_drafts(outdir: Path, job: str, purposes: Container[str], guard: Guard = lambda: None) -> None:
-    """Remove what killed writers left of work that is now done. A live one would look again, and find it done."""
-    for purpose in drafted_purposes(outdir, job):
-        if purpose in purposes:
-            with draft(outdir, job, purpose, guard) as own:
-                own.oust_rivals()
-    root = _drafts(outdir, job)
-    _remove_if_empty([root, *root.parents[:2]])
+@contextmanager
+def job_transaction(outdir: Path, job: str, leases: Leases = ()) -> Iterator[Transaction]:
+    """Become the job's only writer. Raise FolderChangedError if another writer takes over before the block ends."""
+    with exclusive(_lease_path(outdir, job)), draft(outdir, job, _HELD) as held:
+        own = Transaction(outdir, held.folder)
+        try:
+            own.discard_drafts(_HELD)
+            require_held(leases)
+            own.remove_half_published()
+            yield own
+        finally:
+            # Whatever this writer has concluded, an error too, may rest on the other's changes.
+            if not own.folder.exists():
+                raise FolderChangedError(f"another copy is writing {job}")
 
 
-def _remove_if_empty(folders: Iterable[Path]) -> None:
-    for folder in folders:
-        with suppress(OSError):
-            folder.rmdir()
+def is_being_written(outdir: Path, job: str) -> bool:
+    """Return whether a writer is at work on the job, or was killed at it."""
+    return (outdir / _WRITING / job).exists() or _lease_path(outdir, job).exists()
 
 
-def drafted_purposes(outdir: Path, job: str) -> list[str]:
-    """What is being written for this job, or was when its writer was killed."""
-    try:
-        return [folder.name for folder in _drafts(outdir, job).iterdir()]
-    except FileNotFoundError:
-        return []
+def remove_all_drafts(outdir: Path) -> None:
+    """Remove what an earlier command's writers left. One that was only suspended can then change nothing more."""
+    for folder in matching(outdir / _WRITING, "*/*/"):
+        remove_folder(folder, outdir)
 
 
-def _drafts(outdir: Path, job: str) -> Path:
-    return outdir / ".foldchunk" / ".writing" / job
+def _lease_path(outdir: Path, job: str) -> Path:
+    return outdir / f".foldchunk.{job}.lease"

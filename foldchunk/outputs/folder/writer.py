@@ -1,20 +1,27 @@
 """One job's files, from the first preview to the done marker."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from foldchunk.base.files import sync
 from foldchunk.base.locks import Leases, require_held
 from foldchunk.outputs.arrays import StoredArray
 from foldchunk.outputs.file_names import JobFile, Kind, ModelFile, preview_path
 from foldchunk.outputs.folder import edits, moves, zipping
 from foldchunk.outputs.folder.extras import Extras, asked_for, held_by
-from foldchunk.outputs.folder.finishing import Finisher, set_aside_if_stale, withdraw_ranking
+from foldchunk.outputs.folder.finishing import Finisher, set_aside_stale, withdraw_ranking
 from foldchunk.outputs.folder.index import JobIndex, Listed, job_result
-from foldchunk.outputs.folder.transaction import Draft, FolderChangedError, retry_on_change
+from foldchunk.outputs.folder.transaction import (
+    FolderChangedError,
+    Transaction,
+    draft,
+    job_transaction,
+    retry_on_change,
+)
 from foldchunk.outputs.formats.job_files import Heading
 from foldchunk.outputs.formats.model_files import ModelContent, text_writer
 from foldchunk.outputs.formats.scores import fits_in_json
@@ -48,13 +55,11 @@ class JobWriter:
 
     @cached_property
     def _index(self) -> JobIndex:
-        index = JobIndex(self.outdir, self.name, self.listed.models)
-        index.guard = partial(require_held, self.leases)
-        return index
+        return JobIndex(self.outdir, self.name, self.listed.models)
 
     def finished(self, model: ModelId, *keys: str) -> ModelResult | None:
         """The model's result, if it was written in full under such a key, with all that the settings ask to save."""
-        stored = retry_on_change(lambda: self._finished(model, *keys), self.outdir)
+        stored = retry_on_change(lambda: self._if_finished(self._index.load(model.tag), keys), self.outdir)
         return stored.result if stored else None
 
     def stored(self) -> list[StoredModel]:
@@ -72,8 +77,14 @@ class JobWriter:
         return retry_on_change(lambda: job_result(self._index), self.outdir)
 
     def reopen(self) -> None:
-        """A model is about to be predicted, so the job is no longer done."""
-        retry_on_change(lambda: edits.withdraw(self._index, JobFile.DONE), self.outdir)
+        """Remove the job's done marker, since a model is about to be predicted."""
+
+        def withdraw() -> None:
+            if self._index.path(JobFile.DONE).exists():
+                with job_transaction(self.outdir, self.name, self.leases) as own:
+                    edits.withdraw(self._index, JobFile.DONE, own)
+
+        retry_on_change(withdraw, self.outdir)
 
     def preview(self, result: PassResult) -> None:
         """Show the structure after a pass."""
@@ -83,7 +94,8 @@ class JobWriter:
         text = as_cif(self.heading.structure(name, result.chains, result.positions, result.plddt))
 
         def publish() -> None:
-            with self._index.draft(f"{result.model.tag}.preview") as own:
+            with draft(self.outdir, self.name) as own:  # One file of one model needs no turn at the job.
+                require_held(self.leases)
                 own.put(preview_path(self.outdir, self.name, result.model).name, text_writer(text))
 
         retry_on_change(publish, self.outdir)
@@ -106,13 +118,12 @@ class JobWriter:
         structure = self.heading.structure(
             model.tag, prediction.residues.chains, prediction.positions, prediction.plddt
         )
-        before = retry_on_change(lambda: self._version(model), self.outdir)
-
-        def theirs() -> StoredModel | None:
-            return None if overwrite and self._version(model) == before else self._finished(model, key)
+        before = retry_on_change(lambda: self._index.load(model.tag), self.outdir)
 
         def attempt() -> StoredModel:
-            return theirs() or self._write(model, key, structure, prediction, record, theirs, first)
+            earlier = self._index.load(model.tag)
+            theirs = None if overwrite and _is_same_write(earlier, before) else self._if_finished(earlier, [key])
+            return theirs or self._write(model, key, structure, prediction, record, earlier, first)
 
         stored = retry_on_change(attempt, self.outdir)
         self._remove([*prediction.arrays.values(), preview_path(self.outdir, self.name, model)])
@@ -127,7 +138,8 @@ class JobWriter:
 
     def finish(self, models: Sequence[ModelId], *, msa: Msa) -> JobResult:
         """Rank these models, write the job's files, relax and zip. The job's other models stay, without a rank."""
-        job = Finisher(self._index, self.heading, self.settings, models, msa).finish()
+        tags = list(dict.fromkeys(model.tag for model in models))
+        job = Finisher(self._index, self.heading, self.settings, self.leases, tags, msa).finish()
         self._remove([*self.listed.partials, *(preview_path(self.outdir, self.name, model) for model in models)])
         best = job.models[0]
         log.info("%s: done. The best model is %s", self.name, best.result.cif_path)
@@ -138,22 +150,18 @@ class JobWriter:
             self.name, job.chains, tuple(stored.result for stored in job.models), True, job.names, job.heading.ranges
         )
 
-    def _finished(self, model: ModelId, *keys: str) -> StoredModel | None:
-        if (stored := self._index.load(model.tag)) is None or stored.key not in keys:
+    def _if_finished(self, stored: StoredModel | None, keys: Sequence[str]) -> StoredModel | None:
+        if stored is None or stored.key not in keys:
             return None
         asked = asked_for(self.settings)
         held = held_by(stored) if asked else {}
         if not (lacking := [flag for flag in asked if flag not in held]):
             return stored
         self._index.require_unchanged(stored)  # Its files may have been given a rank meanwhile.
-        what = f"the output of {', '.join(lacking)} is missing or cut short"
-        self._index.tell_once(logging.INFO, f"{model.label(self.name)} is finished, but {what}. It runs again.")
+        label, flags = stored.result.model.label(self.name), ", ".join(lacking)
+        message = f"{label} is finished, but the output of {flags} is missing or cut short. It runs again."
+        self._index.tell_once(logging.INFO, message)
         return None
-
-    def _version(self, model: ModelId) -> object:
-        """Changes when the model is written again."""
-        stored = self._index.load(model.tag)
-        return stored and stored.record
 
     def _write(
         self,
@@ -162,12 +170,11 @@ class JobWriter:
         structure: PredictedStructure,
         prediction: Prediction,
         run: dict[str, Any],
-        theirs: Callable[[], StoredModel | None],
+        earlier: StoredModel | None,
         first: bool,
     ) -> StoredModel:
         content = ModelContent.of(structure, StoredArray.in_npy(prediction.arrays[PAE]), model, prediction)
         extras = Extras.of(prediction, structure, self.settings)
-        earlier = self._index.load(model.tag)
         if earlier and (earlier.key, earlier.result.passes) == (key, prediction.passes):
             extras.keep_those_of(earlier)
         content = content.with_record(key=key, run=run, **self.heading.construct_fields, **extras.record_fields())
@@ -181,48 +188,42 @@ class JobWriter:
         files = {part: replace(arrays, kind=part[0], recycle=part[1]) for part in parts}
 
         checksums = dict(edits.checksums_in(earlier.record)) if earlier and extras.kept else {}
-        # This comes first, since a writer that can no longer finish must not oust one that can.
-        checksums |= {files[part].part_name: edits.checksum_of(source) for part, source in extras.moved.items()}
-        with self._index.draft(model.tag) as own:
+        for part, source in extras.moved.items():
+            sync(source)
+            checksums[files[part].part_name] = edits.checksum_of(source)
+        with draft(self.outdir, self.name) as prepared:  # This is the slow part, so other writers do not wait for it.
             for part, writer in writers.items():
-                own.write(files[part].name, writer)
-                checksums[files[part].part_name] = edits.checksum_of(own.folder / files[part].name)
-            own.write(files[Kind.RECORD, None].name, text_writer(edits.sealed(content.full_record, checksums)))
-            if stored := theirs():
-                return stored
-            zipping.unzip_job(self._index)
-            own.oust_rivals()
-            if stored := theirs():
-                return stored
-            for part, source in extras.moved.items():
-                own.adopt(files[part].name, source)
-            # Older files give way only now that the new ones are on disk.
-            self._make_way(own, model, key, structure.chains, extras, first)
-            own.publish_together([file.name for file in files.values()])
-        if stored := self._index.load(model.tag):
-            return stored
-        raise FolderChangedError(f"another copy is replacing {model.label(self.name)}")
+                checksums[files[part].part_name] = edits.checksum_of(prepared.write(files[part].name, writer))
+            prepared.write(files[Kind.RECORD, None].name, text_writer(edits.sealed(content.full_record, checksums)))
+            with job_transaction(self.outdir, self.name, self.leases) as own:
+                if not _is_same_write(self._index.load(model.tag), earlier):
+                    raise FolderChangedError(f"another copy has written {model.label(self.name)}")
+                zipping.unzip_job(self._index, own)
+                for part, file in files.items():
+                    own.adopt(file.name, extras.moved.get(part, prepared.folder / file.name))
+                # Older files give way only now that the new ones are on disk.
+                self._make_way(own, model, key, structure.chains, extras, first)
+                own.publish_together([file.name for file in files.values()])
+                if stored := self._index.load(model.tag):
+                    return stored
+        raise FolderChangedError(f"the files of {model.label(self.name)} have gone")
 
     def _make_way(
-        self, own: Draft, model: ModelId, key: str, chains: tuple[str, ...], extras: Extras, first: bool
+        self, own: Transaction, model: ModelId, key: str, chains: tuple[str, ...], extras: Extras, first: bool
     ) -> None:
         index = self._index
-        edits.withdraw(index, JobFile.DONE)
+        edits.withdraw(index, JobFile.DONE, own)
         old_files, old = index.files(model.tag), index.load(model.tag)
-        own.oust_rivals()  # If this writer has been ousted, the files just seen are its rival's.
         if old and old.key == key:
             replaced = [file for file in old_files if (file.kind, file.recycle) not in extras.kept]
             edits.keep_changed_files(old, replaced)
             for file in sorted(replaced, key=lambda file: file.kind is not Kind.RECORD):
                 own.discard(file.path)
-        elif results := _without_leftovers(own, old_files):
-            moves.supersede(results)
-        if any((file.kind, file.recycle) not in extras.kept for file in index.files(model.tag)):
-            raise FolderChangedError(f"another copy is renaming the files of {model.label(self.name)}")
-        earlier = {file.tag for file in self.listed.models} if first else set()
-        stale = [tag for tag in sorted(earlier - {model.tag}) if set_aside_if_stale(index, tag, chains)]
-        if stale or old_files:
-            withdraw_ranking(index)  # It describes models that are gone.
+        elif old_files:
+            moves.supersede(old_files, own)
+        others = sorted({file.tag for file in self.listed.models} - {model.tag}) if first else []
+        if set_aside_stale(index, others, chains, own) or old_files:
+            withdraw_ranking(index, own)  # It describes models that are gone.
 
     def _remove(self, paths: Sequence[Path]) -> None:
         def remove() -> None:
@@ -232,10 +233,5 @@ class JobWriter:
         retry_on_change(remove, self.outdir)
 
 
-def _without_leftovers(own: Draft, files: Sequence[ModelFile]) -> list[ModelFile]:
-    """Delete what a killed writer published of a model that it never completed, and return the other files."""
-    leftovers = [] if any(file.kind is Kind.RECORD for file in files) else own.half_published()
-    for file in files:
-        if file.name in leftovers:
-            own.discard(file.path)
-    return [file for file in files if file.name not in leftovers]
+def _is_same_write(one: StoredModel | None, other: StoredModel | None) -> bool:
+    return (one and one.record) == (other and other.record)
