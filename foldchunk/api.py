@@ -1,4 +1,4 @@
-"""The public functions. docs/python.md has a worked example."""
+"""Define `plan` and `fold` for programs. docs/python.md has a worked example."""
 
 from collections.abc import Mapping
 from numbers import Real
@@ -29,7 +29,7 @@ def plan(
     bait: JobSource | None = None,
     all_pairs: bool = False,
 ) -> list[Plan]:
-    """One plan for each job, or for a complex of that many residues. `gpu` names a card; else this machine."""
+    """Return a plan for each job, or for a complex of that many residues, on the card `gpu` or on this machine."""
     settings = _or_default(settings)
     if gpu is not None and not isinstance(gpu, str):
         raise InputError(f"gpu is the name of a card, such as 'a100-80gb'. Their number is Settings(gpus={gpu!r}).")
@@ -79,7 +79,7 @@ def fold(
 
 
 def refuse_without_chains(reading: Mapping[str, Any]) -> None:
-    """For a plan of a bare length."""
+    """Refuse the options that need chains, in a plan of a bare length."""
     for name in "copies", "range", "mutations", "bait", "all_pairs":
         if reading[name] is not None and reading[name] is not False:
             flag = f"--{name.replace('_', '-')}"

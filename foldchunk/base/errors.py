@@ -1,4 +1,4 @@
-"""Errors meant for users. Each message names the cause and the remedy."""
+"""Define the errors that are meant for users. Each message names the cause and the remedy."""
 
 import errno
 import logging
@@ -83,7 +83,7 @@ Result = TypeVar("Result")
 
 
 class Failures:
-    """Those of a batch, in which a failed job does not stop the others."""
+    """This collects the failures of a batch, in which a failed job does not stop the others."""
 
     def __init__(self, jobs: int) -> None:
         self._jobs = jobs
@@ -91,7 +91,7 @@ class Failures:
         self._statuses: set[int] = set()
 
     def add(self, job: str, error: FoldchunkError) -> None:
-        """Raises the error itself if it ends the whole batch."""
+        """Note a job's failure, or raise the error itself if it ends the whole batch."""
         if self._jobs == 1 or isinstance(error, StoppedError):
             raise error
         subject = "" if error.names_job else f"{job}: "
@@ -107,7 +107,7 @@ class Failures:
 
 
 def each_in_turn(jobs: Sequence[NamedJob], work: Callable[[NamedJob], Result]) -> list[Result]:
-    """A failed job does not stop the others. Afterwards, the failures are raised as one error."""
+    """Do the work for each job, though some fail. Afterwards, raise the failures as one error."""
     results, failures = [], Failures(len(jobs))
     for job in jobs:
         try:

@@ -1,4 +1,4 @@
-"""Stored files: never half written, with a version, and recognised by their content or their last change."""
+"""Write files that are never half written, give them a version, and recognise them by content or last change."""
 
 import glob
 import hashlib
@@ -39,7 +39,7 @@ def sync(path: Path) -> None:
 
 
 def link_or_copy(source: Path, target: Path) -> Path:
-    """For files that are replaced, and never changed in place. Not every mount has links."""
+    """Link a file that is never changed in place, or copy it on a mount that has no links."""
     source.stat()
     with atomic_path(target, durable=False) as partial:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -81,12 +81,12 @@ class NewerFormatError(Exception):
 
 
 def as_versioned(version: int, content: Mapping[str, Any], **style: Any) -> str:
-    """JSON that says which version of its format it has. `style` goes to `json.dumps`."""
+    """Return JSON that says which version of its format it has. `style` goes to `json.dumps`."""
     return json.dumps({"format_version": version, **content}, **style)
 
 
 def from_versioned(document: bytes, newest: int, keep_version: bool = False) -> dict[str, Any]:
-    """Damage raises ValueError."""
+    """Return the content of such JSON. Raise ValueError if it is damaged."""
     content = json.loads(document)
     if not isinstance(content, dict) or not isinstance(version := content.get("format_version"), int):
         raise ValueError("it has no format_version")
@@ -96,25 +96,25 @@ def from_versioned(document: bytes, newest: int, keep_version: bool = False) -> 
 
 
 def read_if_usable(path: Path, newest: int) -> dict[str, Any] | None:
-    """For a note or a cache, which one can do without: None if it is missing, damaged or of a later format."""
+    """Return the content of a note or a cache, or None if it is missing, damaged or of a later format."""
     with suppress(OSError, ValueError, NewerFormatError):
         return from_versioned(path.read_bytes(), newest)
     return None
 
 
 def version_of(path: Path) -> tuple[int, int, int]:
-    """Changes whenever the file is written or replaced."""
+    """Return a value that changes whenever the file is written or replaced."""
     status = path.stat()
     return status.st_ino, status.st_mtime_ns, status.st_size
 
 
 def matching(folder: Path, pattern: str) -> list[Path]:
-    """Unlike `Path.glob` in Python 3.11, this passes over a folder that is deleted meanwhile."""
+    """Return the paths that match. Unlike `Path.glob` in Python 3.11, pass over a folder that is deleted meanwhile."""
     return [folder / name for name in glob.glob(pattern, root_dir=folder, include_hidden=True)]  # noqa: PTH207
 
 
 def has_appeared(path: Path) -> bool:
-    """Whether another node has made this file. NFS remembers for a minute that a name, or a folder's, was missing.
+    """Return whether another node has made this file. NFS remembers for a minute that a name was missing.
 
     Making the folder and listing it both ask the server.
     """
@@ -123,7 +123,7 @@ def has_appeared(path: Path) -> bool:
 
 
 def bytes_under(folder: Path) -> int:
-    """Of the files that are not deleted meanwhile."""
+    """Return the size of a folder's files, but for those that are deleted meanwhile."""
     total = 0
     for parent, _, names in os.walk(folder):
         for name in names:

@@ -1,4 +1,4 @@
-"""Locks between processes on any nodes that share a folder.
+"""Provide locks between processes on any nodes that share a folder.
 
 Each is one of filelock's leases: a file that its holder keeps touching. That needs nothing of the file system but
 creating a file that does not exist, whereas flock is missing on some clusters, and on others holds within one node.
@@ -38,7 +38,7 @@ def _lease(path: Path) -> SoftFileLease:
 
 
 def _take(lease: SoftFileLease, seconds: float = 0) -> bool:
-    """Whether the lock came free in that time."""
+    """Take the lock if it comes free in that time, and return whether it did."""
     deadline, path = time.monotonic() + seconds, Path(lease.lock_file)
     while True:
         # filelock never lets an empty file lapse. Release 0.1 left those, and so does a kill at the wrong moment.
@@ -53,7 +53,7 @@ def _take(lease: SoftFileLease, seconds: float = 0) -> bool:
 
 
 class LeaseToken(NamedTuple):
-    """One holding of a lock, which any process can look up."""
+    """A token stands for one holding of a lock, and any process can look it up."""
 
     path: str
     token: str
@@ -64,7 +64,7 @@ class LeaseToken(NamedTuple):
 
     @property
     def lost(self) -> bool:
-        """A holder that was suspended for long may have been taken for dead."""
+        """Return whether the lock has passed to another, as it does when its holder is suspended for long."""
         owner = _lease(Path(self.path)).owner
         return owner.token != self.token if owner else not Path(self.path).exists()
 
@@ -102,13 +102,13 @@ def exclusive(path: Path) -> Iterator[None]:
 
 @functools.cache
 def _this_host() -> str | None:
-    """As filelock names it, which tells containers apart."""
+    """Return this host's name as filelock writes it, which tells containers apart."""
     with tempfile.TemporaryDirectory() as folder, _lease(Path(folder, "lease")) as lease:
         return lease.owner and lease.owner.hostname
 
 
 def _holder_lives(path: Path) -> bool | None:
-    """None if the holder is on another node, where only time can tell."""
+    """Return whether the lock's holder lives, or None if it is on another node, where only time can tell."""
     if (owner := _lease(path).owner) is None or owner.hostname != _this_host():
         return None
     try:
@@ -129,13 +129,13 @@ def _touched(path: Path) -> float:
 
 
 def seems_held(path: Path) -> bool:
-    """A guess that neither waits nor writes. It trusts the nodes' clocks to agree."""
+    """Guess whether the lock is held, without waiting or writing. This trusts the nodes' clocks to agree."""
     lives = _holder_lives(path)
     return abs(time.time() - _touched(path)) < LEASE_SECONDS if lives is None else lives
 
 
 def still_held(paths: Iterable[Path]) -> Iterator[Path]:
-    """Each lock, once it has shown a sign of life. Those that lapse meanwhile are removed."""
+    """Yield each lock once it has shown a sign of life, and remove those that lapse meanwhile."""
     watched = {path: (_lease(path), _touched(path)) for path in paths}
     while watched:
         for path, (lease, touched) in list(watched.items()):
@@ -153,7 +153,7 @@ def still_held(paths: Iterable[Path]) -> Iterator[Path]:
 
 
 def any_run_in(outdir: Path) -> bool:
-    """Whether a fold seems to be running there."""
+    """Return whether a fold seems to be running there."""
     return any(map(seems_held, matching(outdir / _RUNS, "*.lease")))
 
 
@@ -162,7 +162,7 @@ class FolderInUseError(InputError):
 
 
 class FolderShare:
-    """A place among the runs that write into one folder. All of them must have the same purpose."""
+    """A share is a place among the runs that write into one folder. All of them must have the same purpose."""
 
     def __init__(self, outdir: Path, purpose: str, name: str) -> None:
         self._outdir, self._purpose = outdir, purpose
@@ -175,7 +175,7 @@ class FolderShare:
 
     @contextmanager
     def entering(self) -> Iterator[bool]:
-        """Create the folder and take the place. Yields whether this run is the first; none comes or goes meanwhile."""
+        """Create the folder and take the place. Yield whether this run is the first; none comes or goes meanwhile."""
         try:
             self._outdir.mkdir(parents=True, exist_ok=True)
             # A recent date is no sign of life. Waiting for one outside the door lets many copies wait together.
@@ -198,7 +198,7 @@ class FolderShare:
 
     @contextmanager
     def leaving(self) -> Iterator[bool]:
-        """Give up the place. Yields whether this run is the last; none comes or goes meanwhile."""
+        """Give up the place. Yield whether this run is the last; none comes or goes meanwhile."""
         self._lease.release()
         with self._door():
             yield not any_run_in(self._outdir)

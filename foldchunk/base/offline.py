@@ -1,8 +1,7 @@
-"""The switch that forbids every request over the network."""
+"""Read the switch that forbids every request over the network."""
 
 import os
 
 
 def offline() -> bool:
-    """Whether the user has forbidden every request."""
     return os.environ.get("FOLDCHUNK_OFFLINE", "").lower() not in ("", "0", "false", "no")

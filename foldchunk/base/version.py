@@ -1,4 +1,4 @@
-"""The release, and the versions of what it runs on."""
+"""Name the release, and the versions of what it runs on."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,7 +9,7 @@ __version__ = "0.3.0"
 
 @cache
 def versions_of(*packages: str) -> Mapping[str, str]:
-    """Of foldchunk, Python, and those of the packages that are installed."""
+    """Return the versions of foldchunk, Python, and those of the packages that are installed."""
     import platform
     from importlib import metadata  # Slow to import, and every command passes through this module.
 

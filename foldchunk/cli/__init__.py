@@ -1,4 +1,4 @@
-"""The command line: arguments in, exit status out. Nothing slow is imported until signals are being heard."""
+"""Turn a command line into an exit status. Nothing slow is imported until signals are being heard."""
 
 import logging
 import sys
@@ -10,7 +10,7 @@ from foldchunk.cli.process import INTERRUPTED, outlive_stderr, stopping_on_signa
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """With no arguments given, this is the whole program, and reads sys.argv."""
+    """Run a command, and return its exit status. With no arguments, act as the whole program and read sys.argv."""
     logger = logging.getLogger("foldchunk")
     logger.setLevel(logging.INFO)
     try:

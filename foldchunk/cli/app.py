@@ -1,4 +1,4 @@
-"""The commands, and their help."""
+"""Register the commands, and lay out their help."""
 
 import logging
 import os
@@ -15,7 +15,7 @@ from foldchunk.cli.foreign_flags import translate
 
 
 class _Command(TyperCommand):
-    """Plain help under headings. Typer's boxes cut long flags short."""
+    """This command shows plain help under headings, since Typer's boxes cut long flags short."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}

@@ -1,4 +1,4 @@
-"""`doctor` and `selfcheck`."""
+"""Define the commands `doctor` and `selfcheck`."""
 
 import json
 import logging

@@ -1,4 +1,4 @@
-"""Messages and progress on stderr: a bar on a terminal, flushed lines anywhere else."""
+"""Show messages and progress on stderr: with a bar on a terminal, and as flushed lines anywhere else."""
 
 import logging
 import sys
@@ -17,7 +17,7 @@ class _Lines(logging.Handler):
     _opening = ""
 
     def emit(self, record: logging.LogRecord) -> None:
-        """A pass has two lines in the log, since other programs read ColabFold's. On a terminal they are one."""
+        """Print a message. A pass has two lines in the log, as programs read ColabFold's, but one on a terminal."""
         message = record.getMessage()
         if getattr(record, "opens_line", False) and sys.stderr.isatty():
             self._opening = message
@@ -32,7 +32,7 @@ class _Lines(logging.Handler):
 
 @contextmanager
 def display(rank: int = 0, level: int = logging.NOTSET, bar: bool = True) -> Iterator[Progress | None]:
-    """Ranks other than 0 show only warnings and errors."""
+    """Show the messages of the block, and give a progress callback if there is a bar. Only rank 0 shows all."""
     outlive_stderr()  # A rank's process does not pass through `main`.
     logger, handler = (
         logging.getLogger("foldchunk"),
@@ -65,15 +65,15 @@ def _advance(live: bars.Progress, label: str, done: int, total: int) -> None:
 
 
 def notice(text: str) -> None:
-    """A remark on the command line itself, made before there is a log."""
+    """Print a remark on the command line itself, before there is a log."""
     print(text, file=sys.stderr)
 
 
 def display_for_ranks() -> Callable:
-    """`display` at this process's log level, in a form that can be sent to other processes."""
+    """Return `display` at this process's log level, in a form that can be sent to other processes."""
     return partial(display, level=logging.getLogger("foldchunk").level)
 
 
 def stdout() -> Console:
-    """Users' text is never read as markup, and a log file gets unwrapped lines."""
+    """Return a console that never reads users' text as markup, and gives a log file unwrapped lines."""
     return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)

@@ -1,4 +1,4 @@
-"""`fold` and `msa`."""
+"""Define the commands `fold` and `msa`."""
 
 import logging
 import shlex

@@ -1,4 +1,4 @@
-"""Reading a command line that was written for ColabFold, AlphaFold or FastFold. Values are never changed."""
+"""Read a command line that was written for ColabFold, AlphaFold or FastFold. Values are never changed."""
 
 from collections import deque
 from pathlib import Path
@@ -71,7 +71,7 @@ COLABFOLD_FLAGS = (*(f"--{name}" for name in _SHARED.split()), *_NEEDLESS, *_REF
 
 
 def translate(words: list[str], command: Any) -> tuple[list[str], bool]:
-    """The words as Typer's `command` needs them, and whether tracebacks were asked for."""
+    """Return the words as Typer's `command` needs them, and whether tracebacks were asked for."""
     kept: list[str] = []
     paths: list[str] = []
     remaining, debug, foreign, bare_guess = deque(words), False, False, None
@@ -113,7 +113,7 @@ def translate(words: list[str], command: Any) -> tuple[list[str], bool]:
 
 
 def _check_repeats(words: list[str], command: Any) -> None:
-    """Of a flag that takes one file, Typer would keep the last and drop the others in silence."""
+    """Refuse several files for a flag that takes one, since Typer would drop all but the last in silence."""
     given = [
         (flag, value if equals else following)
         for (flag, equals, value), following in zip(
@@ -132,7 +132,7 @@ def _check_repeats(words: list[str], command: Any) -> None:
 
 
 def _flags_of(command: Any) -> dict[str, bool]:
-    """Each spelling, and whether a value follows it."""
+    """Return each spelling of a flag, and whether a value follows it."""
     options = [parameter for parameter in command.params if parameter.param_type_name == "option"]
     return {name: not option.is_flag for option in options for name in (*option.opts, *option.secondary_opts)}
 
@@ -143,7 +143,7 @@ def _expand_abbreviation(flag: str) -> str:
 
 
 def _drop_foreign_flag(flag: str, typed: str, value: str | None, remaining: deque[str]) -> bool:
-    """Drop a needless flag with its value. One that asks for something we lack is refused with advice."""
+    """Drop a needless flag with its value. Refuse one that asks for something we lack, with advice."""
     takes_value = flag == "--num-ensemble" or _NEEDLESS.get(flag, (False,))[0]
     if (
         value is None
@@ -162,7 +162,7 @@ def _drop_foreign_flag(flag: str, typed: str, value: str | None, remaining: dequ
 
 
 def _input_as_guess(source: str) -> str:
-    """In a folder, each job has a structure of its own."""
+    """Return the input as the initial guess, if it is a structure or a folder with one for each job."""
     path = Path(source)
     is_file = path.is_file() or (path.suffix and not path.exists())
     if is_file and not _STRUCTURE_SUFFIXES & {suffix.lower() for suffix in path.suffixes}:

@@ -1,4 +1,4 @@
-"""From the declared settings to the flags of a command, and from what was typed back to Settings."""
+"""Turn the declared settings into the flags of a command, and what was typed back into Settings."""
 
 import inspect
 from collections.abc import Callable
@@ -58,7 +58,7 @@ class _Reading:
 
 @dataclass(frozen=True)
 class _Shorthands:
-    """ColabFold's other ways to give a setting."""
+    """These are ColabFold's other ways to give a setting."""
 
     max_seq: int | None = setting(None, RARE, "The first half of --max-msa.")
     max_extra_seq: int | None = setting(None, RARE, "The second half of --max-msa.")
@@ -79,16 +79,17 @@ def _place_in_help(pair: tuple[Field, Flag]) -> tuple[int, int]:
 
 
 def _parameter(each: Field, flag: Flag) -> inspect.Parameter:
-    """What Typer needs. Its value says what was typed: True for a flag that turns a setting off."""
+    """Return the parameter that Typer needs. Its value is what was typed: True for a flag that turns a setting off."""
     kind: Any = next(iter(get_args(each.type)), each.type)
     default = False if kind is bool else None if isinstance(each.default, Unchosen) else each.default
     if flag.parse:
         kind, default = str, None
     elif flag.repeated or get_origin(each.type) is tuple:
         kind, default = list[kind], None
+    choices = f"One of: {', '.join(flag.choices)}. " if flag.choices else ""
     option = typer.Option(
         *spellings_of(each),
-        help=(f"One of: {', '.join(flag.choices)}. " * bool(flag.choices) + flag.help).strip(),
+        help=(choices + flag.help).strip(),
         metavar=flag.metavar or {int: "N", float: "NUMBER", str: "NAME"}.get(kind),
         rich_help_panel=_shown_under(each, flag),
     )

@@ -1,4 +1,4 @@
-"""`plan`."""
+"""Define the command `plan`."""
 
 import json
 import logging
@@ -113,7 +113,7 @@ def _check_batch(source: Path, outdir: Path, jobs: list[Job], plans: list[Plan],
 
 
 def _words_for_fold(context: typer.Context, flags: dict[str, Any]) -> Iterator[str]:
-    """The flags that were given. The array takes the place of --workers."""
+    """Yield the flags that were given, but for --workers, whose place the array takes."""
     for parameter in context.command.params:
         value = flags.get(parameter.name or "")
         if value is None or value == parameter.default or parameter.name == "workers":

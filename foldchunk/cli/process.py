@@ -1,4 +1,4 @@
-"""What the surroundings can do to a command: signal it, or take its stderr away. Imports nothing slow."""
+"""Let a command be signalled, or lose its stderr. This imports nothing slow."""
 
 import io
 import os
@@ -19,7 +19,7 @@ _STDERR = 2
 
 @contextmanager
 def stopping_on_signals(until_exit: bool) -> Iterator[None]:
-    """Ctrl-C, SIGTERM and SIGUSR1 give status 75. While a fold runs, the engine hears the last two itself.
+    """Give status 75 on Ctrl-C, SIGTERM and SIGUSR1. While a fold runs, the engine hears the last two itself.
 
     With `until_exit` they are ignored afterwards, so that one cannot replace the status while Python shuts down.
     """
@@ -61,7 +61,7 @@ class _Forgiving(io.FileIO):
 
 
 def outlive_stderr() -> None:
-    """From here on, what cannot be shown is dropped. log.txt still gets it."""
+    """Drop what cannot be shown from here on. log.txt still gets it."""
     # A closed standard stream's number would go to the next file opened, and libraries would print into that.
     while (number := os.open(os.devnull, os.O_RDWR)) <= _STDERR:
         os.set_inheritable(number, True)

@@ -1,4 +1,4 @@
-"""`status`."""
+"""Define the command `status`."""
 
 import json
 from collections import Counter
@@ -40,7 +40,7 @@ def status(
 
 
 def _most_relevant(predictions: Sequence[PredictionStatus]) -> list[PredictionStatus]:
-    """What is under way or needs attention, then each job's best model, best first."""
+    """Return what is under way or needs attention, and then each job's best model, best first."""
     active = [each for each in predictions if each.state not in ("done", "waiting")]
     active.sort(key=lambda each: each.state != "running")
     best = [each for each in predictions if each.rank == 1]

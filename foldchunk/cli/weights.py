@@ -1,4 +1,4 @@
-"""`weights`."""
+"""Define the command `weights`."""
 
 from typing import Annotated, Any
 

@@ -1,1 +1,1 @@
-"""Who runs where: starting ranks, connecting them, and noticing that one has died."""
+"""Start the ranks, connect them, and notice when one has died."""

@@ -1,4 +1,4 @@
-"""Time as a process lives it. A scheduler may suspend a job for hours, and no rank is late for that."""
+"""Count only the time for which a process is awake. A scheduler may suspend a job for hours, and no rank is late."""
 
 import time
 from collections.abc import Callable
@@ -8,7 +8,7 @@ _LONGEST_STEP = 2.0
 
 
 class WakingClock:
-    """Seconds since it was made. Read it often: a longer gap than a few seconds counts as a suspension."""
+    """This clock gives the seconds since it was made. Read it often, since a long gap counts as a suspension."""
 
     def __init__(self) -> None:
         self._seconds, self._read_at = 0.0, time.monotonic()
@@ -20,7 +20,7 @@ class WakingClock:
 
 
 def wait_for(condition: Callable[[], object], seconds: float) -> bool:
-    """Whether the condition came true in time. Unlike a wait inside PyTorch, a signal can end this one."""
+    """Return whether the condition came true in time. Unlike a wait inside PyTorch, a signal can end this one."""
     clock = WakingClock()
     while not condition():
         if clock() > seconds:

@@ -1,4 +1,4 @@
-"""A failure that ends all ranks: recording the first one, and putting it into words."""
+"""Record the first failure that ends all ranks, and put it into words."""
 
 import json
 import signal
@@ -69,7 +69,7 @@ class CardError(Exception):
 
 @contextmanager
 def holding(store: Any, work: Any) -> Iterator[None]:
-    """On rank 0: a failure during the block will name this work."""
+    """Have any failure during the block name this work. Only rank 0 calls this."""
     store.set(_IN_HAND_KEY, json.dumps(work))
     try:
         yield
@@ -78,7 +78,7 @@ def holding(store: Any, work: Any) -> Iterator[None]:
 
 
 def record_failure(store: Any, message: str, status: int = 1) -> Failure:
-    """Returns the first failure that any rank recorded: the later ones only follow from it."""
+    """Record a failure, and return the first that any rank recorded. The later ones only follow from it."""
     in_hand = json.loads(store.get(_IN_HAND_KEY)) if store.check([_IN_HAND_KEY]) else None
     mine = json.dumps(asdict(Failure(message, status, in_hand)))
     return Failure(**json.loads(store.compare_set(_FAILURE_KEY, "", mine)))
@@ -96,7 +96,7 @@ def describe_exit(process: str, status: int) -> str:
 
 
 def describe_error(error: Exception, connected: bool) -> str:
-    """`connected` says that the ranks had already exchanged data."""
+    """Put a rank's error into words. `connected` says that the ranks had already exchanged data."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
     heading = f"{type(error).__name__} {lines[0]}".lower()
     if not any(word in heading for word in ("nccl", "gloo", "distbackend", "distnetwork", "diststore", "disterror")):

@@ -1,4 +1,4 @@
-"""Starting a process for each rank, and giving one account of how they ended.
+"""Start a process for each rank, and give one account of how they ended.
 
 Under srun and torchrun too, a rank is a child of the command. So ranks that had to be ended can be started again.
 """
@@ -46,7 +46,7 @@ def launch(ranks: int, work: RankWork) -> Any:
 
 
 class TaskLauncher:
-    """For one of the tasks that srun or torchrun started. Each makes the same calls, and all end alike."""
+    """Each task that srun or torchrun started has one of these. All make the same calls, and all end alike."""
 
     def __init__(self, placement: Placement, shared_folder: Path, seconds: float) -> None:
         from foldchunk.distributed.rendezvous import meet
@@ -55,7 +55,7 @@ class TaskLauncher:
         self._starts = itertools.count()
 
     def __call__(self, work: RankWork) -> Any:
-        """Only rank 0's task gets a result, or an error with a message."""
+        """Run the work on this task's rank. Only rank 0's task gets a result, or an error with a message."""
         from foldchunk.distributed.rendezvous import connect
 
         place = replace(self._placement, start=next(self._starts))
@@ -108,7 +108,7 @@ def _returned(ending: Ending) -> Any:
 
 
 def _failure(store: Any, statuses: Sequence[int | None], first: Ending) -> Failure:
-    """A killed rank is the cause, even if another noticed its absence before the launcher did."""
+    """Return why the ranks ended. A killed rank is the cause, even if another rank noticed its absence first."""
     rank, status = min(enumerate(status or 0 for status in statuses), key=lambda pair: (not pair[1], pair[1]))
     process = f"Rank {rank}" if len(statuses) > 1 else "The process that folds"
     message = f"{describe_exit(process, status)} Run the same command to resume."

@@ -1,4 +1,4 @@
-"""Checking that every pair of ranks exchanges data intact, and how fast."""
+"""Check that every pair of ranks exchanges data intact, and time the exchange."""
 
 import time
 import zlib
@@ -18,7 +18,7 @@ def _message(sender: int, receiver: int, size: int) -> np.ndarray:
 
 
 def check_links(group: Group, size: int = SHORT_CHECK_BYTES) -> None:
-    """Each rank sends every other `size` bytes that the receiver can predict, through both collectives in use.
+    """Have each rank send every other `size` bytes that the receiver can predict, through both collectives in use.
 
     A rank reports only what it received itself: a faulty link could not be trusted to carry a verdict.
     """
@@ -38,7 +38,7 @@ def check_links(group: Group, size: int = SHORT_CHECK_BYTES) -> None:
 
 
 def time_link(group: Group, size: int = LONG_CHECK_BYTES) -> float:
-    """The bytes a second that the slowest rank receives, in the two collectives in use, with buffers of `size`."""
+    """Return the bytes a second that the slowest rank receives in both collectives, with buffers of `size`."""
     outbox, inbox = (torch.zeros(group.size, size // group.size, dtype=torch.uint8, device=group.device) for _ in "io")
     fastest = 0.0
     for _ in range(_TIMED_ROUNDS):  # The first also makes connections.

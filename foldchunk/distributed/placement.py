@@ -1,4 +1,4 @@
-"""How a process learns that it is one rank of several."""
+"""Find out whether this process is one rank of several."""
 
 import os
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Placement:
 
 
 def _slurm_tasks_on_node(per_node: str, node: int) -> int:
-    """Slurm writes 4,4,4,2 as "4(x3),2"."""
+    """Return the number of tasks on a node, from a text in which Slurm writes 4,4,4,2 as "4(x3),2"."""
     counts = []
     for entry in per_node.split(","):
         count, _, repeat = entry.rstrip(")").partition("(x")

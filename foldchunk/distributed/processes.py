@@ -1,4 +1,4 @@
-"""Running functions in child processes that never outlive their parent."""
+"""Run functions in child processes that never outlive their parent."""
 
 import ctypes
 import logging
@@ -45,7 +45,7 @@ class Ending:
 def run_children(
     children: Sequence[Child], give_up: Callable[[Statuses], bool] = lambda _: False, let_finish: bool = False
 ) -> list[Ending]:
-    """Passes stop signals on, and returns when all have ended or `give_up` says to end the rest.
+    """Run the children, passing stop signals on, until all have ended or `give_up` says to end the rest.
 
     Ctrl-C kills them. With `let_finish`, the first Ctrl-C asks them to stop, so that they write what they have.
     """
@@ -87,7 +87,7 @@ def run_children(
 
 
 def spawn(code: str, argument: str, environment: Mapping[str, str], **options: Any) -> subprocess.Popen:
-    """A Python that runs `code`, which begins with `become_child`. `options` go to Popen."""
+    """Start a Python that runs `code`, which must begin with `become_child`. `options` go to Popen."""
     search_path = os.pathsep.join(entry or str(Path.cwd()) for entry in sys.path)
     command = [sys.executable, "-P", "-c", code, argument, str(os.getpid())]
     with _signals_held():
@@ -98,7 +98,7 @@ def spawn(code: str, argument: str, environment: Mapping[str, str], **options: A
 
 @contextmanager
 def _signals_held() -> Iterator[None]:
-    """A child inherits the blocked signals, so one sent while it starts waits for its handlers."""
+    """Block the stop signals. A child inherits that, so a signal sent while it starts waits for its handlers."""
     previous = signal.pthread_sigmask(signal.SIG_BLOCK, (*STOP_SIGNALS, signal.SIGINT))
     try:
         yield
@@ -107,7 +107,7 @@ def _signals_held() -> Iterator[None]:
 
 
 def become_child() -> bool:
-    """Tie this process's life to its parent's. False if that has already ended."""
+    """Tie this process's life to its parent's. Return False if the parent has already ended."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears Ctrl-C too, and ends every child.
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)  # Once the work has stopped listening, it is about to end anyway.

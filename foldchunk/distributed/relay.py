@@ -1,4 +1,4 @@
-"""Letting child processes call a function that stays in their parent, with all that it refers to."""
+"""Let child processes call a function that stays in their parent, with all that it refers to."""
 
 import os
 import signal
@@ -25,7 +25,7 @@ class _Caller:
 
 @contextmanager
 def relayed(function: Callable[[Any], object]) -> Iterator[Callable[[Any], bool]]:
-    """A stand-in that can be pickled. Calls run one at a time; an exception in one is raised when the block ends."""
+    """Give a proxy that can be pickled. Calls run one at a time, and an exception is raised when the block ends."""
     key, closing = os.urandom(32), threading.Event()
     raised: list[Exception] = []
 

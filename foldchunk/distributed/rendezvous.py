@@ -1,4 +1,4 @@
-"""The key-value store through which ranks find one another. No port is fixed."""
+"""Connect the ranks to the key-value store through which they find one another. No port is fixed."""
 
 import logging
 import os
@@ -26,7 +26,7 @@ _ONE_TASK_ADVICE = (
 
 
 def connect(placement: Placement) -> dist.Store:
-    """The part of the store that belongs to this start of the ranks."""
+    """Return the part of the store that belongs to this start of the ranks."""
     store: dist.Store
     try:
         if isinstance(placement.store, tuple):
@@ -42,7 +42,7 @@ def connect(placement: Placement) -> dist.Store:
 
 
 def meet(placement: Placement, shared_folder: Path, seconds: float) -> tuple[Placement, dist.Store | None]:
-    """For the tasks of srun or torchrun: the placement with its store's address, and a server to keep alive."""
+    """Return a task's placement with the store's address, under srun or torchrun, and any server to keep alive."""
     try:
         if placement.launcher == "torchrun":
             server, _, _ = next(dist.rendezvous("env://", timeout=_STORE_TIMEOUT))
@@ -55,7 +55,7 @@ def meet(placement: Placement, shared_folder: Path, seconds: float) -> tuple[Pla
 
 
 def _host(placement: Placement, path: Path, seconds: float) -> tuple[Placement, dist.Store]:
-    """Rank 0 listens on any free port, and leaves its address where the others can read it."""
+    """Listen on any free port, and leave the address where the other ranks can read it."""
     host = "127.0.0.1" if placement.on_one_node else socket.gethostname()
     server = dist.TCPStore(host, 0, is_master=True, timeout=_STORE_TIMEOUT, wait_for_workers=False)
     placement = replace(placement, store=(host, server.port))

@@ -1,4 +1,4 @@
-"""SIGTERM and SIGUSR1: stop at once, or while a model runs, at the next point where it can be saved."""
+"""Stop on SIGTERM and SIGUSR1: at once or, while a model runs, at the next point where it can be saved."""
 
 import signal
 import threading
@@ -39,7 +39,7 @@ class StopRequest:
 
     @contextmanager
     def deferred(self) -> Iterator[None]:
-        """Within the block a signal only sets `pending`."""
+        """Let a signal in the block do no more than set `pending`."""
         previous, self._deferring = self._deferring, True
         try:
             yield

@@ -1,4 +1,4 @@
-"""The ranks that share one prediction: their messages, their process group, and failing together.
+"""Give the ranks that share a prediction their messages and their process group, and let them fail together.
 
 Messages go through a key-value store, not through collectives, so rank 0 may search for hours while the others wait.
 """
@@ -40,18 +40,18 @@ class Team:
         self.store.set(key, json.dumps(value))
 
     def receive(self, key: str) -> Any:
-        """Waits as long as it takes; the watchdog notices a rank that is gone."""
+        """Wait for a value for as long as it takes. The watchdog notices a rank that is gone."""
         with self.failing_together():
             wait_for(lambda: self.store.check([key]), math.inf)
             return json.loads(self.store.get(key))
 
     def from_all(self, topic: str, value: Any = None) -> list[Any]:
-        """Every rank's value, once each has given one. A topic serves once."""
+        """Return every rank's value, once each has given one. A topic serves once."""
         self.publish(f"{topic}/{self.placement.rank}", value)
         return [self.receive(f"{topic}/{rank}") for rank in range(self.placement.size)]
 
     def group(self, device: torch.device, check_bytes: int = SHORT_CHECK_BYTES) -> Group:
-        """The process group, started and checked on first use. Every rank must call this."""
+        """Return the process group, which is started and checked on first use. Every rank must call this."""
         if self._group is None:
             rank, size, on_gpu = self.placement.rank, self.placement.size, device.type == "cuda"
             # With gloo beside NCCL, ranks agree on a number without waiting for their cards. Across nodes it would
@@ -75,12 +75,12 @@ class Team:
         return self._group
 
     def in_step(self) -> AbstractContextManager[None]:
-        """For work that all ranks do together."""
+        """Watch for a stall during work that all ranks do together."""
         return self._watchdog.expecting_progress(f"for the other ranks: one has died or stalled. {STALL_ADVICE}")
 
     @contextmanager
     def failing_together(self) -> Iterator[None]:
-        """An error that only this rank knows of would leave the others waiting, so it ends them all."""
+        """End all ranks on an error that only this one knows of, since the others would wait for ever."""
         rank = self.placement.rank
         try:
             yield
@@ -93,7 +93,7 @@ class Team:
             self._watchdog.abort(f"Rank {rank} {describe_error(error, self._group is not None)}")
 
     def leave(self) -> None:
-        """An orderly end. No rank falls silent before all are ready to go."""
+        """Leave the team. No rank falls silent before all are ready to go."""
         self.from_all("leaving")
         self._watchdog.stop()
         if self._group is not None:

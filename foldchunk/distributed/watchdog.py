@@ -1,4 +1,4 @@
-"""A thread on each rank that notices when another has died or stalled, and then ends this one.
+"""Notice, in a thread on each rank, when another rank has died or stalled, and then end this one.
 
 Collectives have no timeouts of their own here, since those would go on running while a job is suspended.
 """
@@ -19,7 +19,7 @@ _LONGEST_SILENCE = 120.0
 
 
 class _Unchanged:
-    """For how long a value has stayed the same."""
+    """This counts the seconds for which a value has stayed the same."""
 
     def __init__(self) -> None:
         self._value: object = None
@@ -32,7 +32,7 @@ class _Unchanged:
 
 
 class Activity(NamedTuple):
-    """What one rank has done so far."""
+    """This counts what one rank has done so far."""
 
     collectives: int = 0  # begun
     steps: int = 0
@@ -54,7 +54,7 @@ class Watchdog:
 
     @contextmanager
     def expecting_progress(self, complaint: str) -> Iterator[None]:
-        """In the block, the run ends if no rank gets any further for too long."""
+        """End the run if, during the block, no rank gets any further for too long."""
         self._complaint = complaint
         try:
             yield
@@ -62,7 +62,7 @@ class Watchdog:
             self._complaint = None
 
     def abort(self, message: str, status: int = 1) -> NoReturn:
-        """Exiting at once is the only way out of a stuck collective. The launcher reports the failure."""
+        """Exit at once, which is the only way out of a stuck collective. The launcher reports the failure."""
         with suppress(RuntimeError):  # The store may have gone with rank 0.
             record_failure(self._store, message, status)
         os._exit(status)
@@ -93,5 +93,5 @@ class Watchdog:
             complaint = self._complaint
             paused = pause.seconds((complaint, progress) if complaint else None, now)
             # A rank that is behind leaves the report to one that waits for it, if there is one.
-            if paused > self._timeout + (theirs > begun) * _DEFERENCE_SECONDS:
+            if paused > self._timeout + (_DEFERENCE_SECONDS if theirs > begun else 0):
                 self.abort(f"Rank {rank} waited {self._timeout:.0f} s {complaint}")

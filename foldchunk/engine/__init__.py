@@ -1,1 +1,1 @@
-"""What to predict, whether it is done, and which copy of the command has it."""
+"""Decide what to predict, whether it is done, and which copy of the command has it."""

@@ -1,4 +1,4 @@
-"""How copies of one command divide a batch: a claim on each piece of work, and notes on what came of it.
+"""Divide a batch among the copies of one command, with a claim on each piece of work and notes on what came of it.
 
 Both last while any copy is running. A command that finds itself alone starts afresh from the results and checkpoints,
 so it notices changed alignments and tries failed jobs again.
@@ -25,7 +25,7 @@ SEARCH, RANKING = "search", "ranking"
 
 @dataclass(frozen=True, kw_only=True)
 class Goal:
-    """What makes the rest of a job's predictions surplus."""
+    """A goal says which score makes the rest of a job's predictions surplus."""
 
     rank: str = "auto"
     stop_at_score: float = 100.0
@@ -38,7 +38,7 @@ class Goal:
 
 @dataclass(frozen=True, kw_only=True)
 class BatchNote(Goal):
-    """What the first copy says of the batch, for the others and for `status`."""
+    """The first copy describes the batch in this note, for the others and for `status`."""
 
     command: Mapping[str, str] = field(default_factory=dict)  # from `command_facts`
     jobs: Mapping[str, str] = field(default_factory=dict)  # each with its type of model
@@ -57,7 +57,7 @@ class SearchNote:
 
 @dataclass(frozen=True)
 class PaceNote:
-    """For `status`: each job's planned seconds for a pass, and the most passes of one of its predictions."""
+    """This note tells `status` each job's planned seconds for a pass, and the most passes of one prediction."""
 
     jobs: Mapping[str, tuple[float, int]] = field(default_factory=dict)
 
@@ -69,7 +69,7 @@ class FailureNote:
 
 
 class Claims:
-    """Reading these needs no place in the folder."""
+    """The claims and notes of a batch are files, which a process can read without joining the batch."""
 
     def __init__(self, outdir: Path) -> None:
         self.folder = private_folder(outdir) / ".batch"
@@ -94,7 +94,7 @@ class Claims:
             self._note(job, f"{work}.done").unlink()
 
     def failure(self, job: str, tag: str = "") -> FailureNote | None:
-        """That of one prediction, or without a tag, of the whole job."""
+        """Return the failure of one prediction or, without a tag, of the whole job."""
         return read_note(self._note(job, f"{tag}.failed"), FailureNote)
 
     def mark_failed(self, job: str, tag: str, cause: str, *, certain: bool = False) -> None:
@@ -118,7 +118,7 @@ class Claims:
 
 
 class Membership:
-    """One copy's part in a batch. A copy whose ranks have been `restarted` goes on with the batch's notes."""
+    """A membership is one copy's place in a batch. A copy whose ranks were `restarted` keeps the batch's notes."""
 
     def __init__(self, outdir: Path, copy: str, note: BatchNote, restarted: bool = False) -> None:
         self._outdir, self._note, self._restarted = outdir, note, restarted
@@ -141,7 +141,7 @@ class Membership:
         return self._share.lease_token
 
     def confirm(self) -> None:
-        """After a long suspension the folder may have passed to another command, whose results are the newer."""
+        """Join again after a long suspension, or raise if the folder has passed to another command meanwhile."""
         with self._joining:
             if self.lease_token.lost:
                 self._join_again()

@@ -1,4 +1,4 @@
-"""One `fold` command, in a form that can be sent to the processes that carry it out."""
+"""Describe one `fold` command in a form that can be sent to the processes that carry it out."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -17,13 +17,13 @@ from foldchunk.settings.fold import Settings
 
 
 class Display(Protocol):
-    """Sets up what a rank's process shows on the terminal, and gives a progress callback if there is a bar."""
+    """A display sets up what a rank shows on the terminal, and gives a progress callback if there is a bar."""
 
     def __call__(self, rank: int, *, bar: bool) -> AbstractContextManager[Progress | None]: ...
 
 
 class InHand(NamedTuple):
-    """The prediction that the ranks are working on."""
+    """This names the prediction that the ranks are working on."""
 
     job: str
     tag: str
@@ -32,7 +32,7 @@ class InHand(NamedTuple):
 
 @dataclass(frozen=True)
 class EarlyReading:
-    """An input that has been read ahead of the fold. Calling it logs, returns and raises what the reading did."""
+    """This holds an input that was read ahead of the fold. Calling it logs, returns and raises as the reading did."""
 
     outcome: Listing | FoldchunkError
     messages: Sequence[logging.LogRecord]

@@ -1,4 +1,4 @@
-"""Starting the processes of a `fold` command: workers, each a copy of it, and each copy's ranks."""
+"""Start the processes of a `fold` command: its workers, which are copies of it, and each copy's ranks."""
 
 import os
 import secrets
@@ -111,7 +111,7 @@ def run_copy(command: Command, placement: Placement = Placement()) -> list[JobRe
 
 
 def run_on_ranks(command: Command, start: Callable[[RankWork], list[JobResult]], leads: bool = True) -> list[JobResult]:
-    """A failure on one rank ends them all. For the rest of the batch they are started again."""
+    """Run the batch on its ranks. A failure on one ends them all, and they start again for the jobs that are left."""
     while True:
         try:
             return start(partial(run_rank, command)) or []
@@ -120,7 +120,7 @@ def run_on_ranks(command: Command, start: Callable[[RankWork], list[JobResult]],
 
 
 def _after_failure(command: Command, failure: Failure, leads: bool = True) -> Command:
-    """The command for the rest of the batch. If there can be none, this raises the failure."""
+    """Return the command for the rest of the batch, or raise the failure if the batch cannot go on."""
     error, in_hand = failure.as_error(), failure.in_hand and InHand(*failure.in_hand)
     if leads and in_hand:
         Claims(command.outdir).mark_failed(in_hand.job, in_hand.tag, str(error))
@@ -155,7 +155,7 @@ def run_rank(command: Command, placement: Placement) -> list[JobResult]:
 
 
 def visible_cards(settings: Settings) -> list[str]:
-    """As CUDA_VISIBLE_DEVICES names them; none on a CPU. Refuses a command that needs more."""
+    """Return the cards as CUDA_VISIBLE_DEVICES names them, or none on a CPU. Refuse a command that needs more."""
     if settings.device == "cuda":
         from foldchunk.device.setup import choose_device  # This imports PyTorch.
 
@@ -215,7 +215,7 @@ def run_workers(command: Command) -> list[JobResult]:
 
 
 def _merged(endings: Sequence[Ending]) -> list[JobResult]:
-    """A worker that left early saw some jobs unfinished."""
+    """Return each job's most complete result. A worker that left early saw some jobs unfinished."""
     results: dict[str, JobResult] = {}
     for ending in endings:
         for result in ending.outcome if isinstance(ending.outcome, list) else ():

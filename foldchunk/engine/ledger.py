@@ -1,4 +1,4 @@
-"""Which of a job's predictions are done, failed or surplus. A fold and `status` both ask here."""
+"""Say which of a job's predictions are done, failed or surplus. A fold and `status` both ask here."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class Ledger:
         self.claims.mark_failed(self.job, model.tag, cause, certain=True)
 
     def is_settled(self, model: ModelId) -> bool:
-        """Whether nothing is to be gained by predicting it."""
+        """Return whether the model is finished, or has failed in a way that another try would repeat."""
         if model in self.failed or self.result(model):
             return True
         if (failure := self.claims.failure(self.job, model.tag)) and failure.certain:
@@ -44,7 +44,7 @@ class Ledger:
         return model in self.failed
 
     def ends_the_job(self, model: ModelId) -> str | None:
-        """Why its score makes the later models surplus, if it does."""
+        """Return why the model's score makes the later models surplus, if it does."""
         goal = self.goal
         floor = goal.give_up_below if model == self.models[0] else None
         scored = self.expected.get(model) or self.result(model) if goal.stop_at_score < 100 or floor else None
@@ -59,7 +59,7 @@ class Ledger:
         return None
 
     def awaits_first(self, model: ModelId) -> bool:
-        """Whether --give-up-below has yet to say if this model is to run."""
+        """Return whether --give-up-below has yet to say if this model is to run."""
         first = self.models[0]
         return (
             bool(self.goal.give_up_below) and model != first and not (first in self.expected or self.is_settled(first))
@@ -69,6 +69,6 @@ class Ledger:
         return any(map(self.ends_the_job, takewhile(lambda other: other != model, self.models)))
 
     def needed(self) -> Sequence[ModelId]:
-        """The models that one command alone would make: up to the first whose score ends the job."""
+        """Return the models that one command alone would make: those up to the first whose score ends the job."""
         last = next((index for index, model in enumerate(self.models) if self.ends_the_job(model)), len(self.models))
         return self.models[: last + 1]

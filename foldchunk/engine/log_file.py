@@ -1,4 +1,4 @@
-"""log.txt, to which all copies of a command add."""
+"""Write log.txt, to which all copies of a command add."""
 
 import logging
 import os
@@ -51,7 +51,7 @@ class LogFile(logging.Handler):
         return f"{self.format(record)}\n"
 
     def _write(self) -> None:
-        """What a full disk refuses is written once there is room again."""
+        """Write the waiting lines. What a full disk refuses is written once there is room again."""
         try:
             with self._path.open("ab") as file:
                 file.write("".join(self._unwritten).encode(errors="backslashreplace"))
@@ -64,14 +64,14 @@ class LogFile(logging.Handler):
                 log.warning("Cannot write %s: %s.", self._path, error.strerror or error)
 
     def add_error(self, error: BaseException) -> None:
-        """The caller shows the error that ends a run, so it is not logged in the usual way."""
+        """Write the error that ends a run. The caller shows it on the terminal, so it bypasses the logger."""
         self.start(self._shared)
         self.handle(logging.makeLogRecord({"msg": str(error), "levelno": logging.ERROR, "levelname": "ERROR"}))
 
 
 @contextmanager
 def logging_to_file(outdir: Path) -> Iterator[LogFile]:
-    """log.txt gets every message of the block, and the error that ends it."""
+    """Send every message of the block to log.txt, and also the error that ends the block."""
     handler, logger = LogFile(outdir), logging.getLogger("foldchunk")
     level = logger.level
     logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))

@@ -1,4 +1,4 @@
-"""All that can be known of a fold before it waits in a queue, found with the fold's own code.
+"""Find out all that can be known of a fold before it waits in a queue, with the fold's own code.
 
 Nothing is sent, downloaded, searched or written.
 """
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def check_before_queueing(jobs: Sequence[Job], plans: Sequence[Plan], settings: Settings, outdir: Path) -> None:
-    """Refuses what is sure to fail. Alignments and weights that are not there yet may still come, and are warned of."""
+    """Refuse what is sure to fail. Warn of missing alignments and weights, which may still come."""
     for plan in plans:
         require_fit(plan)
     check_relaxation(settings)
@@ -47,7 +47,7 @@ def check_before_queueing(jobs: Sequence[Job], plans: Sequence[Plan], settings: 
 
 
 def _without_searching(options: AlignmentOptions, ready: bool) -> AlignmentOptions:
-    """The user's own templates are matched in any case, and the alignments are read if they are `ready`."""
+    """Return options that match the user's templates, read the alignments if they are `ready`, and never search."""
     if not ready:
         return AlignmentOptions(msa_mode="single_sequence", custom_template_path=options.custom_template_path)
     if options.template_database:
@@ -57,7 +57,7 @@ def _without_searching(options: AlignmentOptions, ready: bool) -> AlignmentOptio
 
 @contextmanager
 def _quietly(with_real_alignments: bool) -> Iterator[None]:
-    """Only warnings are shown, and none about alignments that stand in for those to come."""
+    """Show only warnings, and none about alignments that stand in for those to come."""
     levels = dict.fromkeys(
         ["foldchunk.search", "foldchunk.msa"], logging.WARNING if with_real_alignments else logging.ERROR
     )

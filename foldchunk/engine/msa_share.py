@@ -1,4 +1,4 @@
-"""How many of a pass's MSA rows say anything about each chain, and what more of them would cost."""
+"""Report how many of a pass's MSA rows say anything about each chain, and what more of them would cost."""
 
 import logging
 import math

@@ -1,4 +1,4 @@
-"""What would stop a long job and can be known at its start: disk, folders, host memory and the shell's limits.
+"""Check at the start what would stop a long job: disk, folders, host memory and the shell's limits.
 
 The driver, the card and the kernels are checked by each rank, in device/setup.py.
 """
@@ -56,7 +56,7 @@ def check_relaxation(settings: Settings) -> None:
 
 
 def check_openmm(gpus: int) -> Finding:
-    """OpenMM's CUDA platform is a wheel of its own, and without it OpenMM takes the CPU."""
+    """Check that OpenMM can use the GPU. Its CUDA platform is a wheel of its own."""
     try:
         platforms = openmm_platforms()
     except RelaxationError as error:
@@ -105,7 +105,7 @@ def _limit(kind: int) -> float:
 
 
 def check_limits(gpus: int) -> Iterator[Finding]:
-    """Slurm hands a login shell's limits on to its jobs."""
+    """Check the process's limits, since Slurm hands those of a login shell on to its jobs."""
     files, seconds, space = map(_limit, (resource.RLIMIT_NOFILE, resource.RLIMIT_CPU, resource.RLIMIT_AS))
     lift = "Raise it with `ulimit -{} {}`, or submit with `sbatch --propagate=NONE`."
     yield Finding.of("open files", files >= _OPEN_FILES, f"at most {files:,}", lift.format("n", 1024))
@@ -118,7 +118,7 @@ def check_limits(gpus: int) -> Iterator[Finding]:
 
 
 def check_scratch(gpus: int) -> Iterator[Finding]:
-    """What `gpus` ranks on this node need beside the output folder."""
+    """Check the space that `gpus` ranks on this node need beside the output folder."""
     free = shutil.disk_usage(tempfile.gettempdir()).free
     detail = f"{format_size(free)} free in {tempfile.gettempdir()}"
     yield Finding.of("temporary folder", free >= gpus * _KERNEL_BYTES, detail, "Set TMPDIR to a folder with more room.")
@@ -161,7 +161,7 @@ def _check_room(settings: Settings, plans: Sequence[Plan], outdir: Path, local_s
 
 
 def check_disk(settings: Settings, plans: Sequence[Plan], outdir: Path) -> Iterator[Finding]:
-    """A plan's figure is an upper bound, so only a disk that cannot take one model is refused."""
+    """Check the output disk. A plan's figure is an upper bound, so only a disk too small for one model fails."""
     remedy = "Make room there, or choose another output folder."
     existing = next(folder for folder in (outdir, *outdir.absolute().parents) if folder.exists())
     if not can_write(existing):
@@ -179,5 +179,5 @@ def check_disk(settings: Settings, plans: Sequence[Plan], outdir: Path) -> Itera
 
 
 def _one_model_bytes(plan: Plan) -> int:
-    """Its PAE, and its atoms as text."""
+    """Return the size of a model's PAE and of its atoms as text."""
     return 2 * plan.residues**2 + 600 * plan.residues

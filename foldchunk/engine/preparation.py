@@ -1,4 +1,4 @@
-"""A job's features and weights, and so the identity of each of its predictions.
+"""Get a job's features and weights, and from them the identity of each of its predictions.
 
 One copy searches and leaves the features for the others, so all predict from the same ones.
 """
@@ -41,7 +41,7 @@ def make_features(settings: Settings, job: Job) -> Features:
 
 
 class WeightFiles:
-    """The parameter files of a batch, each found and hashed once."""
+    """Each parameter file of a batch is found and hashed once."""
 
     def __init__(self, settings: Settings, progress: Progress | None) -> None:
         self._settings, self._progress = settings, progress
@@ -56,7 +56,7 @@ class WeightFiles:
             self._paths.update(zip(names, paths, strict=True))
 
     def path(self, model: ModelId) -> Path | None:
-        """None for untrained weights."""
+        """Return the model's parameter file, or None for untrained weights."""
         self.fetch([model])
         return self._paths.get(config_for(self._settings, model).name)
 
@@ -123,7 +123,7 @@ class Preparation:
         return features
 
     def folders(self, outdir: Path, model: ModelId) -> tuple[Path, Path]:
-        """Of the model's checkpoint, and of its kept state."""
+        """Return the folders of the model's checkpoint and of its kept state."""
         place, identity = (outdir, self.name, model.tag), self.identities[model]
         return checkpoint_folder(*place, identity.key), state_folder(*place, identity.state_key)
 

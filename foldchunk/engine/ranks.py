@@ -1,4 +1,4 @@
-"""The ranks of one copy of the command. Rank 0 leads, and the others do as it says until it ends."""
+"""Keep the ranks of one copy in step. Rank 0 leads, and the others do as it says until it ends."""
 
 import ctypes
 import itertools
@@ -38,7 +38,7 @@ class _Order(StrEnum):
 
 
 class Ranks:
-    """One rank's view of them all. A single process is a group of one, with no team."""
+    """This is one rank's view of them all. A single process is a group of one, with no team."""
 
     def __init__(self, settings: Settings, placement: Placement, stop: StopRequest) -> None:
         self.placement, self._settings, self.stop = placement, settings, stop
@@ -55,7 +55,7 @@ class Ranks:
 
     @contextmanager
     def lead(self) -> Iterator[None]:
-        """The followers end with this block."""
+        """Lead the other ranks, and end them when the block ends."""
         try:
             yield
         finally:
@@ -82,7 +82,7 @@ class Ranks:
         self._team.leave()
 
     def get_ready(self) -> None:
-        """From now on `hardware` is what all ranks can do: the least memory, the slowest link, and working kernels."""
+        """Set `hardware` to what all ranks can do: the least memory, the slowest link, and the kernels that work."""
         with self.stop.deferred():
             self._tell(_Order.GET_READY)
             common, self.kernel_fault = self._examine()
@@ -92,7 +92,7 @@ class Ranks:
 
     @contextmanager
     def sharing(self, task: Task, features: Features, in_hand: InHand) -> Iterator[Group]:
-        """The followers predict the task while the leader does so in this block.
+        """Have the followers predict the task while the leader does so in this block.
 
         If the ranks have to be ended meanwhile, their launcher gets `in_hand`.
         """
@@ -118,7 +118,7 @@ class Ranks:
             raise CardError(record_failure(self._store, describe_card_error(error))) from error
 
     def _examine(self) -> tuple[Hardware, str | None]:
-        """Check the kernels and the links. Returns what all ranks have, and the first fault."""
+        """Check the kernels and the links. Return the hardware that all ranks have, and the first fault."""
         hardware, team = self.hardware, self._team
         with self._failing_together():
             fault = check_kernels(hardware, self._device, self._settings.use_dropout, self.processes_on_node)

@@ -1,4 +1,4 @@
-"""What the log says before and after a job's predictions, and the record that is stored with its result."""
+"""Write the log's lines before and after a job's predictions, and the record that is stored with each result."""
 
 import json
 import logging
@@ -73,7 +73,7 @@ def review_results(
             log.warning(
                 "%s: %s will be computed again, having been made with %s. The earlier files move to superseded/.%s",
                 *(job, counted(len(models), "finished model"), differences),
-                " Passes that a kept state holds are not repeated." * settings.keep_state,
+                " Passes that a kept state holds are not repeated." if settings.keep_state else "",
             )
     for differences, models in left_out.items():
         advice = "To rank all together, cover them with --random-seed, --num-seeds and --num-models."

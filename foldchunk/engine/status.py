@@ -1,4 +1,4 @@
-"""The state of each prediction in an output folder. This only reads, and imports no PyTorch."""
+"""Find the state of each prediction in an output folder. This only reads, and imports no PyTorch."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -51,7 +51,7 @@ class PredictionStatus:
 
 
 def read_status(outdir: Path) -> list[PredictionStatus]:
-    """The latest command's predictions in their order, then whatever else the folder holds."""
+    """Return the latest command's predictions in their order, and then whatever else the folder holds."""
     if not outdir.exists():
         raise InputError(
             f"{outdir} does not exist. A fold makes it as it starts: if you submitted one, it may still be in the "
@@ -73,7 +73,7 @@ def read_status(outdir: Path) -> list[PredictionStatus]:
 
 
 def _add_times_left(statuses: Sequence[PredictionStatus], paces: Mapping[str, tuple[float, int]]) -> None:
-    """The plan's times, corrected by the passes that are being timed now."""
+    """Give each unfinished prediction the plan's time, corrected by the passes that are being timed now."""
     left = [each for each in statuses if each.job in paces and each.state not in ("done", "failed")]
     ratios = [each.seconds_per_pass / paces[each.job][0] for each in left if each.seconds_per_pass]
     for each in left:

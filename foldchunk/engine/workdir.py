@@ -1,4 +1,4 @@
-"""Where unfinished work is kept, under OUTDIR/.foldchunk.
+"""Keep unfinished work under OUTDIR/.foldchunk.
 
 JOB/TAG/KEY/         a prediction's checkpoint, with what it depends on and its latest scores
 JOB/TAG/state-KEY/   the last state of a finished prediction, under --keep-state
@@ -51,7 +51,7 @@ def state_folder(outdir: Path, job: str, tag: str, state_key: str) -> Path:
 
 
 def write_note(path: Path, note: Any) -> None:
-    """Of a dataclass, or of None. A note only informs or saves repeated work, so a full disk may refuse it."""
+    """Write a dataclass, or None, as a note. A note only informs or saves work, so a full disk may refuse it."""
     with suppress(OSError, WriteError):
         make_folder(path.parent)
         write_text(path, as_versioned(FORMAT_VERSION, asdict(note) if note else {}, default=str), durable=False)
@@ -66,7 +66,7 @@ def read_note(path: Path, kind: type[Note]) -> Note | None:
 
 @dataclass(frozen=True)
 class ScoresNote:
-    """Of a prediction's latest pass."""
+    """This note holds the scores of a prediction's latest pass."""
 
     passes: int = 0
     plddt: float | None = None
@@ -77,7 +77,7 @@ class ScoresNote:
 
 @dataclass(frozen=True)
 class KeptWork:
-    """The folder of one checkpoint or kept state. Any of its files may vanish while another process runs."""
+    """This is the folder of one checkpoint or kept state. Any of its files may vanish while another process runs."""
 
     folder: Path
     job: str
@@ -106,7 +106,7 @@ class KeptWork:
         return read_note(self.folder / "scores.json", ScoresNote) or ScoresNote()
 
     def identity(self) -> Identity | None:
-        """Release 0.1 did not record it."""
+        """Return what the work depends on, or None if release 0.1 saved it."""
         return read_note(self.folder / IDENTITY_NOTE, Identity)
 
 

@@ -1,4 +1,4 @@
-"""What every rank does for one model: load, run, score. Rank 0 gets the prediction."""
+"""Load, run and score one model. Every rank does this, and rank 0 gets the prediction."""
 
 import gc
 import logging
@@ -48,7 +48,7 @@ class Predictor:
     def predict(
         self, task: Task, features: Features, group: Group, on_pass: OnPass | None = None
     ) -> tuple[Prediction | None, Usage]:
-        """Only rank 0 calls `on_pass`, whose answer holds for all, and only rank 0 gets a prediction."""
+        """Run one prediction, which only rank 0 gets. Rank 0 also calls `on_pass`, and its answer holds for all."""
         settings, cache, started, received = self._settings, self._weights, time.monotonic(), group.received_bytes
         tiles = chosen_tiles(task.execution, group, task.batch_seconds)
         if task.job == self._job and task.execution.gpu:
@@ -64,7 +64,8 @@ class Predictor:
             with group.excused():
                 task.folder.mkdir(parents=True, exist_ok=True)
                 source, room = WeightSource.open(config, task.weights), self._spare_host_bytes(task, group)
-                weights = cache.get(source, group.device, dtype, room * task.models_recur, task.waiting_weight_bytes)
+                cache_room = room if task.models_recur else 0
+                weights = cache.get(source, group.device, dtype, cache_room, task.waiting_weight_bytes)
                 if cache.held_bytes < held and not task.execution.gpu:  # What was let go was an earlier model's.
                     release_cached_memory()
                     read_peak = start_peak(group.device, cache.held_bytes)
@@ -123,7 +124,7 @@ class Predictor:
         return None
 
     def _spare_host_bytes(self, task: Task, group: Group) -> int:
-        """This rank's share of the host memory that the plan leaves over."""
+        """Return this rank's share of the host memory that the plan leaves over."""
         settings = self._settings
         share = resident_bytes() + host_free_bytes() // (group.size * settings.workers)
         room = share - task.host_bytes // group.size
@@ -177,7 +178,7 @@ class Predictor:
 
 
 def _as_colabfold_logs(scores: PassScores) -> str:
-    """Other programs parse this."""
+    """Return the scores as ColabFold logs them, since other programs parse that line."""
     values = {"pLDDT": scores.mean_plddt, "pTM": scores.ptm, "ipTM": scores.iptm, "tol": scores.distance_change}
     shown = (f"{name}={value:.3g}" for name, value in values.items() if value is not None)
     return " ".join([f"recycle={scores.recycle}", *shown])

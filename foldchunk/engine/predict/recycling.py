@@ -1,4 +1,4 @@
-"""One prediction: passes until the structure settles, each scored, with checkpoints along the way."""
+"""Run a prediction's passes until the structure settles, scoring each and saving checkpoints along the way."""
 
 import logging
 import time
@@ -28,7 +28,7 @@ _LOG_INTERVAL = 60.0
 
 @dataclass(frozen=True)
 class Outcome:
-    """Where a prediction stands after a pass."""
+    """An outcome says where a prediction stands after a pass."""
 
     cursor: Cursor
     confidence: Confidence
@@ -54,7 +54,7 @@ class Draws:
 
 
 def _reached_last(passes: int, history: tuple[PassScores, ...], config: FrozenConfigDict) -> bool:
-    """Whether the pass that follows so many is the last, or past it. As in AlphaFold, one follows an early stop."""
+    """Return whether the next pass is the last, or past it. As in AlphaFold, one more follows an early stop."""
     changes = [scores.distance_change for scores in history if scores.recycle < passes]
     return passes >= config.recycles or any(change <= config.early_stop_tolerance for change in changes)
 
@@ -101,7 +101,7 @@ def run_passes(
         log.info("%s took %s%s", title, format_duration(elapsed), moved, extra={"opens_line": True})
         seconds = None if cursor.segment else elapsed - ((saver.seconds_spent if saver else 0) - saving_before)
         # Each rank rounds pLDDT in its own way, and all must end after the same pass.
-        mean_plddt = group.total(float(scored.plddt.mean(dtype=np.float64)) * (group.rank == 0))
+        mean_plddt = group.total(float(scored.plddt.mean(dtype=np.float64)) if group.rank == 0 else 0.0)
         history = *cursor.history, PassScores(cursor.pass_index, mean_plddt, scored.ptm, scored.iptm, change)
         # `last_pass` stays unset here: this state may be kept, and go on under another number of recycles.
         cursor = Cursor(cursor.pass_index + 1, 0, last_pass=False, history=history)
@@ -115,7 +115,7 @@ def run_passes(
 def _run_segments(
     network: Network, sample: MsaSample, cursor: Cursor, title: str, saver: Saver | None, progress: Progress | None
 ) -> None:
-    """From the cursor to the end of its pass."""
+    """Run the segments from the cursor to the end of its pass."""
     segments, logged = network.segments(), time.monotonic()
     for index in range(cursor.segment, len(segments)):
         if progress:

@@ -1,4 +1,4 @@
-"""One prediction as the ranks are told of it, and what it cost them."""
+"""Describe one prediction to the ranks, and record what it cost them."""
 
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
@@ -44,7 +44,7 @@ class Task:
         return asdict(self) | {name: str(path.absolute()) for name in _PATHS if (path := getattr(self, name))}
 
     def require_claim(self, group: Group) -> None:
-        """Every rank calls this together."""
+        """Raise on every rank if the claim is lost. All ranks must call this together."""
         with group.excused():
             lost = group.rank == 0 and any(lease.lost for lease in self.leases)
         if group.maximum(lost):
@@ -65,7 +65,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Usage:
-    """Measured. Memory is that of the fullest rank."""
+    """These figures are measured. The memory is that of the fullest rank."""
 
     seconds: float
     peak_bytes: int | None  # on a GPU, of tensors; on a CPU, of resident memory; None if the system cannot tell

@@ -1,1 +1,1 @@
-"""Which files an output folder holds, and changing that safely while other processes do too."""
+"""Find the files of an output folder, and change them safely while other processes do too."""

@@ -1,4 +1,4 @@
-"""Keeping what a user has changed. No result file is replaced or deleted unless it is known to be as we wrote it.
+"""Keep what a user has changed. No result file is replaced or deleted unless it is known to be as we wrote it.
 
 A model's record holds the checksums of the model's files, and a job's summary those of the job's.
 """
@@ -38,7 +38,7 @@ def checksum_of(path: Path) -> str:
 
 
 def sealed(document: Mapping[str, Any], checksums: Mapping[str, str]) -> str:
-    """The document as JSON, with the checksums of other files and of its own content."""
+    """Return the document as JSON, with the checksums of other files and of its own content."""
     content = {key: value for key, value in document.items() if key != CHECKSUMS}
     own = f"{zlib.crc32(json.dumps(content, sort_keys=True).encode()):08x}"
     return readable_json({**content, CHECKSUMS: dict(sorted({**checksums, _ITSELF: own}.items()))})
@@ -50,7 +50,7 @@ def checksums_in(document: Mapping[str, Any]) -> dict[str, str]:
 
 
 def read_summary(path: Path) -> dict[str, Any]:
-    """Empty if it is missing or damaged."""
+    """Return the summary, which is empty if it is missing or damaged."""
     with suppress(FileNotFoundError, ValueError):
         if isinstance(summary := json.loads(read_bytes(path)), dict):
             return summary
@@ -58,7 +58,7 @@ def read_summary(path: Path) -> dict[str, Any]:
 
 
 def keep_copy(path: Path) -> None:
-    """Of a file that is about to be renamed over or deleted, so a link will do."""
+    """Keep a file in superseded/. It is about to be replaced or deleted, so a link will do."""
     with suppress(FileNotFoundError):
         path.stat()
         copy = link_or_copy(path, free_folder(path.parent, [path.name]) / path.name)
@@ -72,7 +72,7 @@ def keep_if_other_than(path: Path, checksum: str | None) -> None:
 
 
 def keep_changed_files(stored: StoredModel, files: Iterable[ModelFile]) -> None:
-    """Call before these files of the model are replaced or deleted."""
+    """Keep those of the model's files that the user has changed. Call this before replacing or deleting them."""
     checksums = checksums_in(stored.record)
     for file in files:
         if not checksums:  # Release 0.2 recorded none, but it wrote the record last.
@@ -86,7 +86,7 @@ def keep_changed_files(stored: StoredModel, files: Iterable[ModelFile]) -> None:
 
 
 def keep_changed_job_file(index: JobIndex, file: JobFile) -> None:
-    """Call before this file of the job is replaced or deleted."""
+    """Keep this file of the job if the user has changed it. Call this before replacing or deleting it."""
     if (path := index.path(file)).exists():
         summary = read_summary(index.path(JobFile.SUMMARY))
         if file is JobFile.SUMMARY:
@@ -105,7 +105,7 @@ def withdraw(index: JobIndex, file: JobFile, own: Transaction) -> None:
 def put_summary(
     index: JobIndex, summary: Mapping[str, Any], checksums: Mapping[JobFile, str], own: Transaction
 ) -> None:
-    """With these checksums, beside those that it has of files that are still there."""
+    """Write the summary with these checksums, and with those that it has of files that are still there."""
     path = index.path(JobFile.SUMMARY)
     earlier = checksums_in(read_summary(path))
     known = {
@@ -116,7 +116,7 @@ def put_summary(
 
 
 def _add_missing_checksums(index: JobIndex, own: Transaction) -> None:
-    """Release 0.2 recorded none, but it wrote the done marker last. What is no newer than that is as it wrote it."""
+    """Give checksums to a job of release 0.2. It wrote the done marker last, so no older file has been changed."""
     path, done = index.path(JobFile.SUMMARY), index.path(JobFile.DONE)
     if (summary := read_summary(path)) and CHECKSUMS not in summary:
         trusted = re.fullmatch(rb"Best model: [^\n]*\.cif\n(UNTRAINED[^\n]*\n)?", read_bytes(done))

@@ -1,4 +1,4 @@
-"""What is saved only on request. None of it changes a prediction, but all of it needs one to run."""
+"""Handle what is saved only on request. None of it changes a prediction, but all of it needs one to run."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -25,12 +25,14 @@ EXTRA_PTM_BY_CONTACTS = f"{EXTRA_PTM} {FLAG_OF['use_probs_extra']}"
 
 
 def asked_for(settings: Settings) -> list[str]:
-    scores = [EXTRA_PTM if settings.use_probs_extra else EXTRA_PTM_BY_CONTACTS] * bool(settings.calc_extra_ptm)
-    return [FLAG_OF[name] for name in SAVED_BY if getattr(settings, name)] + scores
+    flags = [FLAG_OF[name] for name in SAVED_BY if getattr(settings, name)]
+    if settings.calc_extra_ptm:
+        flags.append(EXTRA_PTM if settings.use_probs_extra else EXTRA_PTM_BY_CONTACTS)
+    return flags
 
 
 def held_by(stored: StoredModel) -> dict[str, list[Part]]:
-    """The extras whose files are all there and whole."""
+    """Return the extras whose files are all there and whole."""
     return {
         flag: parts
         for flag, parts in extra_parts(stored.record).items()

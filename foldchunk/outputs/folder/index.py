@@ -1,4 +1,4 @@
-"""Finding one job's files as they are now, without listing the folder."""
+"""Find one job's files as they are now, without listing the folder."""
 
 import json
 import logging
@@ -69,12 +69,12 @@ class JobIndex:
         return any(self._ranks.get(tag, ()))
 
     def tags(self) -> list[str]:
-        """Of every model that has been seen or asked for."""
+        """Return the tag of every model that has been seen or asked for."""
         self._read_summary()
         return sorted(self._ranks)
 
     def archived(self) -> list[ModelFile]:
-        """The model files in the job's zip file. Empty if there is none, or it is damaged or another program's."""
+        """Return the model files in the job's zip file, or none if that is missing, damaged or another program's."""
         return [file for files in self._archived_by_tag().values() for file in files]
 
     def _archived_by_tag(self) -> dict[str, list[ModelFile]]:
@@ -94,7 +94,7 @@ class JobIndex:
         return self._archived[1]
 
     def files(self, tag: str, *, every_rank: bool = False) -> list[ModelFile]:
-        """The model's files outside the zip file."""
+        """Return the model's files outside the zip file."""
         self._read_summary()
         parts, ranks = self._parts.setdefault(tag, set()), self._ranks.setdefault(tag, set())
         if record := self._record(self.outdir, tag):
@@ -115,7 +115,7 @@ class JobIndex:
         return [file for tag in self.tags() for file in self.files(tag)]
 
     def load(self, tag: str) -> StoredModel | None:
-        """None unless the model was written in full. Raises FolderChangedError if its files are on the move."""
+        """Return the model if it was written in full. Raise FolderChangedError if its files are being moved."""
         record, files = self._look(tag)
         if record is None and not files and not self.path(JobFile.ARCHIVE).exists():
             return None
@@ -134,7 +134,7 @@ class JobIndex:
         self._require_same(stored.tag, stored.record, stored.files.values())
 
     def _require_same(self, tag: str, record: Mapping[str, Any] | None, files: Iterable[ModelFile]) -> None:
-        """A file counts as missing only if a second look, under every rank, shows the same as the first."""
+        """Raise unless a second look, under every rank, shows the same. Only then does a file count as missing."""
         again, found = self._look(tag, every_rank=True)
         if again != record or _by_part(found) != _by_part(files):
             raise FolderChangedError(f"the files of {self.job}, {tag}, are being moved")
@@ -147,7 +147,7 @@ class JobIndex:
         return record, archived or (self.files(tag, every_rank=every_rank) if record else [])
 
     def tell_once(self, level: int, message: str) -> None:
-        """Copies of a command ask about a model again and again."""
+        """Log a message only once, since copies of a command ask about a model again and again."""
         if message not in self._told:
             self._told.add(message)
             log.log(level, "%s", message)
@@ -183,7 +183,7 @@ def _by_part(files: Iterable[ModelFile]) -> dict[Part, ModelFile]:
 
 
 def read_results(outdir: str | os.PathLike[str]) -> list[JobResult]:
-    """Every job in the folder that has at least one finished model, by name."""
+    """Return every job in the folder that has at least one finished model, in the order of their names."""
     outdir = Path(outdir)
     if not outdir.is_dir():
         raise InputError(f"{outdir} is not a folder.")
@@ -214,14 +214,14 @@ _PARTIAL_FILE = re.compile(r"\.(?P<name>.+)\.\d+\.partial")
 
 @dataclass
 class Listed:
-    """What a listing of the folder showed of one job."""
+    """These are one job's files, as a listing of the folder showed them."""
 
     models: list[ModelFile] = field(default_factory=list)
     partials: list[Path] = field(default_factory=list)  # half written, by a killed run of release 0.1
 
 
 def list_folder(outdir: Path) -> dict[str, Listed]:
-    """The only listing of the whole folder. A screen leaves hundreds of thousands of files, so call it rarely."""
+    """List the whole folder. A screen leaves hundreds of thousands of files, so call this rarely."""
     jobs: dict[str, Listed] = {}
     for name in os.listdir(outdir) if outdir.is_dir() else ():  # noqa: PTH208
         unfinished = _PARTIAL_FILE.fullmatch(name)

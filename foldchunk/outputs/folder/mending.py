@@ -1,4 +1,4 @@
-"""Writing a model's files again from its arrays and record, with no prediction."""
+"""Write a model's files again from its arrays and record, with no prediction."""
 
 import logging
 from dataclasses import replace
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def faulty_kinds(stored: StoredModel, heading: Heading, pae_json: bool) -> list[Kind]:
-    """Those that are cut short, or out of date."""
+    """Return the kinds of the model's files that are cut short or out of date."""
     small = fits_in_json(sum(map(len, stored.chains)))
     for_ipsae = [] if small else [Kind.IPSAE_PLDDT, Kind.IPSAE_CONFIDENCE]
     faulty = [kind for kind in for_ipsae if (kind, None) not in stored.files]

@@ -1,4 +1,4 @@
-"""An output folder for the length of one command."""
+"""Open an output folder for the length of one command."""
 
 from operator import call
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The tables of all finished jobs, and their picture. They are only ever derived from the jobs' own files."""
+"""Keep the tables of all finished jobs, and their picture. They are only ever derived from the jobs' own files."""
 
 import csv
 import json
@@ -72,7 +72,7 @@ class ResultsTables:
             )
 
     def _update(self, final: bool) -> None:
-        """A failure is only a warning: the results themselves are safe."""
+        """Update the tables and the picture. A failure is only a warning, since the results themselves are safe."""
         started = time.monotonic()
         for table, file in self._files.items():
             try:
@@ -96,7 +96,7 @@ class ResultsTables:
             log.warning("%s is out of date. %s", PICTURE, error)
 
     def _needs_picture(self, rows: Sequence[TableRow]) -> bool:
-        """A lone complex has a picture of its own."""
+        """Return whether a screen's picture is out of date. A lone complex has a picture of its own."""
         is_screen = len({row["job"] for row in rows}) > 1 or any(row["of_screen"] for row in rows)
         return is_screen and drawn_from(self._outdir / PICTURE) != digest_of(rows)
 
@@ -111,7 +111,7 @@ class ResultsTables:
         return dict(self._latest)
 
     def _read(self, job: str, marker: JobFile) -> RowsByTable | None:
-        """None if the job is not finished, is damaged, or is another program's."""
+        """Return a job's rows, or None if the job is not finished, is damaged, or is another program's."""
         path, zipped = marker.path(self._outdir, job), marker is JobFile.ARCHIVE
         try:
             version = version_of(path), marker
@@ -160,7 +160,7 @@ class _TableFile:
         return text
 
     def written(self) -> str:
-        """A table with no rows stands for none of ours."""
+        """Return the file's text, or a table with no rows if the file is missing or is not ours."""
         return self._read() if self.path.exists() and not self._is_foreign() else self._header
 
     def write(self, rows: Callable[[], RowsByTable]) -> None:
@@ -180,15 +180,15 @@ class _TableFile:
             own.put(name, text_writer(text))
 
     def is_unrelated(self) -> bool:
-        """Whether the file is there, and did not begin as ours."""
+        """Return whether the file is there, and did not begin as ours."""
         return self.path.is_file() and self._is_foreign() and self._table.columns[-1] not in self._read()
 
     def _is_foreign(self) -> bool:
-        """Whether the file is the user's own, or has been given other columns."""
+        """Return whether the file is the user's own, or has been given other columns."""
         return self.path.exists() and not self._header.startswith(self._read()[: len(self._header)])
 
     def _is_edited(self) -> bool:
-        """Whether the user has changed a row, or their order. The last line may have been cut short."""
+        """Return whether the user has changed a row, or their order. The last line may have been cut short."""
         *lines, last = self.written().split("\n")
         if not self._own_lines.issuperset(lines) or not any(line.startswith(last) for line in self._own_lines):
             return True

@@ -1,4 +1,4 @@
-"""One job's files, from the first preview to the done marker."""
+"""Write one job's files, from the first preview to the done marker."""
 
 import logging
 from collections.abc import Sequence
@@ -58,12 +58,12 @@ class JobWriter:
         return JobIndex(self.outdir, self.name, self.listed.models)
 
     def finished(self, model: ModelId, *keys: str) -> ModelResult | None:
-        """The model's result, if it was written in full under such a key, with all that the settings ask to save."""
+        """Return the model's result, if it was written in full under such a key, with all that is to be saved."""
         stored = retry_on_change(lambda: self._if_finished(self._index.load(model.tag), keys), self.outdir)
         return stored.result if stored else None
 
     def stored(self) -> list[StoredModel]:
-        """Every whole model that the job has, of any settings."""
+        """Return every whole model that the job has, of any settings."""
         index = self._index
 
         def look() -> list[StoredModel]:
@@ -73,7 +73,7 @@ class JobWriter:
         return retry_on_change(look, self.outdir)
 
     def result(self) -> JobResult:
-        """The job as it stands. It has no chains if it has no finished model."""
+        """Return the job as it stands. It has no chains if it has no finished model."""
         return retry_on_change(lambda: job_result(self._index), self.outdir)
 
     def reopen(self) -> None:

@@ -1,4 +1,4 @@
-"""What goes into the files of a whole job."""
+"""Make the contents of the files that belong to a whole job."""
 
 import json
 import os
@@ -32,7 +32,7 @@ _UNTRAINED = "_UNTRAINED"
 
 @dataclass(frozen=True)
 class Heading:
-    """How a job's files introduce it."""
+    """A heading is how a job's files introduce it."""
 
     name: str
     description: str
@@ -60,7 +60,7 @@ class Heading:
 
     @property
     def construct_fields(self) -> dict[str, list[str]]:
-        """For records and summaries, in the words of a FASTA header."""
+        """Return the ranges and mutations for records and summaries, in the words of a FASTA header."""
         if not self.constructs:
             return {}
         return {
@@ -125,7 +125,7 @@ class RankedJob:
         }
 
     def writers(self, msa: Msa) -> dict[JobFile, Writer]:
-        """Of the files that the settings ask for, beside the summary. The done marker is last."""
+        """Return a writer for each file that the settings ask for, beside the summary. The done marker is last."""
         writers = {file: text_writer(text) for file, text in self.texts.items()}
         done = writers.pop(JobFile.DONE)
         skipped, residues = self.settings.skip_output, sum(map(len, self.chains))
@@ -138,7 +138,7 @@ class RankedJob:
         return {**writers, JobFile.DONE: done}
 
     def is_held_by(self, file: JobFile, content: bytes) -> bool:
-        """Whether one of the small files says all that it should. The user may have added to it."""
+        """Return whether one of the small files says all that it should. The user may have added to it."""
         if file is JobFile.SUMMARY:
             found = json.loads(content)
             same_bait = found.get("bait_chains", 0) == self.heading.bait_chains
@@ -148,7 +148,7 @@ class RankedJob:
 
     @cached_property
     def texts(self) -> Mapping[JobFile, str]:
-        """The files that are small enough to compare with those on disk."""
+        """Return the text of each file that is small enough to compare with the one on disk."""
         best = self.models[0].files[Kind.CIF, None].ranked(1).name
         texts = {JobFile.DONE: f"Best model: {best}{self._notice}\n"}
         if len(self.chains) > 1:
