@@ -95,8 +95,6 @@ def test_candidate_tiles_and_dropout_do_not_spill(capability, dtype):
 
 @SLOW
 @pytest.mark.parametrize("card", ["a100-80gb", "h100-80gb", "a40-48gb"])
-def test_fp32_kernels_fit(card):
-    spills = [
-        (variant.kernel, variant.spill_bytes) for variant in variants_of(card, 5128, "fp32") if variant.spill_bytes
-    ]
-    print(spills)
+def test_fp32_kernels_fit_and_spill_little(card):
+    spills = [(variant.kernel, variant.spill_bytes) for variant in variants_of(card, 5128, "fp32")]
+    assert [(kernel, size) for kernel, size in spills if size > 56] == []
