@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 
 @cache
