@@ -3,7 +3,6 @@
 import io
 import json
 import subprocess
-import sys
 import tarfile
 import zipfile
 from dataclasses import dataclass, fields, replace
@@ -23,8 +22,9 @@ from foldchunk.protein.sequences import job_from_sequences
 from foldchunk.search.pipeline import prepare_features
 from foldchunk.settings.alignments import AlignmentOptions
 from tests.cases import rms
-from tests.commands import heteromer_fold, run
+from tests.commands import fasta, finish, heteromer_fold, random_sequence, run, run_of, start, wait_until
 from tests.paths import ROOT
+from tests.search.mock_server import MockServer
 
 
 def test_the_key_of_a_result_never_changes():
@@ -125,7 +125,50 @@ def test_results_a_checkpoint_and_kept_states_of_release_0_2_open_and_resume(sma
     assert log.count("continuing from the state kept after pass 2") == log.count(" recycle=") == 4
 
 
+RELEASES = {"0.1.0": "53a0dae", "0.2.0": "036db25", "0.3.0": "2b67f78"}
+
+
+def source_of(release, folder):
+    """A folder in which `python -m foldchunk` runs that release."""
+    words = ["git", "archive", RELEASES[release], "foldchunk", "kernels", "configs"]
+    if (source := subprocess.run(words, cwd=ROOT, stdout=subprocess.PIPE)).returncode:
+        pytest.skip("this clone's history lacks the release")
+    with tarfile.open(fileobj=io.BytesIO(source.stdout)) as archive:
+        archive.extractall(folder / "source", filter="data")
+    return folder / "source"
+
+
 @pytest.mark.exhaustive
+@pytest.mark.parametrize("release", RELEASES)
+def test_what_a_release_searched_finished_and_began_is_not_done_again(release, small_data, tmp_path, capfd):
+    old, outdir = source_of(release, tmp_path), tmp_path / "out"
+    source = fasta(tmp_path, random_sequence(30), "GHIKLMN")
+    with MockServer() as server:
+        search = "--msa-mode", "mmseqs2_uniref_env", "--host-url", server.url
+        finish(start("msa", source, tmp_path / "msas", *search, cwd=old))
+        searches = len(server.submissions)
+        assert run("msa", source, tmp_path / "from_cache", *search) == 0
+        assert len(server.submissions) == searches > 0
+
+    flags = ["--device", "cpu", "--data", small_data, "--num-models", 2, "--num-recycle", 3]
+    flags += ["--recycle-early-stop-tolerance", 0, "--alignments", tmp_path / "msas"]
+    process, log = start("fold", source, outdir, *flags, cwd=old), outdir / "log.txt"
+    wait_until(lambda: log.exists() and "model 2, seed 0: pass 1 of" in log.read_text(), process)
+    process.terminate()
+    finish(process, 75)
+    assert run("fold", source, outdir, *flags) == 0
+    errors = capfd.readouterr().err
+    assert "model 1, seed 0: already finished" in errors and "model 2, seed 0: resuming from a checkpoint" in errors
+    assert run("fold", source, tmp_path / "unbroken", *flags[:-1], tmp_path / "from_cache") == 0
+    (resumed,), (unbroken,) = read_results(outdir), read_results(tmp_path / "unbroken")
+    for ours, theirs in zip(resumed.models, unbroken.models, strict=True):
+        assert rms(ours.positions(), theirs.positions()) <= 0.002
+    assert {run_of(model)["versions"]["foldchunk"] for model in resumed.models} == {release, foldchunk.__version__}
+    assert resumed.finished and not (outdir / "superseded").exists()
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
 @pytest.mark.parametrize(
     "flags",
     [
@@ -134,27 +177,20 @@ def test_results_a_checkpoint_and_kept_states_of_release_0_2_open_and_resume(sma
         "--schedule shells --block-rows 16 --gpus 2",
     ],
 )
-def test_a_fold_gives_the_bits_of_release_0_2(flags, small_data, tmp_path):
+def test_a_fold_gives_the_bits_of_a_release(flags, release, small_data, tmp_path):
     """Bits depend on the processor, so the release is taken from the history and run here."""
-    source = subprocess.run(
-        ["git", "archive", "036db25", "foldchunk", "kernels", "configs"], cwd=ROOT, stdout=subprocess.PIPE
-    )
-    if source.returncode:
-        pytest.skip("this clone's history lacks the release")
-    with tarfile.open(fileobj=io.BytesIO(source.stdout)) as archive:
-        archive.extractall(tmp_path / "source", filter="data")
     flags = [*flags.split(), "--num-models", 2, "--num-recycle", 2, "--save-all", "--calc-extra-ptm"]
-    for name, folder in ("then", tmp_path / "source"), ("now", ROOT):
-        words = heteromer_fold(tmp_path / name, small_data, *flags)
-        subprocess.run([sys.executable, "-m", "foldchunk", *map(str, words)], cwd=folder, check=True)
+    for name, folder in ("then", source_of(release, tmp_path)), ("now", ROOT):
+        finish(start(*heteromer_fold(tmp_path / name, small_data, *flags), cwd=folder))
 
     names = sorted(path.name for path in (tmp_path / "then").glob("input*"))
     assert len(names) > 30 and names == sorted(path.name for path in (tmp_path / "now").glob("input*"))
     for name in names:
         then, now = ((tmp_path / folder / name).read_bytes() for folder in ("then", "now"))
         if name.endswith((".cif", ".pdb")):
-            now = now.replace(foldchunk.__version__.encode(), b"0.2.0")
+            now = now.replace(foldchunk.__version__.encode(), release.encode())
         if "_record_" in name or "_summary" in name:
             then, now = json.loads(then), json.loads(now)
-            then, now = ({key: each[key] for key in then.keys() - {"run", "foldchunk_version"}} for each in (then, now))
-        assert now == then or name.endswith(".png"), name
+            keys = then.keys() - {"run", "foldchunk_version", "checksums"}  # The last covers the versions too.
+            then, now = ({key: each[key] for key in keys} for each in (then, now))
+        assert now == then or (name.endswith(".png") and release == "0.2.0"), name
