@@ -133,4 +133,5 @@ def command_facts(jobs: Sequence[Job], settings: Settings, precision: str) -> di
 def _job_facts(job: Job) -> dict[str, object]:
     """A file that gave only sequences may be a node's own copy."""
     source = None if job.json_entry is None else job.source
-    return vars(job) | {"source": source, "batch": None, "bait": job.bait and _job_facts(job.bait)}
+    facts = {field.name: getattr(job, field.name) for field in fields(job)}
+    return facts | {"source": source, "batch": None, "bait": job.bait and _job_facts(job.bait)}

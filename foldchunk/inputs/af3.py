@@ -87,7 +87,7 @@ class _Object:
 def read_json_jobs(path: Path) -> Iterator[Job]:
     for index, entry in enumerate(_entries(path)):
         proteins = list(_proteins(entry))
-        written = [Chain(chain, _name(protein), _copies(protein)) for chain, protein in proteins]
+        chains = [Chain(chain, name=_name(protein), copies=_copies(protein)) for chain, protein in proteins]
         entry.warn_of_others(_JOB_KEYS, "Copies, alignments and templates belong in each protein's entry.")
         evidence = _evidence(proteins)
         title = str(entry.get("name", str, int) or "")
@@ -102,7 +102,7 @@ def read_json_jobs(path: Path) -> Iterator[Job]:
         yield (
             Job.of(
                 safe_name(title, split_name(path)[0]),
-                written,
+                chains,
                 title,
                 path,
                 template_slots=max(map(len, evidence.templates.values()), default=0),

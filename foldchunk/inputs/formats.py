@@ -76,7 +76,7 @@ def read_file(path: Path, each_record: bool, letters_checked: int) -> tuple[list
                 unread.append(job)
             else:
                 jobs.append(job)
-                chains += len(job.chains)
+                chains += sum(job.copies)
                 check_batch(path, len(jobs), chains)
     except InputError as error:
         return [], [error]
@@ -102,11 +102,11 @@ def _jobs_in(path: Path, each_record: bool, letters_checked: int) -> Iterable[Jo
 
 def _a3m_jobs(path: Path, each_record: bool, letters_checked: int) -> list[Job]:
     a3m = read_a3m(path, enough=letters_checked)
-    groups = [a3m.written]
-    if len(a3m.written) > 1 and not a3m.has_complex_header:
+    groups = [a3m.input_chains]
+    if len(a3m.input_chains) > 1 and not a3m.has_complex_header:
         reading = "separate jobs" if each_record else "one complex, unpaired; --each-record folds them apart"
-        log.info("%s holds alignments for %d queries, read as %s.", path, len(a3m.written), reading)
-        groups = [[chain] for chain in a3m.written] if each_record else groups
+        log.info("%s holds alignments for %d queries, read as %s.", path, len(a3m.input_chains), reading)
+        groups = [[chain] for chain in a3m.input_chains] if each_record else groups
     elif len(a3m.chains) == 1 and (found := like_copies(a3m.description)):
         log.warning("%s: one copy is folded. If %s means more, add --copies N.", path, quoted(found))
     if (words := split_words(str(path), a3m.description)[1]).range or words.mutations:
@@ -148,13 +148,13 @@ def _structure_job(path: Path) -> Job:
             "two molecules, give each a chain name of its own. If residues are missing, give a FASTA.",
             *(path, listed(breaks)),
         )
-    written = [Chain(chain.letters, chain.name) for chain in labels]
-    return Job.of(safe_name(split_name(path)[0]), written, path.name, path)
+    chains = [Chain(chain.letters, name=chain.name) for chain in labels]
+    return Job.of(safe_name(split_name(path)[0]), chains, path.name, path)
 
 
 def _features_job(path: Path) -> Job:
     features, stem = read_features(path), split_name(path)[0]
     # AlphaFold gives every such file the same name, in a folder named for the target.
     name = safe_name(path.absolute().parent.name, stem) if stem == "features" else safe_name(stem)
-    slots = len(features.templates)
-    return Job(name, features.residues.chains, name, path, slots, needs_search=False, features_file=path)
+    chains, slots = map(Chain, features.residues.chains), len(features.templates)
+    return Job.of(name, chains, name, path, template_slots=slots, needs_search=False, features_file=path)

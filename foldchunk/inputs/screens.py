@@ -9,9 +9,9 @@ from itertools import combinations_with_replacement, product
 from foldchunk.base.errors import InputError
 from foldchunk.base.units import counted
 from foldchunk.protein.constructs import Construct
-from foldchunk.protein.job import Job
+from foldchunk.protein.job import Job, check_chains
 from foldchunk.protein.job_names import joined_name, safe_name
-from foldchunk.protein.limits import MAX_CHAINS_IN_ALL, check_size
+from foldchunk.protein.limits import MAX_CHAINS_IN_ALL
 from foldchunk.protein.written import Chain
 
 log = logging.getLogger(__name__)
@@ -26,14 +26,13 @@ def with_bait(bait: Job, preys: Sequence[Job]) -> list[Job]:
     first = _named(bait)
     log.info("The bait is %s. It is folded with each of %s.", bait.composition, counted(len(preys), "prey"))
     return [
-        replace(
-            prey.with_chains([*first, *_named(prey)]),
+        prey.with_chains(
+            [*first, *_named(prey)],
             name=joined_name(bait.name, prey.name),
             description=f"{bait.description or bait.name} with {prey.description or prey.name}",
             needs_search=bait.needs_search or prey.needs_search,
             template_slots=max(bait.template_slots, prey.template_slots),
             bait=bait,
-            bait_entries=len(first),
         )
         for prey in preys
     ]
@@ -42,11 +41,12 @@ def with_bait(bait: Job, preys: Sequence[Job]) -> list[Job]:
 def all_pairs(complex_: Job) -> list[Job]:
     _require_sequences(complex_, "--all-pairs")
     distinct: dict[Construct, Chain] = {}
+    repeated = set()
     for chain in _named(complex_):
-        earlier = distinct.get(chain.construct)
-        distinct[chain.construct] = replace(earlier, copies=2) if earlier else chain
+        if chain.construct in distinct or max(chain.copies, chain.max_copies) > 1:
+            repeated.add(chain.construct)
+        distinct.setdefault(chain.construct, replace(chain, copies=1, max_copies=0))
     chains = list(distinct.values())
-    repeated = [chain for chain in chains if max(chain.copies, chain.most_copies) > 1]
     count = math.comb(len(chains), 2) + len(repeated)
     if not count:
         raise InputError(
@@ -56,54 +56,53 @@ def all_pairs(complex_: Job) -> list[Job]:
     log.info("%s of %s are folded, one job each.", counted(count, "pair"), counted(len(chains), "distinct chain"))
     jobs = []
     for a, b in combinations_with_replacement(chains, 2):
-        if a is not b or a in repeated:
-            pair = [replace(chain, copies=1, most_copies=0) for chain in (a, b)]
-            name = joined_name(*(safe_name(chain.name.split("|")[-1], chain.name) for chain in pair))
-            jobs.append(
-                replace(complex_.with_chains(pair), name=name, description=f"{a.name} with {b.name}", is_a_part=True)
-            )
+        if a is not b or a.construct in repeated:
+            name = joined_name(*(safe_name(chain.name.split("|")[-1], chain.name) for chain in (a, b)))
+            jobs.append(complex_.with_chains([a, b], name=name, description=f"{a.name} with {b.name}", is_a_part=True))
     return jobs
 
 
 def each_copy_number(jobs: Sequence[Job]) -> list[Job]:
     """A job with `copies=2-6` becomes five. Where several chains have such a span, every combination is a job."""
-    if not any(job.most_copies for job in jobs):
+    if not any(map(_is_series, jobs)):
         return list(jobs)
     count = chains = 0
     for job in jobs:
         spans = _spans(job)
-        most = [span[-1] for span in spans]
-        residues = sum(len(chain.construct.sequence) * copies for chain, copies in zip(job.written, most, strict=True))
-        check_size(f"{job.source}, job {job.name}", sum(most), residues)
+        check_chains(f"{job.source}, job {job.name}", _with_copies(job, [span[-1] for span in spans]))
         count += (own := math.prod(map(len, spans)))
         chains += own * sum(span[0] + span[-1] for span in spans) // 2
         _check_count("The spans of copies", count, chains)
     return [each for job in jobs for each in _series(job)]
 
 
+def _is_series(job: Job) -> bool:
+    return any(chain.max_copies for chain in job.input_chains)
+
+
 def _series(job: Job) -> Iterator[Job]:
-    if not job.most_copies:
+    if not _is_series(job):
         yield job
         return
-    written, spans = job.written, _spans(job)
+    spans = _spans(job)
     for counts in product(*spans):
-        chains = [replace(chain, copies=count, most_copies=0) for chain, count in zip(written, counts, strict=True)]
         ending = "_".join(f"x{count}" for count, span in zip(counts, spans, strict=True) if len(span) > 1)
-        yield replace(job.with_chains(chains), name=joined_name(job.name, ending, "_"))
+        yield job.with_chains(_with_copies(job, counts), name=joined_name(job.name, ending, "_"))
 
 
 def _spans(job: Job) -> list[range]:
-    return [range(chain.copies, max(chain.copies, chain.most_copies) + 1) for chain in job.written]
+    return [range(chain.copies, max(chain.copies, chain.max_copies) + 1) for chain in job.input_chains]
+
+
+def _with_copies(job: Job, counts: Sequence[int]) -> list[Chain]:
+    return [replace(chain, copies=count, max_copies=0) for chain, count in zip(job.input_chains, counts, strict=True)]
 
 
 def _named(job: Job) -> list[Chain]:
     """Names tell a screen's rows apart. A chain that has none is called after its job, with its place there."""
-    written = job.written
-    sequences = {sequence: number for number, sequence in enumerate(dict.fromkeys(c.sequence for c in written), 1)}
-    return [
-        replace(chain, name=chain.name or job.name + f"_{sequences[chain.sequence]}" * (len(sequences) > 1))
-        for chain in written
-    ]
+    distinct = dict.fromkeys(chain.whole for chain in job.input_chains)
+    names = {whole: f"{job.name}_{at}" if len(distinct) > 1 else job.name for at, whole in enumerate(distinct, 1)}
+    return [chain if chain.name else replace(chain, name=names[chain.whole]) for chain in job.input_chains]
 
 
 def _require_sequences(job: Job, flag: str) -> None:

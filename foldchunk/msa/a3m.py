@@ -34,14 +34,14 @@ _COLUMN_MARKS = bytes.maketrans(ascii_uppercase.encode(), b"-" * len(ascii_upper
 
 @dataclass(frozen=True)
 class A3m:
-    written: list[Chain]
+    input_chains: list[Chain]
     description: str
     evidence: Evidence
     has_complex_header: bool
 
     @property
     def chains(self) -> tuple[str, ...]:
-        return tuple(chain.sequence for chain in self.written for _ in range(chain.copies))
+        return tuple(chain.sequence for chain in self.input_chains for _ in range(chain.copies))
 
 
 def read_a3m(source: Source, *, enough: int | None = None) -> A3m:
@@ -56,13 +56,13 @@ def read_a3m(source: Source, *, enough: int | None = None) -> A3m:
     records = concatenate([first], records)
     if layout is None:
         blocks = _read_blocks(source, records, enough)
-        written, evidence = [Chain(query) for query in blocks], Evidence(blocks)
+        chains, evidence = [Chain(query) for query in blocks], Evidence(blocks)
     else:
         queries, evidence = _read_complex(source, records, layout[0], enough)
-        written = [Chain(query, copies=count) for query, count in zip(queries, layout[1], strict=True)]
-    if len(written) == 1 and isinstance(source, Path):
+        chains = [Chain(query, copies=count) for query, count in zip(queries, layout[1], strict=True)]
+    if len(chains) == 1 and isinstance(source, Path):
         warn_of_second_query(source, *evidence.unpaired.values())
-    return A3m(written, first.header, evidence, has_complex_header=layout is not None)
+    return A3m(chains, first.header, evidence, has_complex_header=layout is not None)
 
 
 def alignment_for(chain: str, source: Source, blocks: Iterable[Alignment]) -> Alignment:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import TypeVar
 
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import quoted
@@ -59,7 +60,12 @@ class Construct:
         return "".join(letters[first - 1 : last] for first, last in self.ranges) if self.ranges else letters
 
 
-def changed(place: str, constructs: Sequence[Construct], ranges: str | None, mutations: str | None) -> list[Construct]:
+AnyConstruct = TypeVar("AnyConstruct", bound=Construct)
+
+
+def changed(
+    place: str, constructs: Sequence[AnyConstruct], ranges: str | None, mutations: str | None
+) -> list[AnyConstruct]:
     """Each text has a value for each chain, joined by ':', and takes the place of what the chain had."""
     if ranges is not None:
         values = _values(place, "range", ranges, len(constructs), "41-85", "all")

@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, repeat
-from itertools import chain as concatenate
-from operator import mul
+from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,7 @@ class Job:
     """One complex to fold. Alignments and templates stay on disk until features are made."""
 
     name: str
-    chains: tuple[str, ...]  # as they are folded, in input order, copies repeated
+    input_chains: tuple[Chain, ...]  # each once, as the input writes it
     description: str
     source: Path
     template_slots: int = 0  # the most template slots that the input itself can fill
@@ -35,49 +34,59 @@ class Job:
     features_file: Path | None = None
     template_path: Path | None = None
     json_entry: int | None = None  # which job of `source` holds alignments or templates for this one
-    names: tuple[str, ...] = ()  # the user's name for each of `chains`, or ""
-    copies: tuple[int, ...] = ()  # for each chain as the input writes it
     fasta: Path | None = None  # where a sample sheet says that the chains are
-    constructs: tuple[Construct, ...] = ()  # for each of `chains`, if any is cut or mutated
-    most_copies: tuple[int, ...] = ()  # like `copies`, while the job still stands for a series of jobs
-    bait: "Job | None" = None  # It may bring alignments and templates of its own.
-    bait_entries: int = 0  # how many of the chains as written are the bait's
+    bait: "Job | None" = None  # Its chains come first. It may bring alignments and templates of its own.
     is_a_part: bool = False  # of the complex that its file describes
     batch: str = field(default="", compare=False)  # shared by the jobs of one reading of an input, if it has several
 
     def __post_init__(self) -> None:
-        check_size(f"{self.source}, job {self.name}", len(self.chains), sum(map(len, self.chains)))
-        object.__setattr__(self, "names", self.names or ("",) * len(self.chains))
-        object.__setattr__(self, "copies", self.copies or (1,) * len(self.chains))
+        check_chains(f"{self.source}, job {self.name}", self.input_chains)
 
     @classmethod
-    def of(cls, name: str, written: Sequence[Chain], description: str, source: Path, **fields: Any) -> "Job":
-        return cls(
-            name, description=description, source=source, **_repeated(f"{source}, job {name}", written), **fields
-        )
+    def of(cls, name: str, chains: Iterable[Chain], description: str, source: Path, **fields: Any) -> "Job":
+        return cls(name, _with_short_names(chains), description, source, **fields)
+
+    @cached_property
+    def chains(self) -> tuple[str, ...]:
+        """Return the sequences as they are folded, in input order and with copies repeated."""
+        return self._for_each_copy(chain.sequence for chain in self.input_chains)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """Return the user's name for each of `chains`, or "" where it has none."""
+        return self._for_each_copy(chain.name for chain in self.input_chains)
+
+    @cached_property
+    def constructs(self) -> tuple[Construct, ...]:
+        """Return the construct of each of `chains`, or nothing if no chain is cut or mutated."""
+        return self._for_each_copy(chain.construct for chain in self.input_chains) if self.is_changed else ()
+
+    def _for_each_copy(self, values: Iterable[Any]) -> tuple[Any, ...]:
+        return tuple(value for chain, value in zip(self.input_chains, values, strict=True) for _ in range(chain.copies))
+
+    @property
+    def is_changed(self) -> bool:
+        return any(chain.is_changed for chain in self.input_chains)
+
+    @property
+    def copies(self) -> tuple[int, ...]:
+        return tuple(chain.copies for chain in self.input_chains)
 
     @property
     def distinct_chains(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.chains))
 
     @property
-    def written(self) -> list[Chain]:
-        chains, most = [], self.most_copies or (0,) * len(self.copies)
-        for at, copies, most_copies in zip(accumulate(self.copies, initial=0), self.copies, most, strict=False):
-            own = self.constructs[at] if self.constructs else Construct(self.chains[at])
-            chains.append(Chain(own.whole, self.names[at], copies, most_copies, own.ranges, own.mutations))
-        return chains
-
-    @property
     def whole(self) -> "Job":
         """With its chains in full and unchanged, as they are searched."""
-        if not self.constructs:
+        if not self.is_changed:
             return self
-        chains = tuple(each.whole for each in self.constructs)
-        if sum(map(len, chains)) > MAX_RESIDUES:  # A search needs no more than one copy of each, and a second.
-            chains = (*dict.fromkeys(chains), chains[0])
-            return replace(self, chains=chains, names=(), copies=(), constructs=())
-        return replace(self, chains=chains, constructs=())
+        chains = [replace(chain, ranges=(), mutations=()) for chain in self.input_chains]
+        if sum(len(chain.whole) * chain.copies for chain in chains) > MAX_RESIDUES:
+            # A search needs no more than one copy of each, and a second.
+            distinct = list(dict.fromkeys(chain.whole for chain in chains))
+            chains = [Chain(sequence) for sequence in (*distinct, distinct[0])]
+        return replace(self, input_chains=tuple(chains))
 
     @property
     def ranges(self) -> tuple[Ranges, ...]:
@@ -85,7 +94,7 @@ class Job:
 
     @property
     def bait_chains(self) -> int:
-        return sum(self.copies[: self.bait_entries])
+        return sum(self.copies[: len(self.bait.input_chains)]) if self.bait else 0
 
     @property
     def composition(self) -> str:
@@ -106,45 +115,46 @@ class Job:
             self.names, self.chains, *zip(*((each.fragment, each.whole) for each in self.constructs), strict=True)
         )
 
-    def with_chains(self, written: Sequence[Chain], place: str = "") -> "Job":
-        return replace(self, **_repeated(place or f"{self.source}, job {self.name}", written))
+    def with_chains(self, chains: Iterable[Chain], **fields: Any) -> "Job":
+        return replace(self, input_chains=_with_short_names(chains), **fields)
 
     def with_words(self, words: HeaderOptions, place: str) -> "Job":
         """These in place of the input's own."""
+        if not words:
+            return self
         if self.features_file and words.copies is not None:
             raise InputError(f"{self.source} holds finished features, so --copies cannot change its chains.")
-        return self.with_chains(with_words_applied(place, self.written, words), place) if words else self
+        chains = with_words_applied(place, self.input_chains, words)
+        check_chains(place, chains)
+        return self.with_chains(chains)
 
     def with_constructs_named(self) -> "Job":
         """Where one name covers different constructs, each gets its label."""
-        kinds = Counter(name for name, _ in set(zip(self.names, self.constructs, strict=False)))
-        names = (
-            f"{name} {each.label}".strip() if name and kinds[name] > 1 else name
-            for name, each in zip(self.names, self.constructs, strict=False)
+        if not self.is_changed:
+            return self
+        kinds = Counter(name for name, _ in {(chain.name, chain.construct) for chain in self.input_chains} if name)
+        chains = (
+            replace(chain, name=f"{chain.name} {chain.label}".strip()) if kinds[chain.name] > 1 else chain
+            for chain in self.input_chains
         )
-        return replace(self, names=tuple(names)) if self.constructs else self
+        return replace(self, input_chains=tuple(chains))
 
 
-def _repeated(place: str, written: Sequence[Chain]) -> dict[str, Any]:
-    copies, folded = tuple(chain.copies for chain in written), [chain.construct.sequence for chain in written]
-    check_size(place, sum(copies), sum(map(mul, map(len, folded), copies)))
-
-    def repeated(values: Iterable[Any]) -> tuple[Any, ...]:
-        return tuple(concatenate.from_iterable(map(repeat, values, copies)))
-
-    is_changed = any(chain.ranges or chain.mutations for chain in written)
-    most = tuple(chain.most_copies for chain in written)
-    return {
-        "chains": repeated(folded),
-        "names": repeated(_label(chain.name) for chain in written),
-        "copies": copies,
-        "constructs": repeated(chain.construct for chain in written) if is_changed else (),
-        "most_copies": most if any(most) else (),
-    }
+def check_chains(place: str, chains: Sequence[Chain]) -> None:
+    """Refuse chains that, with all their copies, pass the limits for one job."""
+    residues = sum(len(chain.sequence) * chain.copies for chain in chains)
+    check_size(place, sum(chain.copies for chain in chains), residues)
 
 
-def _label(name: str) -> str:
+def _with_short_names(chains: Iterable[Chain]) -> tuple[Chain, ...]:
+    return tuple(
+        chain if (name := _short_name(chain.name)) == chain.name else replace(chain, name=name) for chain in chains
+    )
+
+
+def _short_name(name: str) -> str:
     """Printable, and on one line. Of a long header, the first word."""
-    words = "".join(c if c.isprintable() else " " for c in name[:1000]).split()
+    printable = name if name.isprintable() else "".join(c if c.isprintable() else " " for c in name[:1000])
+    words = printable[:1000].split()
     whole = " ".join(words)
     return whole if len(whole) <= MAX_NAME_LENGTH else words[0][:MAX_NAME_LENGTH]

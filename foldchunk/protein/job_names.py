@@ -34,7 +34,7 @@ def with_construct_names(jobs: Sequence[Job]) -> list[Job]:
     """Mutants and fragments are often all written under their protein's name. Those then add what they are."""
     count, named = Counter(job.name.lower() for job in jobs), []
     for job in jobs:
-        if job.constructs and count[job.name.lower()] > 1:
+        if count[job.name.lower()] > 1 and job.is_changed:
             labels = " ".join(each.label for each in dict.fromkeys(job.constructs) if each.is_changed)
             job = replace(job, name=joined_name(job.name, safe_name(labels), "_"))
         named.append(job)

@@ -9,7 +9,6 @@ from itertools import islice
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import quoted
 from foldchunk.protein.constructs import DASH, Construct, changed, date_advice, unapplied_words
-from foldchunk.protein.features import Ranges
 from foldchunk.protein.limits import MAX_CHAINS
 from foldchunk.protein.words import HeaderOptions
 
@@ -20,20 +19,17 @@ _SPAN = re.compile(rf"\s*([0-9]+)\s*{DASH}\s*([0-9]+)\s*")
 Copies = str | int | Sequence[int]  # "12:2", (12, 2), 12 for one chain, or "2-6" for five jobs
 
 
-@dataclass(frozen=True, slots=True)
-class Chain:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Chain(Construct):
     """A chain as the input writes it."""
 
-    sequence: str  # in full
     name: str = ""
     copies: int = 1
-    most_copies: int = 0  # if each number from `copies` to this is to be a job
-    ranges: Ranges = ()
-    mutations: tuple[str, ...] = ()
+    max_copies: int = 0  # if each number from `copies` to this is to be a job
 
     @property
     def construct(self) -> Construct:
-        return Construct(self.sequence, self.ranges, self.mutations)
+        return Construct(self.whole, self.ranges, self.mutations)
 
 
 def written_chains(place: str, sequences: Sequence[str], title: str, words: HeaderOptions) -> list[Chain]:
@@ -41,26 +37,21 @@ def written_chains(place: str, sequences: Sequence[str], title: str, words: Head
     names = [title] if len(sequences) == 1 else title.split(":", len(sequences))
     if len(names) != len(sequences):
         names = [title if len(set(sequences)) == 1 else ""] * len(sequences)
-    chains = with_words_applied(place, list(map(Chain, sequences, names)), words)
-    for found, word in islice(unapplied_words(title[:1000], [chain.construct for chain in chains]), 1):
+    chains = [Chain(sequence, name=name) for sequence, name in zip(sequences, names, strict=True)]
+    chains = with_words_applied(place, chains, words)
+    for found, word in islice(unapplied_words(title[:1000], chains), 1):
         log.warning("%s: %s is only a name, and changes nothing. If it should, write %s.", place, quoted(found), word)
     return chains
 
 
-def with_words_applied(place: str, chains: list[Chain], words: HeaderOptions) -> list[Chain]:
+def with_words_applied(place: str, chains: Sequence[Chain], words: HeaderOptions) -> list[Chain]:
     if words.copies is not None:
         counts = _copies(place, words.copies, len(chains))
         chains = [
-            replace(chain, copies=least, most_copies=most if most > least else 0)
+            replace(chain, copies=least, max_copies=most if most > least else 0)
             for chain, (least, most) in zip(chains, counts, strict=True)
         ]
-    if (words.range, words.mutations) != (None, None):
-        constructs = changed(place, [chain.construct for chain in chains], words.range, words.mutations)
-        chains = [
-            replace(chain, ranges=each.ranges, mutations=each.mutations)
-            for chain, each in zip(chains, constructs, strict=True)
-        ]
-    return chains
+    return changed(place, chains, words.range, words.mutations)
 
 
 def colon_joined(values: object) -> str | None:

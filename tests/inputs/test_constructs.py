@@ -2,6 +2,7 @@
 
 import random
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -57,7 +58,7 @@ def test_every_place_means_the_same(read):
 @pytest.mark.parametrize("words", ["range=1-100", "range=1-40,41-100", f"mutations={POL[0]}1{POL[0]}"])
 def test_a_change_that_changes_nothing_gives_the_plain_job(read, words):
     (plain,), (job,) = (read("in.fasta", f">pol {each}\n{POL}\n") for each in ("", words))
-    assert vars(job) | {"description": "pol"} == vars(plain)
+    assert replace(job, description="pol") == plain
 
 
 @pytest.mark.parametrize(
