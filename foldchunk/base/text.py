@@ -1,20 +1,23 @@
 """Opening files as people save them, within our size limits."""
 
 import io
-import math
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import charset_normalizer
+import webencodings
+from bs4 import UnicodeDammit
 from xopen import xopen
 
 from foldchunk.base.errors import InputError
+from foldchunk.base.units import GIB, MIB
 
-MIB, GIB = 1 << 20, 1 << 30
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # It warns that an empty file could not be decoded.
+
 MAX_LIST_BYTES = 64 * MIB  # FASTA, CSV and TSV
 MAX_DOCUMENT_BYTES = GIB  # JSON, structures and server replies, which are held whole
 MAX_DATA_BYTES = 64 * GIB  # alignments and features
@@ -24,7 +27,7 @@ ALWAYS_EXPANDED_BYTES = 32 * MIB
 _PIECE = 1 << 17
 
 COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]  # The last takes any bytes, so no installed detector is asked.
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or an Office document",
     b"\xd0\xcf\x11\xe0": "an Office document",
@@ -153,42 +156,38 @@ def _expanded(source: Source, file: BinaryIO, size: int, limit: int) -> io.Buffe
 
 
 @contextmanager
-def _open_text(source: Source, limit: int) -> Iterator[io.TextIOWrapper]:
+def _open_plain_text(source: Source, limit: int) -> Iterator[io.BufferedReader]:
     with open_bytes(source, limit) as stream:
         start = stream.peek()
         for magic, kind in _NOT_TEXT.items():
             if start.startswith(magic):
                 raise InputError(f"{source} is {kind}, not plain text. Save it as plain text or CSV.")
-        whole_characters = next((end for end in range(_PIECE, 0, -4) if start[end - 1 : end] < b"\x80"), _PIECE)
-        # Sequences are no language: by its own measures of prose, the library can take plain ASCII for Chinese.
-        readings = charset_normalizer.from_bytes(start[:whole_characters], cp_isolation=_ENCODINGS, threshold=math.inf)
-        # Only names can hold other than ASCII, so an undecodable byte elsewhere is refused by the parser.
-        yield io.TextIOWrapper(stream, max(readings, key=_ascii_share).encoding, errors="replace")
-
-
-def _ascii_share(reading: charset_normalizer.CharsetMatch) -> float:
-    text = str(reading)
-    return len(text.encode("ascii", "ignore").replace(b"\0", b"")) / (len(text) or 1)
+        yield stream
 
 
 def read_lines(source: Source, limit: int) -> Iterator[tuple[int, str]]:
-    """Numbered lines without their endings, streamed. Empty ones are left out."""
-    with _open_text(source, limit) as text:
-        number = 1
-        while piece := text.read(_PIECE):
-            lines = lines_of(piece + text.readline(MAX_LINE_CHARACTERS))
-            if len(lines[-1]) >= MAX_LINE_CHARACTERS:
-                cause = f"the line passes the limit of {MAX_LINE_CHARACTERS:,} characters."
-                raise error_at(source, number + len(lines) - 1, cause)
+    """Stream the lines that are not empty, with their numbers and without their endings."""
+    with _open_plain_text(source, limit) as stream:
+        pieces, _ = webencodings.iter_decode(iter(lambda: stream.read(_PIECE), b""), "utf-8")
+        newlines = io.IncrementalNewlineDecoder(None, translate=True)
+        number, unfinished = 1, ""
+        for piece in chain(pieces, ["\n"]):
+            lines = lines_of(newlines.decode(piece) + "\n")
+            lines[0] = unfinished + lines[0]
+            if len(lines[0]) >= MAX_LINE_CHARACTERS:
+                raise error_at(source, number, f"the line passes the limit of {MAX_LINE_CHARACTERS:,} characters.")
+            unfinished = lines.pop()
             yield from compress(enumerate(lines, number), lines)
             number += len(lines)
 
 
 def lines_of(text: str) -> list[str]:
-    """Joined files have byte-order marks in the middle, and DOS files end in Ctrl-Z."""
-    return text.replace("\ufeff", "").replace("\x1a", "").splitlines() or [""]
+    """Split text into lines, without the byte-order marks of joined files or the Ctrl-Z that ends a DOS file."""
+    return text.replace("\ufeff", "").replace("\x1a", "").splitlines()
 
 
 def read_text(source: Source, limit: int) -> str:
-    with _open_text(source, limit) as text:
-        return text.read().strip("\ufeff\x1a")
+    """Return the whole text, with every line ending as a line feed."""
+    with _open_plain_text(source, limit) as stream:
+        text = UnicodeDammit(stream.read(), user_encodings=_ENCODINGS).unicode_markup or ""
+    return text.replace("\r\n", "\n").replace("\r", "\n").strip("\ufeff\x1a")

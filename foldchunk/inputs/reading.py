@@ -11,7 +11,8 @@ from stat import S_ISDIR
 from typing import Any
 
 from foldchunk.base.errors import InputError
-from foldchunk.base.text import MIB, quoted, split_name, visible_files
+from foldchunk.base.text import quoted, split_name, visible_files
+from foldchunk.base.units import MIB
 from foldchunk.inputs import screens
 from foldchunk.inputs.af3 import read_json_evidence
 from foldchunk.inputs.formats import ACCEPTED, FOREIGN, FORMAT_OF_SUFFIX, format_of, read_file

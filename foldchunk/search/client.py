@@ -15,7 +15,8 @@ import tenacity
 
 from foldchunk.base.errors import FoldchunkError, InputError
 from foldchunk.base.offline import offline
-from foldchunk.base.text import MAX_DOCUMENT_BYTES, MIB, quoted
+from foldchunk.base.text import MAX_DOCUMENT_BYTES, quoted
+from foldchunk.base.units import MIB
 from foldchunk.base.version import __version__
 from foldchunk.settings.alignments import AlignmentOptions
 

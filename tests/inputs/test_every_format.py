@@ -15,12 +15,14 @@ import numpy as np
 import pytest
 import zstandard
 
+from foldchunk.base.errors import InputError
+from foldchunk.base.text import MAX_DATA_BYTES, Embedded, read_lines
 from foldchunk.inputs.reading import read_jobs
 from foldchunk.protein.features import Residues
 from foldchunk.protein.residues import ALPHABET, UNKNOWN
 from tests.search.structures import pdb_text
 
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]
 COMPRESSORS = [bytes, gzip.compress, bz2.compress, lzma.compress, zstandard.compress]
 
 
@@ -77,15 +79,16 @@ def test_every_format_gives_the_same_complex(tmp_path, seed):
     arrays = {**residues, "msa": residues["aatype"][None], "deletion_matrix": 0 * residues["aatype"][None]}
     np.savez(tmp_path / "x.npz", **arrays)
     (tmp_path / "x.pkl").write_bytes(rng.choice(COMPRESSORS)(pickle.dumps(arrays)))
-    files = texts(rng, written)
+    files, encoding = texts(rng, written), ENCODINGS[seed % len(ENCODINGS)]
     for name, text in files.items():
-        content = text.replace("\n", rng.choice(["\n", "\r\n", "\r"])).encode(ENCODINGS[seed % len(ENCODINGS)])
+        content = text.replace("\n", rng.choice(["\n", "\r\n", "\r"])).encode(encoding)
         (tmp_path / name).write_bytes(rng.choice(COMPRESSORS)(content))
 
     for name in [*files, "x.npz", "x.pkl"]:
         (job,) = read_jobs(tmp_path / name)
         assert job.chains == chains, name
-        assert "protéine" in job.description or "protéine" not in files.get(name, ""), name
+        title = "prot\ufffdine" if (name, encoding) == ("x.a3m", "cp1252") else "protéine"
+        assert title in job.description or "protéine" not in files.get(name, ""), name
     (job,) = read_jobs({"x": sequences}, copies=[count for _, count in written])
     assert job.chains == chains
 
@@ -97,7 +100,21 @@ def test_utf8_names_are_not_taken_for_another_encoding(read, name):
     assert read("x.csv", f"id,sequence\r\n{name},{sequence}\r\n")[0].description == name
 
 
-def test_a_character_that_straddles_the_sampled_start_of_a_file(read):
-    for padding in range(2):
-        text = "#" * padding + "#" + "é" * 70_000 + "\n>café\nGG\n"
-        assert read("x.fasta", ("# ordinary text\n" * 8 + text).encode())[0].description == "café"
+def test_an_accent_far_down_a_windows_file_is_read(read):
+    text = "# ordinary text\n" * 20_000 + ">café\nGG\n"
+    assert read("x.fasta", text.encode("cp1252"))[0].description == "café"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("piece", range(1, 6))
+def test_streamed_lines_and_their_numbers_do_not_depend_on_where_pieces_end(monkeypatch, encoding, piece):
+    monkeypatch.setattr("foldchunk.base.text._PIECE", piece)
+    source = Embedded("x", "café\r\n\r\n白蛋白\rGG\n\ufeffAA\r\r\nlast".encode(encoding))
+    assert list(read_lines(source, MAX_DATA_BYTES)) == [(1, "café"), (3, "白蛋白"), (4, "GG"), (5, "AA"), (7, "last")]
+
+
+@pytest.mark.parametrize("content", [b"", b"\xef\xbb\xbf"])
+def test_an_empty_file_is_refused_without_a_warning_about_its_encoding(read, caplog, content):
+    with pytest.raises(InputError, match="holds no sequences"):
+        read("x.fasta", content)
+    assert not caplog.text

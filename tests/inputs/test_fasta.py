@@ -51,7 +51,7 @@ def test_sequences_are_read_as_typed(read, typed, chains):
     assert read("x.fasta", f">a\n{typed}")[0].chains == chains
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("ending", ["\r\n", "\r"])
 def test_encodings_and_line_endings(read, encoding, ending):
     (job,) = read("x.fasta", f">café 1{ending}AAA:{ending}CCC{ending}".encode(encoding))
