@@ -14,7 +14,7 @@ from foldchunk.protein.job import Job
 from foldchunk.protein.job_names import safe_name
 from foldchunk.protein.limits import MAX_CHAINS, MAX_RESIDUES, check_batch, check_size
 from foldchunk.protein.sequences import clean_chains, count_letters
-from foldchunk.protein.written import Chain, written_chains
+from foldchunk.protein.written import Chain, chains_of_record
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class _Entry:
 
     @property
     def copies(self) -> str | None:
-        return self.header.words.copies
+        return self.header.options.copies
 
 
 def read_fasta_jobs(path: Path, *, each_record: bool) -> Iterator[Job]:
@@ -104,11 +104,11 @@ def _entry(path: Path, record: Record) -> _Entry:
             f"For FASTA, delete the title and the {record.header[:3]!r}."
         )
     sequences = clean_chains((f"{path}, line {number}", text) for number, text in record.body)
-    if header.words.copies is None and len(sequences) == 1 and (found := like_copies(header.title)):
+    if header.options.copies is None and len(sequences) == 1 and (found := like_copies(header.title)):
         log.warning("%s: one copy is folded. If %s means more, write copies=N in the header.", place, quoted(found))
     if (residues := _RESIDUES.search(header.title[-1000:])) and residues[0] not in "".join(sequences):
         log.warning("%s: the header ends in what look like residues. If they are, move them to the next line.", place)
-    return _Entry(record.header, header, written_chains(place, sequences, header.name, header.words))
+    return _Entry(record.header, header, chains_of_record(place, sequences, header.name, header.options))
 
 
 def _warn_of_listed_chains(path: Path, entries: list[_Entry], whole_file: bool) -> None:

@@ -13,10 +13,10 @@ from foldchunk.inputs.headers import like_copies
 from foldchunk.inputs.pickles import read_features
 from foldchunk.inputs.table import read_table_jobs
 from foldchunk.msa.a3m import read_a3m
+from foldchunk.protein.header_options import split_options
 from foldchunk.protein.job import Job
 from foldchunk.protein.job_names import safe_name
 from foldchunk.protein.limits import check_batch
-from foldchunk.protein.words import split_words
 from foldchunk.protein.written import Chain
 from foldchunk.structures.chain import UNNAMED
 from foldchunk.structures.reading import STRUCTURE_SUFFIXES, read_structure
@@ -109,7 +109,7 @@ def _a3m_jobs(path: Path, each_record: bool, letters_checked: int) -> list[Job]:
         groups = [[chain] for chain in a3m.input_chains] if each_record else groups
     elif len(a3m.chains) == 1 and (found := like_copies(a3m.description)):
         log.warning("%s: one copy is folded. If %s means more, add --copies N.", path, quoted(found))
-    if (words := split_words(str(path), a3m.description)[1]).range or words.mutations:
+    if (options := split_options(str(path), a3m.description)[1]).range or options.mutations:
         log.warning("%s: range= and mutations= are not read from an alignment. Give --range or --mutations.", path)
     name = safe_name(split_name(path)[0])
     return [Job.of(name, chains, a3m.description, path, needs_search=False, a3m=path) for chains in groups]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import quoted
-from foldchunk.protein.words import HeaderOptions, split_words
+from foldchunk.protein.header_options import HeaderOptions, split_options
 
 log = logging.getLogger(__name__)
 
@@ -27,12 +27,12 @@ _PDB_CHAINS = re.compile(r"Chains? (.+)", re.IGNORECASE)
 class Header:
     title: str  # without our words
     name: str  # of the chain
-    words: HeaderOptions
+    options: HeaderOptions
     listed: int = 1  # the chains that the PDB has of this sequence
 
 
 def read_header(place: str, text: str) -> Header:
-    title, words = split_words(place, text)
+    title, options = split_options(place, text)
     fields = [field.strip() for field in title[:_LONGEST_READ].split("|")]
     name, listed, kind = title, 1, "nucleic acid" if " mol:na " in title else "protein"
     if len(fields) > 1 and fields[1].lower() in _BOLTZ_TYPES:  # Boltz: ID|TYPE|ALIGNMENT
@@ -49,7 +49,7 @@ def read_header(place: str, text: str) -> Header:
             f"{place}: record {quoted(text)} has the type {kind}. AlphaFold2 folds only proteins. "
             "Remove the record or, if it is a protein, that word."
         )
-    return Header(title, name, words, listed)
+    return Header(title, name, options, listed)
 
 
 def like_copies(text: str) -> str | None:

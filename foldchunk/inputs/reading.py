@@ -18,11 +18,11 @@ from foldchunk.inputs.af3 import read_json_evidence
 from foldchunk.inputs.formats import ACCEPTED, FOREIGN, FORMAT_OF_SUFFIX, format_of, read_file
 from foldchunk.msa.a3m import evidence_for, read_a3m
 from foldchunk.msa.alignment import Evidence
+from foldchunk.protein.header_options import HeaderOptions
 from foldchunk.protein.job import Job
 from foldchunk.protein.job_names import safe_name, with_construct_names, with_unique_names
 from foldchunk.protein.limits import MAX_NAME_LENGTH
 from foldchunk.protein.sequences import job_from_sequences
-from foldchunk.protein.words import HeaderOptions
 from foldchunk.protein.written import Copies, colon_joined
 
 log = logging.getLogger(__name__)
@@ -66,12 +66,12 @@ def list_jobs(
         other = "--each-record" if bait is None else "--bait"
         raise InputError(f"--all-pairs makes its own jobs from one complex, so it does not go with {other}.")
     listing = _listing(source, each_record or bait is not None)
-    for word, value in {"copies": copies, "range": range, "mutations": mutations}.items():
+    for option, value in {"copies": copies, "range": range, "mutations": mutations}.items():
         if value is not None:
-            _require_one_job(listing, f"--{word}", _IN_THE_INPUT.format(word, _EXAMPLES[word]))
-    words = HeaderOptions(*map(colon_joined, (copies, range, mutations)))
-    flags = " and ".join(f"--{word}" for word in _EXAMPLES if getattr(words, word) is not None)
-    jobs = with_construct_names([job.with_words(words, flags).with_constructs_named() for job in listing.jobs])
+            _require_one_job(listing, f"--{option}", _IN_THE_INPUT.format(option, _EXAMPLES[option]))
+    options = HeaderOptions(*map(colon_joined, (copies, range, mutations)))
+    flags = " and ".join(f"--{option}" for option in _EXAMPLES if getattr(options, option) is not None)
+    jobs = with_construct_names([job.with_options(options, flags).with_constructs_named() for job in listing.jobs])
     if all_pairs:
         _require_one_job(listing, "--all-pairs", "Write the chains as the records of one FASTA file, with no ':'.")
         jobs = screens.all_pairs(jobs[0])

@@ -14,12 +14,12 @@ from foldchunk.inputs.columns import COLUMN_OF_TITLE, NO_VALUE, looks_like_seque
 from foldchunk.inputs.fasta import read_fasta_jobs
 from foldchunk.msa.a3m import evidence_for, read_a3m
 from foldchunk.protein.features import MAX_TEMPLATES
+from foldchunk.protein.header_options import HeaderOptions, split_options
 from foldchunk.protein.job import Job
 from foldchunk.protein.job_names import safe_name
 from foldchunk.protein.limits import check_batch
 from foldchunk.protein.sequences import clean_chains
-from foldchunk.protein.words import HeaderOptions, split_words
-from foldchunk.protein.written import written_chains
+from foldchunk.protein.written import chains_of_record
 
 log = logging.getLogger(__name__)
 
@@ -133,12 +133,12 @@ def _jobs(path: Path, number: int, row: dict[str, str], each_record: bool) -> It
             log.warning("%s: %s is not read. To use it, empty the 'sequence' cell.", place, quoted(row.pop("fasta")))
         else:
             row["id"] = row.pop("sequence")  # nf-core/proteinfold once called its ids so
-    title, words = split_words(place, row.get("id", ""))
-    words = words.beside(HeaderOptions(row.get("copies"), row.get("range"), row.get("mutations")), place)
+    title, options = split_options(place, row.get("id", ""))
+    options = options.beside(HeaderOptions(row.get("copies"), row.get("range"), row.get("mutations")), place)
     name = safe_name(title, f"{split_name(path)[0]}_line_{number}")
     if "fasta" in row:
         try:
-            jobs = _jobs_in(path_named(path, number, row["fasta"]), place, words, each_record)
+            jobs = _jobs_in(path_named(path, number, row["fasta"]), place, options, each_record)
         except InputError as error:
             yield error
             return
@@ -146,7 +146,7 @@ def _jobs(path: Path, number: int, row: dict[str, str], each_record: bool) -> It
         jobs = [replace(job, name=own, source=path, fasta=job.source) for job, own in zip(jobs, names, strict=True)]
     elif "sequence" in row:
         chains = clean_chains([(f"{place}, sequence", row["sequence"])])
-        jobs = [Job.of(name, written_chains(place, chains, title, words), title, path)]
+        jobs = [Job.of(name, chains_of_record(place, chains, title, options), title, path)]
     else:
         raise error_at(path, number, "this row has no sequence. Fill it in, or remove the row.")
     a3m, templates = (path_named(path, number, row[key]) if key in row else None for key in ("a3mpath", "templatepath"))
@@ -157,12 +157,12 @@ def _jobs(path: Path, number: int, row: dict[str, str], each_record: bool) -> It
         yield replace(job, template_path=templates, template_slots=MAX_TEMPLATES) if templates else job
 
 
-def _jobs_in(fasta: Path, place: str, words: HeaderOptions, each_record: bool) -> list[Job]:
+def _jobs_in(fasta: Path, place: str, options: HeaderOptions, each_record: bool) -> list[Job]:
     try:
         jobs = list(read_fasta_jobs(fasta, each_record=each_record))
     except InputError as error:
         raise InputError(f"{place}: {error}") from error
-    return [job.with_words(words, place) for job in jobs]
+    return [job.with_options(options, place) for job in jobs]
 
 
 def _check_a3m(place: str, job: Job, path: Path) -> None:

@@ -89,14 +89,14 @@ def changed(
     return list(constructs)
 
 
-def _values(place: str, word: str, text: str, chains: int, example: str, unchanged: str) -> list[str]:
+def _values(place: str, option: str, text: str, chains: int, example: str, unchanged: str) -> list[str]:
     values = [value.strip() for value in str(text).split(":", chains)]
     if len(values) == 1 and values[0].lower() in UNCHANGED:
         return values * chains
     if len(values) != chains:
         joined = ":".join([example, *[unchanged] * min(chains - 1, 5)]) + ":..." * (chains > 6)
         raise InputError(
-            f"{place}: {word} {quoted(str(text))} does not have one value for each of the {chains} chain(s) as they "
+            f"{place}: {option} {quoted(str(text))} does not have one value for each of the {chains} chain(s) as they "
             f"are written. Write it like {joined}. A ':' separates chains, and a ',' the parts of one."
         )
     return values
@@ -159,7 +159,7 @@ def date_advice(text: str) -> str:
     return " A spreadsheet may have made a date of it: format that column as text." if _LIKE_DATE.search(text) else ""
 
 
-def unapplied_words(title: str, constructs: Sequence[Construct]) -> Iterator[tuple[str, str]]:
+def unapplied_options(title: str, constructs: Sequence[Construct]) -> Iterator[tuple[str, str]]:
     """Parts of a title that look like a change to one of its chains that is not made, each with the word for it.
 
     A range as long as a chain describes one that is already cut, as Pfam's names do.

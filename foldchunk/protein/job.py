@@ -13,9 +13,9 @@ from foldchunk.base.errors import InputError
 from foldchunk.protein.chain_names import naming
 from foldchunk.protein.constructs import Construct
 from foldchunk.protein.features import Ranges
+from foldchunk.protein.header_options import HeaderOptions
 from foldchunk.protein.limits import MAX_NAME_LENGTH, MAX_RESIDUES, check_size
-from foldchunk.protein.words import HeaderOptions
-from foldchunk.protein.written import Chain, with_words_applied
+from foldchunk.protein.written import Chain, apply_options
 
 _TERMS_SHOWN = 100
 
@@ -118,13 +118,13 @@ class Job:
     def with_chains(self, chains: Iterable[Chain], **fields: Any) -> "Job":
         return replace(self, input_chains=_with_short_names(chains), **fields)
 
-    def with_words(self, words: HeaderOptions, place: str) -> "Job":
+    def with_options(self, options: HeaderOptions, place: str) -> "Job":
         """These in place of the input's own."""
-        if not words:
+        if not options:
             return self
-        if self.features_file and words.copies is not None:
+        if self.features_file and options.copies is not None:
             raise InputError(f"{self.source} holds finished features, so --copies cannot change its chains.")
-        chains = with_words_applied(place, self.input_chains, words)
+        chains = apply_options(place, self.input_chains, options)
         check_chains(place, chains)
         return self.with_chains(chains)
 

@@ -9,12 +9,12 @@ from string import ascii_letters
 
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import quoted
+from foldchunk.protein.header_options import split_options
 from foldchunk.protein.job import Job
 from foldchunk.protein.job_names import safe_name
 from foldchunk.protein.limits import check_size
 from foldchunk.protein.residues import ALPHABET, RESIDUE_NAMES, UNKNOWN
-from foldchunk.protein.words import split_words
-from foldchunk.protein.written import written_chains
+from foldchunk.protein.written import chains_of_record
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +130,7 @@ def job_from_sequences(name: str, chains: str | Iterable[str] | Mapping[str, str
     A mapping names its chains. Those names, and the job's, may hold the words of a FASTA header.
     """
     name = str(name)
-    title, words = split_words(f"Job {safe_name(name)}", name)
+    title, options = split_options(f"Job {safe_name(name)}", name)
     if isinstance(chains, Mapping):
         named = [(str(label), text) for label, text in chains.items()]
     else:
@@ -140,7 +140,7 @@ def job_from_sequences(name: str, chains: str | Iterable[str] | Mapping[str, str
         ]
     if not named:
         raise InputError(f"Job {safe_name(name)} has no chains.")
-    written = []
+    input_chains = []
     for number, (label, text) in enumerate(named, 1):
         if not isinstance(text, str):
             raise InputError(
@@ -148,9 +148,11 @@ def job_from_sequences(name: str, chains: str | Iterable[str] | Mapping[str, str
                 "Give numbers of copies as copies=(12, 2)."
             )
         sequences, place = clean_chains([(f"Sequence {number}", text)]), f"Job {safe_name(title)}, sequence {number}"
-        label, own = split_words(place, label)
-        written += [replace(chain, name=label) for chain in written_chains(place, sequences, label, own)]
-    return Job.of(safe_name(title), written, name, Path("<memory>")).with_words(words, f"Job {safe_name(title)}")
+        label, own = split_options(place, label)
+        input_chains += [replace(chain, name=label) for chain in chains_of_record(place, sequences, label, own)]
+    return Job.of(safe_name(title), input_chains, name, Path("<memory>")).with_options(
+        options, f"Job {safe_name(title)}"
+    )
 
 
 def same_sequence(chain: str, query: str) -> bool:

@@ -8,9 +8,9 @@ from itertools import islice
 
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import quoted
-from foldchunk.protein.constructs import DASH, Construct, changed, date_advice, unapplied_words
+from foldchunk.protein.constructs import DASH, Construct, changed, date_advice, unapplied_options
+from foldchunk.protein.header_options import HeaderOptions
 from foldchunk.protein.limits import MAX_CHAINS
-from foldchunk.protein.words import HeaderOptions
 
 log = logging.getLogger(__name__)
 
@@ -32,26 +32,26 @@ class Chain(Construct):
         return Construct(self.whole, self.ranges, self.mutations)
 
 
-def written_chains(place: str, sequences: Sequence[str], title: str, words: HeaderOptions) -> list[Chain]:
+def chains_of_record(place: str, sequences: Sequence[str], title: str, options: HeaderOptions) -> list[Chain]:
     """The chains of one record or row. Its title names a lone chain, and `a:b` names two."""
     names = [title] if len(sequences) == 1 else title.split(":", len(sequences))
     if len(names) != len(sequences):
         names = [title if len(set(sequences)) == 1 else ""] * len(sequences)
     chains = [Chain(sequence, name=name) for sequence, name in zip(sequences, names, strict=True)]
-    chains = with_words_applied(place, chains, words)
-    for found, word in islice(unapplied_words(title[:1000], chains), 1):
-        log.warning("%s: %s is only a name, and changes nothing. If it should, write %s.", place, quoted(found), word)
+    chains = apply_options(place, chains, options)
+    for found, option in islice(unapplied_options(title[:1000], chains), 1):
+        log.warning("%s: %s is only a name, and changes nothing. If it should, write %s.", place, quoted(found), option)
     return chains
 
 
-def with_words_applied(place: str, chains: Sequence[Chain], words: HeaderOptions) -> list[Chain]:
-    if words.copies is not None:
-        counts = _copies(place, words.copies, len(chains))
+def apply_options(place: str, chains: Sequence[Chain], options: HeaderOptions) -> list[Chain]:
+    if options.copies is not None:
+        counts = _copies(place, options.copies, len(chains))
         chains = [
             replace(chain, copies=least, max_copies=most if most > least else 0)
             for chain, (least, most) in zip(chains, counts, strict=True)
         ]
-    return changed(place, chains, words.range, words.mutations)
+    return changed(place, chains, options.range, options.mutations)
 
 
 def colon_joined(values: object) -> str | None:

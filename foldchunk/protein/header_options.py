@@ -14,8 +14,10 @@ _PATTERNS = {
     "range": rf"ranges?\s*=(?!\s*chr)\s*({_VALUE})",
     "mutations": rf"mutations?\s*=\s*({_VALUE})",
 }
-_WORDS = {word: re.compile(rf"[\[(]?(?<![A-Za-z]){text}[\])]?", re.IGNORECASE) for word, text in _PATTERNS.items()}
-_NEXT_WORD = re.compile(r"[,_](?=(?:copies|ranges?|mutations?)\s*=)", re.IGNORECASE)
+_OPTIONS = {
+    option: re.compile(rf"[\[(]?(?<![A-Za-z]){text}[\])]?", re.IGNORECASE) for option, text in _PATTERNS.items()
+}
+_NEXT_OPTION = re.compile(r"[,_](?=(?:copies|ranges?|mutations?)\s*=)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,23 +33,23 @@ class HeaderOptions:
 
     def beside(self, other: "HeaderOptions", place: str) -> "HeaderOptions":
         values = {}
-        for word in (each.name for each in fields(self)):
-            given = {getattr(self, word), getattr(other, word)} - {None}
+        for option in (each.name for each in fields(self)):
+            given = {getattr(self, option), getattr(other, option)} - {None}
             if len(given) > 1:
-                raise InputError(f"{place}: {word} is given twice, in the name and in its column. Keep one.")
-            values[word] = given.pop() if given else None
+                raise InputError(f"{place}: {option} is given twice, in the name and in its column. Keep one.")
+            values[option] = given.pop() if given else None
         return HeaderOptions(**values)
 
 
-def split_words(place: str, text: str) -> tuple[str, HeaderOptions]:
+def split_options(place: str, text: str) -> tuple[str, HeaderOptions]:
     """The title without the words, and the words."""
     if "=" not in text:
         return text, HeaderOptions()
-    title, values = _NEXT_WORD.sub(" ", text), {}
-    for word, pattern in _WORDS.items():
+    title, values = _NEXT_OPTION.sub(" ", text), {}
+    for option, pattern in _OPTIONS.items():
         if given := pattern.findall(title):
             if len(set(given)) > 1:
-                joining = "" if word == "copies" else ", and join its parts with ','"
-                raise InputError(f"{place}: the header gives {word}= twice. Keep one{joining}.")
-            title, values[word] = pattern.sub("", title), given[0].rstrip(",")
+                joining = "" if option == "copies" else ", and join its parts with ','"
+                raise InputError(f"{place}: the header gives {option}= twice. Keep one{joining}.")
+            title, values[option] = pattern.sub("", title), given[0].rstrip(",")
     return title.strip(" \t|;,_") if values else text, HeaderOptions(**values)
