@@ -11,8 +11,8 @@ from foldchunk.inputs.reading import JobSource, read_jobs
 from foldchunk.outputs.results import JobResult
 from foldchunk.planning.hardware import Hardware, card_for
 from foldchunk.planning.report import Plan, plan_jobs, plan_length
+from foldchunk.protein.header_options import Copies
 from foldchunk.protein.prediction import OnPass
-from foldchunk.protein.written import Copies
 from foldchunk.settings.fold import Settings
 
 

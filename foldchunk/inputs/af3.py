@@ -24,12 +24,12 @@ from foldchunk.base.text import (
 from foldchunk.msa.a3m import alignment_for, read_a3m, sort_rows
 from foldchunk.msa.alignment import Alignment, Evidence, Template
 from foldchunk.msa.species import species_of
+from foldchunk.protein.constructs import Chain
 from foldchunk.protein.features import MAX_TEMPLATES
 from foldchunk.protein.job import Job
 from foldchunk.protein.job_names import safe_name
 from foldchunk.protein.limits import MAX_CHAINS, check_batch, check_size
 from foldchunk.protein.sequences import clean_chains
-from foldchunk.protein.written import Chain
 from foldchunk.structures.reading import read_structure
 
 log = logging.getLogger(__name__)

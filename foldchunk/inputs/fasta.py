@@ -10,11 +10,12 @@ from foldchunk.base.errors import InputError
 from foldchunk.base.text import MAX_LIST_BYTES, error_at, lines_of, quoted, read_text, split_name
 from foldchunk.inputs.headers import Header, like_copies, read_header
 from foldchunk.msa.records import COMMENT_MARKS, Record, read_records
+from foldchunk.protein.constructs import Chain
+from foldchunk.protein.header_options import chains_of_record
 from foldchunk.protein.job import Job
 from foldchunk.protein.job_names import safe_name
 from foldchunk.protein.limits import MAX_CHAINS, MAX_RESIDUES, check_batch, check_size
 from foldchunk.protein.sequences import clean_chains, count_letters
-from foldchunk.protein.written import Chain, chains_of_record
 
 log = logging.getLogger(__name__)
 

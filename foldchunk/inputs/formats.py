@@ -13,11 +13,11 @@ from foldchunk.inputs.headers import like_copies
 from foldchunk.inputs.pickles import read_features
 from foldchunk.inputs.table import read_table_jobs
 from foldchunk.msa.a3m import read_a3m
+from foldchunk.protein.constructs import Chain
 from foldchunk.protein.header_options import split_options
 from foldchunk.protein.job import Job
 from foldchunk.protein.job_names import safe_name
 from foldchunk.protein.limits import check_batch
-from foldchunk.protein.written import Chain
 from foldchunk.structures.chain import UNNAMED
 from foldchunk.structures.reading import STRUCTURE_SUFFIXES, read_structure
 

@@ -18,12 +18,11 @@ from foldchunk.inputs.af3 import read_json_evidence
 from foldchunk.inputs.formats import ACCEPTED, FOREIGN, FORMAT_OF_SUFFIX, format_of, read_file
 from foldchunk.msa.a3m import evidence_for, read_a3m
 from foldchunk.msa.alignment import Evidence
-from foldchunk.protein.header_options import HeaderOptions
+from foldchunk.protein.header_options import Copies, HeaderOptions, colon_joined
 from foldchunk.protein.job import Job
 from foldchunk.protein.job_names import safe_name, with_construct_names, with_unique_names
 from foldchunk.protein.limits import MAX_NAME_LENGTH
 from foldchunk.protein.sequences import job_from_sequences
-from foldchunk.protein.written import Copies, colon_joined
 
 log = logging.getLogger(__name__)
 

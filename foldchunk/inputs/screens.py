@@ -8,11 +8,10 @@ from itertools import combinations_with_replacement, product
 
 from foldchunk.base.errors import InputError
 from foldchunk.base.units import counted
-from foldchunk.protein.constructs import Construct
+from foldchunk.protein.constructs import Chain, Construct
 from foldchunk.protein.job import Job, check_chains
 from foldchunk.protein.job_names import joined_name, safe_name
 from foldchunk.protein.limits import MAX_CHAINS_IN_ALL
-from foldchunk.protein.written import Chain
 
 log = logging.getLogger(__name__)
 

@@ -14,12 +14,11 @@ from foldchunk.inputs.columns import COLUMN_OF_TITLE, NO_VALUE, looks_like_seque
 from foldchunk.inputs.fasta import read_fasta_jobs
 from foldchunk.msa.a3m import evidence_for, read_a3m
 from foldchunk.protein.features import MAX_TEMPLATES
-from foldchunk.protein.header_options import HeaderOptions, split_options
+from foldchunk.protein.header_options import HeaderOptions, chains_of_record, split_options
 from foldchunk.protein.job import Job
 from foldchunk.protein.job_names import safe_name
 from foldchunk.protein.limits import check_batch
 from foldchunk.protein.sequences import clean_chains
-from foldchunk.protein.written import chains_of_record
 
 log = logging.getLogger(__name__)
 

@@ -17,10 +17,9 @@ from foldchunk.msa.alignment import INSERTED, Alignment, Evidence, has_residues
 from foldchunk.msa.joined import JOINED, is_query, refuse_second_query, warn_of_second_query
 from foldchunk.msa.records import COMMENT_MARKS, Record, read_records
 from foldchunk.protein.chain_names import describe
-from foldchunk.protein.constructs import REMEDY
+from foldchunk.protein.constructs import REMEDY, Chain
 from foldchunk.protein.limits import check_size
 from foldchunk.protein.sequences import describe_difference, same_sequence
-from foldchunk.protein.written import Chain
 
 log = logging.getLogger(__name__)
 

@@ -11,11 +11,10 @@ from typing import Any
 
 from foldchunk.base.errors import InputError
 from foldchunk.protein.chain_names import naming
-from foldchunk.protein.constructs import Construct
+from foldchunk.protein.constructs import Chain, Construct
 from foldchunk.protein.features import Ranges
-from foldchunk.protein.header_options import HeaderOptions
+from foldchunk.protein.header_options import HeaderOptions, apply_options
 from foldchunk.protein.limits import MAX_NAME_LENGTH, MAX_RESIDUES, check_size
-from foldchunk.protein.written import Chain, apply_options
 
 _TERMS_SHOWN = 100
 

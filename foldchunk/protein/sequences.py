@@ -9,12 +9,11 @@ from string import ascii_letters
 
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import quoted
-from foldchunk.protein.header_options import split_options
+from foldchunk.protein.header_options import chains_of_record, split_options
 from foldchunk.protein.job import Job
 from foldchunk.protein.job_names import safe_name
 from foldchunk.protein.limits import check_size
 from foldchunk.protein.residues import ALPHABET, RESIDUE_NAMES, UNKNOWN
-from foldchunk.protein.written import chains_of_record
 
 log = logging.getLogger(__name__)
 
