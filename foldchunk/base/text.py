@@ -80,17 +80,17 @@ def error_at(source: Source, line: int, cause: str) -> InputError:
 
 
 def quoted(text: str) -> str:
-    """Users' text, short and printable, for a message."""
+    """Quote a user's text for a message, short and printable."""
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
 def listed(items: Sequence[str], most: int = 6) -> str:
-    """The first few, for a message."""
+    """List the first few items for a message, and count the rest."""
     return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
 def split_name(path: Path) -> tuple[str, str]:
-    """Stem and lower-case suffix, compression aside: `a.FASTA.gz` gives `a` and `.fasta`."""
+    """Return the stem and lower-case suffix, compression aside: `a.FASTA.gz` gives `a` and `.fasta`."""
     if path.suffix.lower() in COMPRESSION_SUFFIXES:
         path = path.with_suffix("")
     if path.suffix.lower() == ".txt" and path.with_suffix("").suffix:
@@ -99,7 +99,7 @@ def split_name(path: Path) -> tuple[str, str]:
 
 
 def visible_files(folder: Path) -> list[Path]:
-    """Entries by name, without hidden ones and the lock files of office programs."""
+    """List a folder's entries by name, without hidden ones and the lock files of office programs."""
     try:
         return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
     except OSError as error:
@@ -107,7 +107,7 @@ def visible_files(folder: Path) -> list[Path]:
 
 
 def path_named(source: Path, line: int, text: str) -> Path:
-    """The file that `source` names, beside it or in the working folder."""
+    """Find the file that `source` names, beside it or in the working folder."""
     for spelling in (text, text.replace("\\", "/")):
         for candidate in (source.parent / spelling, Path(spelling)):
             try:
@@ -121,7 +121,7 @@ def path_named(source: Path, line: int, text: str) -> Path:
 
 @contextmanager
 def open_bytes(source: Source, limit: int) -> Iterator[io.BufferedReader]:
-    """The decompressed content. Compression is recognised by content, whatever the name."""
+    """Open the decompressed content. Compression is recognised by content, whatever the name."""
     try:
         if isinstance(source, Path):
             size, file = source.stat().st_size, source.open("rb")

@@ -14,7 +14,7 @@ _SLURM_CLOCK = re.compile(r"()(?:(\d+):(?=.*:))?(\d+)(?::(\d+))?")
 
 
 def parse_size(text: str) -> int:
-    """GiB is binary and GB decimal. A bare G is binary, as in Slurm, and a bare number is bytes."""
+    """Read a size. GiB is binary and GB decimal. A bare G is binary, as in Slurm, and a bare number is bytes."""
     match = _SIZE.fullmatch(text)
     if match is None:
         raise InputError(f"{text!r} is not a size. Write it like 20GiB or 1000MiB.")
@@ -24,7 +24,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_duration(text: str) -> int:
-    """Seconds, from 12h, 1.5d or 1h30m, or from what Slurm's --time takes."""
+    """Read a number of seconds from 12h, 1.5d or 1h30m, or from what Slurm's --time takes."""
     compact = "".join(text.lower().split())
     for form in _DURATION, _SLURM_DAYS, _SLURM_CLOCK:
         if match := form.fullmatch(compact):

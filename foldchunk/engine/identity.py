@@ -57,8 +57,9 @@ class Identity:
     def of(cls, settings: Settings, model: ModelId, features: str, weights: str, precision: str) -> "Identity":
         config = config_for(settings, model)
         defaults = {field.name: field.default for field in fields(settings)}
-        names = keyed_by_value(settings) + ["rank"] * bool(settings.patience)  # The metric then chooses the pass.
-        chosen = {name: getattr(settings, name) for name in names}
+        chosen = {name: getattr(settings, name) for name in keyed_by_value(settings)}
+        if settings.patience:
+            chosen["rank"] = settings.rank  # The metric then chooses the pass.
         return cls(
             features,
             weights,
@@ -74,32 +75,30 @@ class Identity:
 
     @classmethod
     def of_record(cls, run: Mapping[str, Any], model: ModelId) -> "Identity":
-        """From the part of a result's record that engine/record.py wrote."""
-        names = KEYED_BY_EFFECT - {"search", "initial_guess", "complex_template"} | {
-            "rank",
-            *keyed_by_value(Settings()),
-        }
+        """Rebuild the identity from the part of a result's record that engine/record.py wrote."""
+        in_features = {"search", "initial_guess", "complex_template"}
+        names = {*KEYED_BY_EFFECT, "rank", *keyed_by_value(Settings())} - in_features
         settings = Settings(**{name: value for name, value in run["settings"].items() if name in names})
         return cls.of(settings, model, run["hashes"]["features"], run["hashes"]["weights"], run["plan"]["precision"])
 
     @property
     def key(self) -> str:
-        """Stored results and checkpoints are recognised by this, so the order of the fields must not change."""
+        """Return the key by which stored results and checkpoints are known. The fields' order must not change."""
         *facts, others = vars(self).values()
         return digest_of([*facts, others] if others else facts)
 
     @property
     def state_key(self) -> str:
-        """Shared by predictions that differ only in how long they go on."""
+        """Return the key shared by predictions that differ only in how long they go on."""
         others = {name: value for name, value in self.others.items() if name not in ("patience", "rank")}
         return replace(self, recycles=None, others=others).key
 
     def accepted_keys(self, settings: Settings) -> list[str]:
-        """Unless --precision is given, a result that another kind of device made is as good as one made here."""
+        """Return the keys of results that count as done. Unless --precision is given, any precision will do."""
         return [replace(self, precision=name).key for name in ([self.precision] if settings.precision else PRECISIONS)]
 
     def differences(self, earlier: "Identity") -> list[str]:
-        """What `earlier` was made with, in the user's terms."""
+        """Say what `earlier` was made with, in the user's terms."""
         now, then = self._as_flags(), earlier._as_flags()
         found = [f"{flag} {then.get(flag, 'off')} (now {now.get(flag, 'off')})" for flag in sorted(now | then)
                  if now.get(flag) != then.get(flag)]  # fmt: skip
@@ -122,7 +121,7 @@ class Identity:
 
 
 def command_facts(jobs: Sequence[Job], settings: Settings, precision: str) -> dict[str, str]:
-    """A hash of each thing on which copies of a command agree, under the name that the user knows it by."""
+    """Hash each thing on which copies of a command agree, under the name that the user knows it by."""
     chosen = asdict(replace(settings, precision=precision, data=data_dir(settings)))
     search = {name: value for name, value in chosen.pop("search").items() if name not in _WAY_OF_SEARCHING}
     facts = {FLAG_OF[name]: value for name, value in (chosen | search).items() if name not in WAY_OF_WORKING}
@@ -131,7 +130,6 @@ def command_facts(jobs: Sequence[Job], settings: Settings, precision: str) -> di
 
 
 def _job_facts(job: Job) -> dict[str, object]:
-    """A file that gave only sequences may be a node's own copy."""
-    source = None if job.json_entry is None else job.source
+    source = None if job.json_entry is None else job.source  # A file of sequences alone may be a node's own copy.
     facts = {field.name: getattr(job, field.name) for field in fields(job)}
     return facts | {"source": source, "batch": None, "bait": job.bait and _job_facts(job.bait)}

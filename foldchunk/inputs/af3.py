@@ -75,7 +75,7 @@ class _Object:
                 log.warning("%s: the key %s is not used. %s", self.place, quoted(key), remedy)
 
     def file(self, key: str) -> Source | None:
-        """What is given in `key` itself, or named by `keyPath`."""
+        """Return what is given in `key` itself, or named by `keyPath`."""
         text, name = self.get(key, str), self.get(f"{key}Path", str)
         if text and name:
             raise self.error(f"give {key!r} or '{key}Path', not both.")
@@ -220,7 +220,7 @@ def _alignment(chain: str, file: Source | None) -> Alignment:
 
 
 def _choose_pairing(unpaired: dict[str, Alignment], pairing: dict[str, Alignment], proteins: list[_Object]) -> Evidence:
-    """The format does not say how rows pair, and the programs that write it disagree."""
+    """Judge from the rows how they pair. The format does not say, and the programs that write it disagree."""
     place = proteins[0].path
     depths = {len(alignment) for alignment in pairing.values()} - {1}
     if len(proteins) < 2:

@@ -19,7 +19,7 @@ Arrays = Mapping[str, np.ndarray]
 
 
 def features_from_arrays(arrays: Arrays) -> Features:
-    """Padding rows and empty template slots at the end are dropped. Ids are renumbered from 0."""
+    """Make features without padding rows or empty template slots at the end, and with ids that count from 0."""
     aatype = _array(arrays, "aatype")
     one_hot = aatype.ndim == 2  # the mark of the monomer pipeline
     if one_hot:

@@ -76,7 +76,7 @@ def used_columns(path: Path, line: int, titles: list[str]) -> dict[str, int]:
 
 
 def report_unused(path: Path, line: int, title: str, cells: Sequence[str]) -> None:
-    """`cells` are those of the column that hold a value."""
+    """Tell the user of a column that is not used. `cells` are those of its cells that hold a value."""
     name, shown = plain(title), f"column {quoted(title)}" if title else "a column with no title"
     if _SECOND_SEQUENCE.fullmatch(name) and any(cell[0].isalpha() for cell in cells):
         raise error_at(path, line, f"two columns hold sequences, and {shown} would be left out. {_JOIN}")

@@ -2,8 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from foldchunk.base.errors import InputError
@@ -25,40 +24,30 @@ _A3M_HEADER = re.compile(r"[0-9, ]+\s[0-9, ]+")
 _RESIDUES = re.compile(r"(?<!\S)[ACDEFGHIKLMNPQRSTVWY]{15,}$")
 
 
-@dataclass(frozen=True, slots=True)
-class _Entry:
-    description: str
-    header: Header
-    chains: list[Chain]
-
-    @property
-    def copies(self) -> str | None:
-        return self.header.options.copies
-
-
 def read_fasta_jobs(path: Path, *, each_record: bool) -> Iterator[Job]:
     stem, text = split_name(path)[0], read_text(path, MAX_LIST_BYTES)
     _refuse_oversize(path, text, each_record)
     lines = _with_comments_checked(path, lines_of(text))
-    entries = [_entry(path, record) for record in read_records(path, lines)]
-    if len(entries) == 1 or each_record or any(len(entry.chains) > 1 for entry in entries):
-        if len(entries) > 1:
+    records = [_read_record(path, record) for record in read_records(path, lines)]
+    if len(records) == 1 or each_record or any(len(chains) > 1 for _, chains in records):
+        if len(records) > 1:
             reason = "--each-record" if each_record else "a record holds ':'"
-            log.info("%s: each of the %d records is its own job (%s).", path, len(entries), reason)
-        for entry in entries:
-            _warn_of_listed_chains(path, [entry], whole_file=len(entries) == 1)
-            yield Job.of(safe_name(entry.header.title, stem), entry.chains, entry.description, path)
+            log.info("%s: each of the %d records is its own job (%s).", path, len(records), reason)
+        for header, chains in records:
+            _warn_of_listed_chains(path, [header], len(chains), whole_file=len(records) == 1)
+            yield Job.of(safe_name(header.title, stem), chains, header.text, path)
         return
     log.info(
-        "%s: the %d records are the chains of one complex. To fold them apart, add --each-record.", path, len(entries)
+        "%s: the %d records are the chains of one complex. To fold them apart, add --each-record.", path, len(records)
     )
-    _warn_of_listed_chains(path, entries, whole_file=True)
-    description = "; ".join(entry.description for entry in entries)
-    yield Job.of(safe_name(stem), [entry.chains[0] for entry in entries], description, path)
+    headers = [header for header, _ in records]
+    _warn_of_listed_chains(path, headers, 1, whole_file=True)
+    description = "; ".join(header.text for header in headers)
+    yield Job.of(safe_name(stem), [chains[0] for _, chains in records], description, path)
 
 
 def _refuse_oversize(path: Path, text: str, each_record: bool) -> None:
-    """From counts over the whole text, since millions of lines would take minutes to read one by one."""
+    """Check the limits by counts over the whole text, since millions of lines take minutes to read one by one."""
     check_batch(path, text.count(">"), 0)
     records = text.count("\n>") + text.startswith(">")
     if not each_record and (records > MAX_CHAINS or len(text) > MAX_RESIDUES):
@@ -93,7 +82,7 @@ def _with_comments_checked(path: Path, lines: list[str]) -> Iterator[tuple[int, 
         yield number, line
 
 
-def _entry(path: Path, record: Record) -> _Entry:
+def _read_record(path: Path, record: Record) -> tuple[Header, Sequence[Chain]]:
     place = f"{path}, line {record.line}"
     header = read_header(place, record.header)
     if not record.body:
@@ -109,15 +98,15 @@ def _entry(path: Path, record: Record) -> _Entry:
         log.warning("%s: one copy is folded. If %s means more, write copies=N in the header.", place, quoted(found))
     if (residues := _RESIDUES.search(header.title[-1000:])) and residues[0] not in "".join(sequences):
         log.warning("%s: the header ends in what look like residues. If they are, move them to the next line.", place)
-    return _Entry(record.header, header, chains_of_record(place, sequences, header.name, header.options))
+    return header, chains_of_record(place, sequences, header.name, header.options)
 
 
-def _warn_of_listed_chains(path: Path, entries: list[_Entry], whole_file: bool) -> None:
-    """The PDB lists the chains of a crystal's asymmetric unit, which need not be the complex."""
-    if any(entry.copies is None and entry.header.listed > len(entry.chains) for entry in entries):
-        counts = ":".join(entry.copies or str(entry.header.listed) for entry in entries)
+def _warn_of_listed_chains(path: Path, headers: list[Header], chains_each: int, whole_file: bool) -> None:
+    # The PDB lists the chains of a crystal's asymmetric unit, which need not be the complex.
+    if any(header.options.copies is None and header.listed > chains_each for header in headers):
+        counts = ":".join(header.options.copies or str(header.listed) for header in headers)
         log.warning(
             "%s: the headers list more chains than the one copy of each that the file gives. To fold them all, %s.",
             path,
-            f"add --copies {counts}" if whole_file else f"write copies={counts} after {quoted(entries[0].description)}",
+            f"add --copies {counts}" if whole_file else f"write copies={counts} after {quoted(headers[0].text)}",
         )

@@ -43,7 +43,7 @@ FOREIGN = {
 
 
 def format_of(path: Path) -> str:
-    """By suffix; failing that, by the first lines."""
+    """Tell a file's format by its suffix or, failing that, by its first lines."""
     suffix = split_name(path)[1]
     if suffix in FORMAT_OF_SUFFIX:
         return FORMAT_OF_SUFFIX[suffix]
@@ -68,7 +68,7 @@ def format_of(path: Path) -> str:
 
 
 def read_file(path: Path, each_record: bool, letters_checked: int) -> tuple[list[Job], list[InputError]]:
-    """The file's jobs, and why it or the files that it names gave no more."""
+    """Return the file's jobs, and the errors of that file or of those that it names."""
     jobs, unread, chains = [], [], 0
     try:
         for job in _jobs_in(path, each_record, letters_checked):
@@ -76,7 +76,7 @@ def read_file(path: Path, each_record: bool, letters_checked: int) -> tuple[list
                 unread.append(job)
             else:
                 jobs.append(job)
-                chains += sum(job.copies)
+                chains += sum(chain.copies for chain in job.input_chains)
                 check_batch(path, len(jobs), chains)
     except InputError as error:
         return [], [error]

@@ -1,4 +1,4 @@
-"""What a FASTA header says besides a name: our own words, and the conventions of Boltz, Chai and the PDB."""
+"""What a FASTA header says besides a name: our own options, and the conventions of Boltz, Chai and the PDB."""
 
 import logging
 import re
@@ -25,10 +25,11 @@ _PDB_CHAINS = re.compile(r"Chains? (.+)", re.IGNORECASE)
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    title: str  # without our words
+    text: str
+    title: str  # the text without our options
     name: str  # of the chain
     options: HeaderOptions
-    listed: int = 1  # the chains that the PDB has of this sequence
+    listed: int  # the chains that the PDB has of this sequence
 
 
 def read_header(place: str, text: str) -> Header:
@@ -49,10 +50,10 @@ def read_header(place: str, text: str) -> Header:
             f"{place}: record {quoted(text)} has the type {kind}. AlphaFold2 folds only proteins. "
             "Remove the record or, if it is a protein, that word."
         )
-    return Header(title, name, options, listed)
+    return Header(text, title, name, options, listed)
 
 
 def like_copies(text: str) -> str | None:
-    """The part of a header or comment that may have been meant as a number of copies."""
+    """Return the part of a header or comment that may have been meant as a number of copies."""
     found = _LIKE_COPIES.search(text[:_LONGEST_READ])
     return found[0] if found and int(re.findall("[0-9]{1,9}", found[0])[-1]) > 1 else None

@@ -35,7 +35,7 @@ _EXPORT = "In the program that made it, export the dictionary of features: numpy
 
 
 class _Call:
-    """Records a call in place of making it: NumPy's own constructors accept raw object pointers."""
+    """The record of a call that is not made, since NumPy's own constructors accept raw object pointers."""
 
     arguments: tuple = ()
     state: Any = None
@@ -123,7 +123,7 @@ def read_features(path: Path) -> Features:
 
 
 def _report_unused(path: Path, arrays: dict[str, np.ndarray]) -> None:
-    """Arrays that AlphaFold's own pipeline always fills in one way, and that someone has edited."""
+    """Warn of arrays that AlphaFold's own pipeline always fills in one way, and that someone has edited."""
     nothing = np.zeros(0)
     for key, edited, remedy in (
         ("between_segment_residues", np.any, "Mark a break with a jump in 'residue_index'."),

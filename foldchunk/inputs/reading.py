@@ -60,16 +60,16 @@ def list_jobs(
     bait: JobSource | None = None,
     all_pairs: bool = False,
 ) -> Listing:
-    """The jobs in a file, a folder or a mapping, in order and with unique names. There is at least one."""
+    """Return the jobs in a file, a folder or a mapping, in order and with unique names. There is at least one."""
     if all_pairs and (bait is not None or each_record):
         other = "--each-record" if bait is None else "--bait"
         raise InputError(f"--all-pairs makes its own jobs from one complex, so it does not go with {other}.")
     listing = _listing(source, each_record or bait is not None)
-    for option, value in {"copies": copies, "range": range, "mutations": mutations}.items():
-        if value is not None:
-            _require_one_job(listing, f"--{option}", _IN_THE_INPUT.format(option, _EXAMPLES[option]))
     options = HeaderOptions(*map(colon_joined, (copies, range, mutations)))
-    flags = " and ".join(f"--{option}" for option in _EXAMPLES if getattr(options, option) is not None)
+    given = [option for option in _EXAMPLES if getattr(options, option) is not None]
+    for option in given:
+        _require_one_job(listing, f"--{option}", _IN_THE_INPUT.format(option, _EXAMPLES[option]))
+    flags = " and ".join(f"--{option}" for option in given)
     jobs = with_construct_names([job.with_options(options, flags).with_constructs_named() for job in listing.jobs])
     if all_pairs:
         _require_one_job(listing, "--all-pairs", "Write the chains as the records of one FASTA file, with no ':'.")
@@ -117,14 +117,14 @@ def _require_one_job(listing: Listing, flag: str, remedy: str) -> None:
 
 
 def read_jobs(source: JobSource, **options: Any) -> list[Job]:
-    """As `list_jobs`, but any file that cannot be read is an error."""
+    """Return the jobs that `list_jobs` finds, and raise an error if any file cannot be read."""
     listing = list_jobs(source, **options)
     listing.raise_unread()
     return listing.jobs
 
 
 def read_own_evidence(job: Job) -> Evidence:
-    """The alignments and templates in the job's own file, and not its bait's. Chains that have none are left out."""
+    """Return the alignments and templates in the job's own file, not its bait's. Chains with none are left out."""
     chains = tuple(dict.fromkeys(job.chains[job.bait_chains :]))
     if job.a3m:
         whole = read_a3m(job.a3m).evidence

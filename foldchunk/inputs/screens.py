@@ -62,7 +62,7 @@ def all_pairs(complex_: Job) -> list[Job]:
 
 
 def each_copy_number(jobs: Sequence[Job]) -> list[Job]:
-    """A job with `copies=2-6` becomes five. Where several chains have such a span, every combination is a job."""
+    """Make five jobs of one with `copies=2-6`. Where several chains have such a span, every combination is a job."""
     if not any(map(_is_series, jobs)):
         return list(jobs)
     count = chains = 0
@@ -98,7 +98,7 @@ def _with_copies(job: Job, counts: Sequence[int]) -> list[Chain]:
 
 
 def _named(job: Job) -> list[Chain]:
-    """Names tell a screen's rows apart. A chain that has none is called after its job, with its place there."""
+    """Return the job's chains, with the nameless ones called after the job, since names tell a screen's rows apart."""
     distinct = dict.fromkeys(chain.whole for chain in job.input_chains)
     names = {whole: f"{job.name}_{at}" if len(distinct) > 1 else job.name for at, whole in enumerate(distinct, 1)}
     return [chain if chain.name else replace(chain, name=names[chain.whole]) for chain in job.input_chains]

@@ -31,8 +31,8 @@ _CHAINS_TITLE = re.compile(
 _TWO_CELLS = re.compile(rf'\w[" ]*[{_SEPARATORS}]\W*\w')
 
 
-def read_table_jobs(path: Path, *, each_record: bool = False) -> Iterator[Job | InputError]:
-    """A file that a sample sheet names, and that cannot be read, gives an error in place of its jobs."""
+def read_table_jobs(path: Path, *, each_record: bool) -> Iterator[Job | InputError]:
+    """Yield each row's jobs, or an error in their place if the row names a FASTA file that cannot be read."""
     text = read_text(path, MAX_LIST_BYTES)
     check_batch(path, text.count("\n"), 0)
     lines = text.split("\n")
@@ -63,7 +63,8 @@ def read_table_jobs(path: Path, *, each_record: bool = False) -> Iterator[Job | 
             if index not in columns.values() and cell.lower() not in NO_VALUE:
                 unused[titles[index]].append(cell)
         filled = {column: cell for column, cell in row.items() if _has_value(column, cell)}
-        uncounted += [number] * ("copies" in columns and "copies" not in filled and "fasta" not in filled)
+        if "copies" in columns and "copies" not in filled and "fasta" not in filled:
+            uncounted.append(number)
         yield from _jobs(path, number, filled, each_record)
         empty = False
     if empty:
@@ -79,12 +80,12 @@ def read_table_jobs(path: Path, *, each_record: bool = False) -> Iterator[Job | 
 
 
 def _has_value(column: str, cell: str) -> bool:
-    """NA can be a name. As a number of copies it is a fault to report."""
+    # NA can be a name. As a number of copies it is a fault to report.
     return bool(cell) if column in ("id", "copies") else cell.lower() not in NO_VALUE
 
 
 def _find_header(path: Path, lines: list[str]) -> tuple[int, str]:
-    """The number of the first line that names a sequence column, and its separator. Notes may come above it."""
+    """Return the number of the first line that names a sequence column, and its separator. Notes may come above it."""
     for number, line in enumerate(lines, 1):
         if len(line) <= csv.field_size_limit() and (found := _CHAINS_TITLE.search(line)):
             if not _TWO_CELLS.search(line) and any(map(_has_several_titles, lines[number : number + 10])):
@@ -107,7 +108,7 @@ def _is_header(cells: list[str], known_titles: set[str], width: int) -> bool:
 
 
 def _rows(path: Path, lines: list[str], number: int, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """From line `number` on, without the empty cells at their ends."""
+    """Yield the numbered rows from line `number` on, without the empty cells at their ends."""
     above = number - 1
     # Only an open quote can reach the added empty line.
     body = (line.strip("\ufeff\x1a") + "\n" for line in [*lines[above:], ""])
@@ -133,11 +134,15 @@ def _jobs(path: Path, number: int, row: dict[str, str], each_record: bool) -> It
         else:
             row["id"] = row.pop("sequence")  # nf-core/proteinfold once called its ids so
     title, options = split_options(place, row.get("id", ""))
-    options = options.beside(HeaderOptions(row.get("copies"), row.get("range"), row.get("mutations")), place)
+    in_columns = {option: row[option] for option in ("copies", "range", "mutations") if option in row}
+    for option, value in in_columns.items():
+        if getattr(options, option) not in (None, value):
+            raise InputError(f"{place}: {option} is given twice, in the name and in its column. Keep one.")
+    options = replace(options, **in_columns) if in_columns else options
     name = safe_name(title, f"{split_name(path)[0]}_line_{number}")
     if "fasta" in row:
         try:
-            jobs = _jobs_in(path_named(path, number, row["fasta"]), place, options, each_record)
+            jobs = _fasta_jobs(path_named(path, number, row["fasta"]), place, options, each_record)
         except InputError as error:
             yield error
             return
@@ -156,7 +161,7 @@ def _jobs(path: Path, number: int, row: dict[str, str], each_record: bool) -> It
         yield replace(job, template_path=templates, template_slots=MAX_TEMPLATES) if templates else job
 
 
-def _jobs_in(fasta: Path, place: str, options: HeaderOptions, each_record: bool) -> list[Job]:
+def _fasta_jobs(fasta: Path, place: str, options: HeaderOptions, each_record: bool) -> list[Job]:
     try:
         jobs = list(read_fasta_jobs(fasta, each_record=each_record))
     except InputError as error:

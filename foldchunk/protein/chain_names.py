@@ -13,7 +13,7 @@ _LABEL_OF: ContextVar[Mapping[str, str] | None] = ContextVar("labels", default=N
 
 
 def chain_names(count: int) -> list[str]:
-    """A to Z, a to z and 0 to 9, as in ColabFold; then AA, AB and so on."""
+    """Name chains A to Z, a to z and 0 to 9, as in ColabFold; then AA, AB and so on."""
     longer = (
         "".join(letters)
         for width in itertools.count(2)
@@ -23,13 +23,13 @@ def chain_names(count: int) -> list[str]:
 
 
 def chain_labels(names: Sequence[str]) -> list[str]:
-    """Such as `A (capsid)`, or `B` where there is no name."""
+    """Label each chain like `A (capsid)`, or `B` where there is no name."""
     return [f"{chain} ({name})" if name else chain for chain, name in zip(chain_names(len(names)), names, strict=True)]
 
 
 @contextmanager
 def naming(names: Sequence[str], *sequences: Sequence[str]) -> Iterator[None]:
-    """In the block, a sequence goes by the label of its first copy. A chain may be known by several sequences."""
+    """Make each sequence go by its first copy's label within the block. A chain may be known by several sequences."""
     pairs = [pair for own in sequences for pair in zip(own, chain_labels(names), strict=False)]
     token = _LABEL_OF.set(dict(reversed(pairs)))
     try:
@@ -39,12 +39,12 @@ def naming(names: Sequence[str], *sequences: Sequence[str]) -> Iterator[None]:
 
 
 def label_of(chain: str) -> str:
-    """Outside a job, the start of its sequence."""
+    """Return the chain's label or, outside a job, the start of its sequence."""
     return (_LABEL_OF.get() or {}).get(chain) or _start_of(chain)
 
 
 def describe(chain: str) -> str:
-    """For an error, which may be about the sequence itself."""
+    """Return the start of the sequence and the chain's label, for an error that may be about either."""
     return " = ".join(dict.fromkeys([_start_of(chain), label_of(chain)]))
 
 

@@ -19,17 +19,17 @@ class Construct:
 
     @property
     def fragment(self) -> str:
-        """Cut, but not mutated."""
+        """Return the sequence cut to its ranges, but not mutated."""
         return self._cut(self.whole)
 
     @property
     def sequence(self) -> str:
-        """As it is folded."""
+        """Return the sequence as it is folded."""
         return self._cut(self.mutant) if self.mutations else self.fragment
 
     @property
     def mutant(self) -> str:
-        """Mutated, but not cut."""
+        """Return the sequence mutated, but not cut."""
         letters = list(self.whole)
         for mutation in self.mutations:
             letters[int(mutation[1:-1]) - 1] = mutation[-1]
@@ -37,7 +37,7 @@ class Construct:
 
     @property
     def label(self) -> str:
-        """Such as `41-85,100-120 H50A`."""
+        """Describe the changes, as in `41-85,100-120 H50A`."""
         return f"{ranges_text(self.ranges)} {','.join(self.mutations)}".strip()
 
     def _cut(self, letters: str) -> str:
@@ -46,7 +46,7 @@ class Construct:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Chain(Construct):
-    """A chain as the input writes it."""
+    """A chain as the input writes it: once and in full, with its name and number of copies."""
 
     name: str = ""
     copies: int = 1

@@ -21,7 +21,7 @@ def ranges_text(ranges: Ranges) -> str:
 
 
 def residue_indices(length: int, ranges: Ranges) -> np.ndarray:
-    """From 0 in the whole chain. `length` counts only if there are no ranges."""
+    """Return where the kept residues lie in the whole chain, from 0. `length` counts only if there are no ranges."""
     return np.concatenate([np.arange(first - 1, last) for first, last in ranges or [(1, length)]])
 
 
@@ -34,7 +34,7 @@ class MsaBlock:
     columns: np.ndarray  # [N] integers: the column that each residue reads, or -1 for a gap
 
     def runs(self) -> list[tuple[slice, slice]]:
-        """Ranges of residues that read consecutive columns, each with those columns. Other residues read gaps."""
+        """Return the ranges of residues that read consecutive columns, each with those columns. Others read gaps."""
         covered = self.columns >= 0
         continues = covered[:-1] & (np.diff(self.columns) == 1)
         firsts, lasts = (np.flatnonzero(covered & ~edge) for edge in (np.r_[False, continues], np.r_[continues, False]))
@@ -58,7 +58,7 @@ class Msa:
         return sum(len(block.tokens) for block in self.blocks)
 
     def take(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Tokens and deletion counts of the given rows, each [len(rows), N]."""
+        """Return the tokens and deletion counts of the given rows, each [len(rows), N]."""
         shape = len(rows), len(self.blocks[0].columns)
         tokens, deletions = np.full(shape, GAP, np.uint8), np.zeros(shape, np.uint16)
         first = 0
@@ -72,14 +72,14 @@ class Msa:
         return tokens, deletions
 
     def rows_covering(self, residues: slice) -> np.ndarray:
-        """[depth]: whether each row has anything but gaps there."""
+        """Say for each row whether it has anything but gaps at these residues."""
         columns = (block.columns[residues] for block in self.blocks)
         return np.concatenate(
             [(block.tokens[:, own[own >= 0]] != GAP).any(1) for block, own in zip(self.blocks, columns, strict=True)]
         )
 
     def counts(self) -> np.ndarray:
-        """[N, 22]: how many rows hold each token at each residue. Every pass asks, so it is counted once."""
+        """Return how many rows hold each token at each residue, as [N, 22]. Every pass asks, so it is counted once."""
         return self._counts.copy()
 
     @cached_property
@@ -134,7 +134,7 @@ class Residues:
 
     @property
     def stretch_id(self) -> np.ndarray:
-        """The same for residues that are joined by the backbone: within a chain, and with no gap between them."""
+        """Return the number of each residue's stretch: a part of one chain with no gap in its backbone."""
         return np.cumsum(np.r_[0, (np.diff(self.asym_id) != 0) | (np.diff(self.residue_index) != 1)])
 
     @property
@@ -148,7 +148,7 @@ class Residues:
 
 @dataclass(frozen=True)
 class TemplateFiles:
-    """Of a complex's template that comes from several files. How one file's chains lie to another's is unknown."""
+    """The several files that a complex's template comes from. How one file's chains lie to another's is unknown."""
 
     number: np.ndarray  # [N] the file that each residue's chain was taken from, or -1
 
@@ -162,7 +162,7 @@ class Steering:
     template_files: TemplateFiles | None = None  # None for a single file
 
     def supplied(self, asym_id: np.ndarray) -> dict[str, list[list[int]]]:
-        """For each kind of structure given, the groups of chains that the model is shown together."""
+        """Return, for each kind of structure given, the groups of chains that the model is shown together."""
         found = {}
         for name, files in ("initial_guess", None), ("complex_template", self.template_files):
             if (slot := getattr(self, name)) is not None:
@@ -184,7 +184,7 @@ class Features:
         return {"residues": self.residues, "templates": self.templates, **blocks, **given}
 
     def digest(self) -> str:
-        """A hash of everything that the model reads."""
+        """Hash everything that the model reads."""
         digest = hashlib.sha256()
         for name, part in self._parts().items():
             if name in vars(self.steering):
@@ -195,7 +195,7 @@ class Features:
         return digest.hexdigest()
 
     def save(self, path: Path) -> None:
-        """For other ranks of the same run; not a format to keep."""
+        """Save the features for the other ranks of this run. The format is not one to keep."""
         arrays = {f"{name}.{key}": array for name, part in self._parts().items() for key, array in vars(part).items()}
         with path.open("wb") as file:
             np.savez(file, **arrays)

@@ -1,32 +1,31 @@
-"""The words copies=, range= and mutations= in a FASTA header, a table's id or a name given in Python."""
+"""The options copies=, range= and mutations= in a FASTA header, a table's id or a name given in Python."""
 
 import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
-from itertools import islice, pairwise
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import quoted
-from foldchunk.protein.constructs import Chain, Construct
+from foldchunk.protein.constructs import Chain
 from foldchunk.protein.features import Ranges, ranges_text
 from foldchunk.protein.limits import MAX_CHAINS
 from foldchunk.protein.residues import ALPHABET, UNKNOWN
 
 log = logging.getLogger(__name__)
 
-UNCHANGED = ("all", "none")
-DASH = r"(?:[-\u2010-\u2015\u2212]|\.\.)"
-_RANGE = re.compile(rf"([0-9]{{1,9}})\s*{DASH}\s*([0-9]{{1,9}})")
+_UNCHANGED = ("all", "none")
+_DASH = r"(?:[-\u2010-\u2015\u2212]|\.\.)"
+_RANGE = re.compile(rf"([0-9]{{1,9}})\s*{_DASH}\s*([0-9]{{1,9}})")
 _MUTATION = re.compile(r"([A-Z])([0-9]{1,9})([A-Z])")
-_BETWEEN = re.compile(rf"\s*[,;+/]\s*|(?<=[0-9A-Za-z])\s+(?!\s|{DASH}|[,;+/])")
-_LIKE_RANGE = re.compile(rf"(?<![0-9.-])[A-Za-z]?([0-9]{{1,6}}) ?(?:{DASH}|to|:) ?[A-Za-z]?([0-9]{{1,6}})(?![0-9-])")
+_BETWEEN = re.compile(rf"\s*[,;+/]\s*|(?<=[0-9A-Za-z])\s+(?!\s|{_DASH}|[,;+/])")
+_LIKE_RANGE = re.compile(rf"(?<![0-9.-])[A-Za-z]?([0-9]{{1,6}}) ?(?:{_DASH}|to|:) ?[A-Za-z]?([0-9]{{1,6}})(?![0-9-])")
 _SHORTEST_LIKE_RANGE = 4  # Numbers that are closer are part of a name, as in 14-3-3 or 1-2.
 _LIKE_DATE = re.compile(r"(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|[0-9]+[-/.][0-9]+[-/.]|^[0-9]{5}$")
 _LIKE_MUTATION = re.compile(r"(?<![A-Za-z0-9])([A-Z])([0-9]{1,6})([A-Z])(?![A-Za-z0-9])")
-_SPAN = re.compile(rf"\s*([0-9]+)\s*{DASH}\s*([0-9]+)\s*")
-_JOINS = rf"(?:[,:]|{DASH})"
+_SPAN = re.compile(rf"\s*([0-9]+)\s*{_DASH}\s*([0-9]+)\s*")
+_JOINS = rf"(?:[,:]|{_DASH})"
 # A list may have spaces round its commas, colons and dashes. UCSC's own range=chr1:5-9 is a place in a genome.
 _VALUE = rf"[^\s|;\])]*(?:(?:(?<=[,:-])\s+|\s+{_JOINS}\s*)(?=[A-Z]?[0-9]|all\b|none\b)[^\s|;\])]+)*"
 _PATTERNS = {
@@ -44,27 +43,15 @@ Copies = str | int | Sequence[int]  # "12:2", (12, 2), 12 for one chain, or "2-6
 
 @dataclass(frozen=True, slots=True)
 class HeaderOptions:
-    """Each has a value for every chain, joined by ':'. None where it is not given."""
+    """Each option is None, or has a value for every chain, joined by ':'."""
 
     copies: str | None = None
     range: str | None = None
     mutations: str | None = None
 
-    def __bool__(self) -> bool:
-        return (self.copies, self.range, self.mutations) != (None, None, None)
-
-    def beside(self, other: "HeaderOptions", place: str) -> "HeaderOptions":
-        values = {}
-        for option in (each.name for each in fields(self)):
-            given = {getattr(self, option), getattr(other, option)} - {None}
-            if len(given) > 1:
-                raise InputError(f"{place}: {option} is given twice, in the name and in its column. Keep one.")
-            values[option] = given.pop() if given else None
-        return HeaderOptions(**values)
-
 
 def split_options(place: str, text: str) -> tuple[str, HeaderOptions]:
-    """The title without the words, and the words."""
+    """Return the title without its options, and the options."""
     if "=" not in text:
         return text, HeaderOptions()
     title, values = _NEXT_OPTION.sub(" ", text), {}
@@ -77,37 +64,51 @@ def split_options(place: str, text: str) -> tuple[str, HeaderOptions]:
     return title.strip(" \t|;,_") if values else text, HeaderOptions(**values)
 
 
-def chains_of_record(place: str, sequences: Sequence[str], title: str, options: HeaderOptions) -> list[Chain]:
-    """The chains of one record or row. Its title names a lone chain, and `a:b` names two."""
+def chains_of_record(place: str, sequences: Sequence[str], title: str, options: HeaderOptions) -> Sequence[Chain]:
+    """Return the chains of one record or row. Its title names a lone chain, and `a:b` names two."""
     names = [title] if len(sequences) == 1 else title.split(":", len(sequences))
     if len(names) != len(sequences):
         names = [title if len(set(sequences)) == 1 else ""] * len(sequences)
-    chains = [Chain(sequence, name=name) for sequence, name in zip(sequences, names, strict=True)]
-    chains = apply_options(place, chains, options)
-    for found, option in islice(unapplied_options(title[:1000], chains), 1):
-        log.warning("%s: %s is only a name, and changes nothing. If it should, write %s.", place, quoted(found), option)
+    unchanged = [Chain(sequence, name=name) for sequence, name in zip(sequences, names, strict=True)]
+    chains = apply_options(place, unchanged, options)
+    if unapplied := next(_unapplied_options(title[:1000], chains), None):
+        log.warning("%s: %s is only a name, and changes nothing. If it should, write %s.", place, *unapplied)
     return chains
 
 
-def apply_options(place: str, chains: Sequence[Chain], options: HeaderOptions) -> list[Chain]:
+def apply_options(place: str, chains: Sequence[Chain], options: HeaderOptions) -> Sequence[Chain]:
+    """Return the chains with each given option in place of what they had."""
     if options.copies is not None:
         counts = _copies(place, options.copies, len(chains))
         chains = [
             replace(chain, copies=least, max_copies=most if most > least else 0)
             for chain, (least, most) in zip(chains, counts, strict=True)
         ]
-    return changed(place, chains, options.range, options.mutations)
+    if options.range is not None:
+        texts = zip(chains, _values(place, "range", options.range, len(chains), "41-85", "all"), strict=True)
+        chains = [replace(chain, ranges=_ranges(place, text, chain.whole)) for chain, text in texts]
+    if options.mutations is not None:
+        texts = zip(chains, _values(place, "mutations", options.mutations, len(chains), "H50A", "none"), strict=True)
+        chains = [replace(chain, mutations=_mutations(place, text, chain.whole)) for chain, text in texts]
+    for chain in chains:
+        for mutation in chain.mutations:
+            if chain.ranges and not any(first <= int(mutation[1:-1]) <= last for first, last in chain.ranges):
+                raise InputError(
+                    f"{place}: the mutation {mutation} lies outside the range {ranges_text(chain.ranges)}, so it would "
+                    "change nothing. Both count from 1 in the full sequence. Remove it, or widen the range."
+                )
+    return chains
 
 
 def colon_joined(values: object) -> str | None:
-    """What Python may give as a sequence, as a header would write it."""
+    """Write an option that Python code may give as a sequence in the way that a header would."""
     if isinstance(values, Iterable) and not isinstance(values, str):
         return ":".join(map(str, values))
     return None if values is None else str(values)
 
 
 def _copies(place: str, text: str, chains: int) -> list[tuple[int, int]]:
-    """The least and the most for each of that many chains. Spreadsheets write 12 as 12.0 or 1.2E+01."""
+    """Return the least and the most copies for each of that many chains. Spreadsheets write 12 as 12.0 or 1.2E+01."""
     try:
         spans = [
             (found.groups() if (found := _SPAN.fullmatch(part)) else (part, part))
@@ -119,7 +120,7 @@ def _copies(place: str, text: str, chains: int) -> list[tuple[int, int]]:
     if not all(1 <= least <= most and least.is_integer() for least, most in parts):
         raise InputError(
             f"{place}: copies are whole numbers above 0, joined by ':' as in 12:2, not {quoted(text)}. "
-            f"A span such as 2-6 makes a job for each number.{date_advice(text)}"
+            f"A span such as 2-6 makes a job for each number.{_date_advice(text)}"
         )
     if len(parts) != chains:
         example = f", such as {':'.join(['2'] * chains)}" if chains <= 10 else ""
@@ -130,50 +131,21 @@ def _copies(place: str, text: str, chains: int) -> list[tuple[int, int]]:
     return [(int(min(least, 1e18)), int(min(most, 1e18))) for least, most in parts]
 
 
-AnyConstruct = TypeVar("AnyConstruct", bound=Construct)
-
-
-def changed(
-    place: str, constructs: Sequence[AnyConstruct], ranges: str | None, mutations: str | None
-) -> list[AnyConstruct]:
-    """Each text has a value for each chain, joined by ':', and takes the place of what the chain had."""
-    if ranges is not None:
-        values = _values(place, "range", ranges, len(constructs), "41-85", "all")
-        constructs = [
-            replace(each, ranges=_ranges(place, text, each.whole))
-            for each, text in zip(constructs, values, strict=True)
-        ]
-    if mutations is not None:
-        values = _values(place, "mutations", mutations, len(constructs), "H50A", "none")
-        constructs = [
-            replace(each, mutations=_mutations(place, text, each.whole))
-            for each, text in zip(constructs, values, strict=True)
-        ]
-    for each in constructs:
-        for mutation in each.mutations if each.ranges else ():
-            if not any(first <= int(mutation[1:-1]) <= last for first, last in each.ranges):
-                raise InputError(
-                    f"{place}: the mutation {mutation} lies outside the range {ranges_text(each.ranges)}, so it would "
-                    "change nothing. Both count from 1 in the full sequence. Remove it, or widen the range."
-                )
-    return list(constructs)
-
-
 def _values(place: str, option: str, text: str, chains: int, example: str, unchanged: str) -> list[str]:
-    values = [value.strip() for value in str(text).split(":", chains)]
-    if len(values) == 1 and values[0].lower() in UNCHANGED:
+    values = [value.strip() for value in text.split(":", chains)]
+    if len(values) == 1 and values[0].lower() in _UNCHANGED:
         return values * chains
     if len(values) != chains:
-        joined = ":".join([example, *[unchanged] * min(chains - 1, 5)]) + ":..." * (chains > 6)
+        joined = ":".join([example, *[unchanged] * min(chains - 1, 5)]) + (":..." if chains > 6 else "")
         raise InputError(
-            f"{place}: {option} {quoted(str(text))} does not have one value for each of the {chains} chain(s) as they "
+            f"{place}: {option} {quoted(text)} does not have one value for each of the {chains} chain(s) as they "
             f"are written. Write it like {joined}. A ':' separates chains, and a ',' the parts of one."
         )
     return values
 
 
 def _items(text: str) -> list[str]:
-    return [] if text.lower() in UNCHANGED else _BETWEEN.split(text.rstrip(",; "))
+    return [] if text.lower() in _UNCHANGED else _BETWEEN.split(text.rstrip(",; "))
 
 
 def _ranges(place: str, text: str, whole: str) -> Ranges:
@@ -182,7 +154,7 @@ def _ranges(place: str, text: str, whole: str) -> Ranges:
         if not (found := _RANGE.fullmatch(item)):
             raise InputError(
                 f"{place}: {quoted(text)} is not a range. Write the first and last residue, as in 41-850 or "
-                f"1-120,150-300, or 'all'.{date_advice(item)}"
+                f"1-120,150-300, or 'all'.{_date_advice(item)}"
             )
         first, last = map(int, found.groups())
         if not 1 <= first <= last <= len(whole):
@@ -224,24 +196,24 @@ def _mutations(place: str, text: str, whole: str) -> tuple[str, ...]:
     return tuple(f"{whole[at - 1]}{at}{new}" for at, new in sorted(letters.items()) if new != whole[at - 1])
 
 
-def date_advice(text: str) -> str:
-    """The end of an error's message, if the refused text looks like a date."""
+def _date_advice(text: str) -> str:
+    """Return the sentence that ends an error's message if the refused text looks like a date."""
     return " A spreadsheet may have made a date of it: format that column as text." if _LIKE_DATE.search(text) else ""
 
 
-def unapplied_options(title: str, constructs: Sequence[Construct]) -> Iterator[tuple[str, str]]:
-    """Parts of a title that look like a change to one of its chains that is not made, each with the word for it.
+def _unapplied_options(title: str, chains: Sequence[Chain]) -> Iterator[tuple[str, str]]:
+    """Yield the parts of a title that look like a change which no chain has, each with the option that makes it.
 
     A range as long as a chain describes one that is already cut, as Pfam's names do.
     """
-    lengths = {len(each.whole) for each in constructs}
+    lengths = {len(each.whole) for each in chains}
     for found in _LIKE_RANGE.finditer(title):
         first, last = map(int, found.groups())
         fits = 1 <= first <= last - _SHORTEST_LIKE_RANGE and last <= max(lengths) and last - first + 1 not in lengths
-        if fits and not any((first, last) in each.ranges for each in constructs):
-            yield found[0], f"range={first}-{last}"
+        if fits and not any((first, last) in each.ranges for each in chains):
+            yield quoted(found[0]), f"range={first}-{last}"
     for found in _LIKE_MUTATION.finditer(title):
         at = int(found[2])
-        fitting = [each for each in constructs if at and each.whole[at - 1 : at] == found[1] != found[3]]
+        fitting = [each for each in chains if at and each.whole[at - 1 : at] == found[1] != found[3]]
         if fitting and not any(found[0] in each.mutations for each in fitting):
-            yield found[0], f"mutations={found[0]}"
+            yield quoted(found[0]), f"mutations={found[0]}"

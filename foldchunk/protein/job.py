@@ -12,7 +12,6 @@ from typing import Any
 from foldchunk.base.errors import InputError
 from foldchunk.protein.chain_names import naming
 from foldchunk.protein.constructs import Chain, Construct
-from foldchunk.protein.features import Ranges
 from foldchunk.protein.header_options import HeaderOptions, apply_options
 from foldchunk.protein.limits import MAX_NAME_LENGTH, MAX_RESIDUES, check_size
 
@@ -68,16 +67,12 @@ class Job:
         return any(chain.is_changed for chain in self.input_chains)
 
     @property
-    def copies(self) -> tuple[int, ...]:
-        return tuple(chain.copies for chain in self.input_chains)
-
-    @property
     def distinct_chains(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.chains))
 
     @property
     def whole(self) -> "Job":
-        """With its chains in full and unchanged, as they are searched."""
+        """Return this job with its chains in full and unchanged, as they are searched."""
         if not self.is_changed:
             return self
         chains = [replace(chain, ranges=(), mutations=()) for chain in self.input_chains]
@@ -88,28 +83,25 @@ class Job:
         return replace(self, input_chains=tuple(chains))
 
     @property
-    def ranges(self) -> tuple[Ranges, ...]:
-        return tuple(each.ranges for each in self.constructs)
-
-    @property
     def bait_chains(self) -> int:
-        return sum(self.copies[: len(self.bait.input_chains)]) if self.bait else 0
+        return sum(chain.copies for chain in self.input_chains[: len(self.bait.input_chains)]) if self.bait else 0
 
     @property
     def composition(self) -> str:
-        """Such as `12 × capsid (183) + 2 × portal 41-552 (512) = 3,220 residues`."""
+        """Describe the chains, as in `12 × capsid (183) + 2 × portal 41-552 (512) = 3,220 residues`."""
         names = {chain: name for chain, name in zip(self.chains[::-1], self.names[::-1], strict=True) if name}
         kinds = zip(self.chains, [each.label for each in self.constructs] or repeat(""), strict=False)
         counts, terms = list(Counter(kinds).items()), []
         for (chain, label), count in counts[:_TERMS_SHOWN]:
             name = names.get(chain) or (chain if len(chain) <= 11 else chain[:8] + "...")
-            terms.append(f"{count:,} × {name}{f' {label}' * (not name.endswith(label))} ({len(chain):,})")
+            shown = name if name.endswith(label) else f"{name} {label}"
+            terms.append(f"{count:,} × {shown} ({len(chain):,})")
         if rest := sum(count for _, count in counts[_TERMS_SHOWN:]):
             terms.append(f"{rest:,} more")
         return f"{' + '.join(terms)} = {sum(map(len, self.chains)):,} residues"
 
     def naming(self) -> AbstractContextManager[None]:
-        """In the block, messages call this job's chains by their letters and names."""
+        """Make messages within the block call this job's chains by their letters and names."""
         return naming(
             self.names, self.chains, *zip(*((each.fragment, each.whole) for each in self.constructs), strict=True)
         )
@@ -118,8 +110,8 @@ class Job:
         return replace(self, input_chains=_with_short_names(chains), **fields)
 
     def with_options(self, options: HeaderOptions, place: str) -> "Job":
-        """These in place of the input's own."""
-        if not options:
+        """Return this job with the given copies, ranges and mutations."""
+        if options == HeaderOptions():
             return self
         if self.features_file and options.copies is not None:
             raise InputError(f"{self.source} holds finished features, so --copies cannot change its chains.")
@@ -128,7 +120,7 @@ class Job:
         return self.with_chains(chains)
 
     def with_constructs_named(self) -> "Job":
-        """Where one name covers different constructs, each gets its label."""
+        """Return this job with a label added to each name that covers different constructs."""
         if not self.is_changed:
             return self
         kinds = Counter(name for name, _ in {(chain.name, chain.construct) for chain in self.input_chains} if name)
@@ -152,7 +144,7 @@ def _with_short_names(chains: Iterable[Chain]) -> tuple[Chain, ...]:
 
 
 def _short_name(name: str) -> str:
-    """Printable, and on one line. Of a long header, the first word."""
+    """Return the name printable and on one line, or only its first word if it is long."""
     printable = name if name.isprintable() else "".join(c if c.isprintable() else " " for c in name[:1000])
     words = printable[:1000].split()
     whole = " ".join(words)

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def safe_name(*candidates: str) -> str:
-    """The first candidate that leaves something to put in a file name."""
+    """Return the first candidate that leaves something to put in a file name, made safe for that."""
     for text in candidates:
         plain = "".join(c for c in unicodedata.normalize("NFKD", text[:1000]) if not unicodedata.combining(c))
         name = re.sub(r"[^A-Za-z0-9_.-]", "_", plain.strip()).lstrip("._-")[:MAX_NAME_LENGTH].rstrip(".")
@@ -24,14 +24,14 @@ def safe_name(*candidates: str) -> str:
 
 
 def joined_name(first: str, second: str, between: str = "_and_") -> str:
-    """Within the limit. The longer part gives way."""
+    """Join two names, and shorten the longer so that they stay within the limit."""
     room = MAX_NAME_LENGTH - len(between)
     first = first[: max(room // 2, room - len(second))]
     return f"{first}{between}{second[: room - len(first)]}".rstrip(".")
 
 
 def with_construct_names(jobs: Sequence[Job]) -> list[Job]:
-    """Mutants and fragments are often all written under their protein's name. Those then add what they are."""
+    """Add their labels to the names of mutants and fragments that are all written under one name."""
     count, named = Counter(job.name.lower() for job in jobs), []
     for job in jobs:
         if count[job.name.lower()] > 1 and job.is_changed:

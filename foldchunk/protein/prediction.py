@@ -33,7 +33,7 @@ class Array:
         return "npz" if self.member else "npy"
 
     def shape(self, residues: int) -> tuple[int, ...]:
-        return *[residues] * (1 + self.over_pairs), *self.channels
+        return (residues, residues, *self.channels) if self.over_pairs else (residues, *self.channels)
 
     def dtype(self, residues: int) -> np.dtype:
         return np.dtype("<f2" if residues > MAX_RESIDUES_FOR_PAE_JSON and self.over_pairs else "<f4")

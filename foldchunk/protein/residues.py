@@ -23,7 +23,7 @@ ATOM_MASK = np.array(
 
 
 def encode_sequence(sequence: str) -> np.ndarray:
-    """Residue types of an upper-case query. Letters outside the standard 20 are unknown."""
+    """Return the residue types of an upper-case query. Letters outside the standard 20 are unknown."""
     table = np.full(256, UNKNOWN, np.uint8)
     table[list(ALPHABET[:UNKNOWN].encode())] = np.arange(UNKNOWN)
     return table[np.frombuffer(sequence.encode("ascii"), np.uint8)]

@@ -39,7 +39,7 @@ COPIES_REMEDY = "For copies, write copies=N in a FASTA header, fill a table's 'c
 
 
 def clean_chains(pieces: Iterable[tuple[str, str]]) -> tuple[str, ...]:
-    """The chains in one sequence, given as (place, text) for each line of it.
+    """Return the chains in one sequence, given as (place, text) for each line of it.
 
     Case, spaces and numbers mean nothing, `:` separates chains, and a chain may end in one `*`.
     """
@@ -95,7 +95,7 @@ def _warn_if_odd(place: str, chain: str) -> None:
 
 
 def _warn_of_layout(pieces: list[tuple[str, str]]) -> None:
-    """Spaces, numbers and lower case that may have been meant to say something."""
+    """Warn of spaces, numbers and lower case that may have been meant to say something."""
     text = "\n".join(line for _, line in pieces)
     if place := next((place for place, line in pieces if _BREAK.search(line)), None):
         log.warning("%s: the parts are joined into one chain. If they are two chains, put ':' between them.", place)
@@ -112,7 +112,7 @@ def _warn_of_layout(pieces: list[tuple[str, str]]) -> None:
 
 
 def _stray_number(text: str) -> str | None:
-    """Residue numbers, as databases print them, all keep one distance from the count of letters before them."""
+    """Return the last number in a sequence, unless its numbers count the residues as databases print them."""
     parts = re.split(r"([0-9]{1,9})", text)
     letters, offsets = 0, []
     for before, number in zip(parts[::2], parts[1::2], strict=False):
@@ -124,38 +124,33 @@ def _stray_number(text: str) -> str | None:
 
 
 def job_from_sequences(name: str, chains: str | Iterable[str] | Mapping[str, str]) -> Job:
-    """A job from sequences in memory, cleaned and checked like those of a file.
+    """Make a job from sequences in memory, cleaned and checked like those of a file.
 
-    A mapping names its chains. Those names, and the job's, may hold the words of a FASTA header.
+    A mapping names its chains. Those names, and the job's, may hold the options of a FASTA header.
     """
     name = str(name)
-    title, options = split_options(f"Job {safe_name(name)}", name)
-    if isinstance(chains, Mapping):
-        named = [(str(label), text) for label, text in chains.items()]
-    else:
-        named = [
-            ("", text)
-            for text in (chains if isinstance(chains, Iterable) and not isinstance(chains, str) else [chains])
-        ]
+    place = f"Job {safe_name(name)}"
+    title, options = split_options(place, name)
+    if isinstance(chains, str) or not isinstance(chains, Iterable):
+        chains = [chains]
+    named = list(chains.items()) if isinstance(chains, Mapping) else [("", text) for text in chains]
     if not named:
-        raise InputError(f"Job {safe_name(name)} has no chains.")
-    input_chains = []
-    for number, (label, text) in enumerate(named, 1):
+        raise InputError(f"{place} has no chains.")
+    job_name, input_chains = safe_name(title), []
+    for number, (header, text) in enumerate(named, 1):
         if not isinstance(text, str):
             raise InputError(
-                f"Job {safe_name(name)}: sequence {number} must be text, not {type(text).__name__}. "
+                f"{place}: sequence {number} must be text, not {type(text).__name__}. "
                 "Give numbers of copies as copies=(12, 2)."
             )
-        sequences, place = clean_chains([(f"Sequence {number}", text)]), f"Job {safe_name(title)}, sequence {number}"
-        label, own = split_options(place, label)
-        input_chains += [replace(chain, name=label) for chain in chains_of_record(place, sequences, label, own)]
-    return Job.of(safe_name(title), input_chains, name, Path("<memory>")).with_options(
-        options, f"Job {safe_name(title)}"
-    )
+        sequences, own_place = clean_chains([(f"Sequence {number}", text)]), f"Job {job_name}, sequence {number}"
+        label, own = split_options(own_place, str(header))
+        input_chains += [replace(chain, name=label) for chain in chains_of_record(own_place, sequences, label, own)]
+    return Job.of(job_name, input_chains, name, Path("<memory>")).with_options(options, f"Job {job_name}")
 
 
 def same_sequence(chain: str, query: str) -> bool:
-    """Whether an alignment's query is this chain. Search programs rewrite non-standard letters."""
+    """Say whether an alignment's query is this chain. Search programs rewrite non-standard letters."""
     return chain == query or (
         len(chain) == len(query) and all(a == b or a not in STANDARD_LETTERS for a, b in zip(chain, query, strict=True))
     )

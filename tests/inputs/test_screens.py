@@ -37,7 +37,8 @@ def test_a_span_of_copies_makes_a_job_for_each_count(tmp_path):
     jobs = read_jobs(tmp_path / "ring.fasta")
     assert {job.name: job.chains for job in jobs} == {f"ring_x{count}": (A,) * count for count in (2, 3, 4)}
     both = read_jobs({"r": [A, B, C]}, copies="1-2:3:1-2")
-    assert {job.name: job.copies for job in both} == {f"r_x{a}_x{c}": (a, 3, c) for a in (1, 2) for c in (1, 2)}
+    copies = {job.name: [chain.copies for chain in job.input_chains] for job in both}
+    assert copies == {f"r_x{a}_x{c}": [a, 3, c] for a in (1, 2) for c in (1, 2)}
     baited = read_jobs({"p": [C]}, bait=tmp_path / "ring.fasta")
     assert [(job.name, job.bait_chains) for job in baited] == [(f"ring_and_p_x{n}", n) for n in (2, 3, 4)]
 
