@@ -21,9 +21,9 @@ from foldchunk.base.text import (
     read_text,
     split_name,
 )
-from foldchunk.msa.a3m import alignment_for, read_a3m, sort_rows
+from foldchunk.msa.a3m import read_alignment, sort_rows
 from foldchunk.msa.alignment import Alignment, Evidence, Template
-from foldchunk.msa.species import species_of
+from foldchunk.msa.pairing import species_of
 from foldchunk.protein.constructs import Chain
 from foldchunk.protein.features import MAX_TEMPLATES
 from foldchunk.protein.job import Job
@@ -99,16 +99,14 @@ def read_json_jobs(path: Path) -> Iterator[Job]:
             log.warning("%s: 'useStructureTemplate' starts no search by itself. Give --templates.", entry.place)
         if any(protein.fields.get("maxTemplateDate") for _, protein in proteins):
             log.warning("%s: 'maxTemplateDate' is not used. Set --max-template-date.", entry.place)
-        yield (
-            Job.of(
-                safe_name(title, split_name(path)[0]),
-                chains,
-                title,
-                path,
-                template_slots=max(map(len, evidence.templates.values()), default=0),
-                needs_search=any(chain not in evidence.unpaired for chain, _ in proteins),
-                json_entry=index if evidence.unpaired or evidence.templates else None,
-            )
+        yield Job.of(
+            safe_name(title, split_name(path)[0]),
+            chains,
+            title,
+            path,
+            template_slots=max(map(len, evidence.templates.values()), default=0),
+            needs_search=any(chain not in evidence.unpaired for chain, _ in proteins),
+            json_entry=index if evidence.unpaired or evidence.templates else None,
         )
 
 
@@ -212,7 +210,7 @@ def _evidence(proteins: list[tuple[str, _Object]]) -> Evidence:
 def _alignment(chain: str, file: Source | None) -> Alignment:
     if file is not None:
         try:
-            return alignment_for(chain, file, read_a3m(file).evidence.unpaired.values())
+            return read_alignment(file, chain)
         except EmptyFileError:
             if isinstance(file, Path):
                 log.warning("%s is empty, so it gives no rows. If its search failed, run that again.", file)

@@ -47,25 +47,28 @@ def read_a3m(source: Source, *, enough: int | None = None) -> A3m:
     """Read and check a file. With `enough`, rows past that many letters are left out."""
     lines = read_lines(source, MAX_DATA_BYTES)
     layout, lines = _complex_header(source, lines)
-    records: Iterator[Record]
     records = (r for r in read_records(source, lines) if r.header.partition(" ")[0] not in _ANNOTATIONS)
     first = next(records, None)
     if first is None:
         raise EmptyFileError(f"{source} holds no sequences.")
-    records = concatenate([first], records)
     if layout is None:
-        blocks = _read_blocks(source, records, enough)
+        blocks = _read_blocks(source, concatenate([first], records), enough)
         chains, evidence = [Chain(query) for query in blocks], Evidence(blocks)
     else:
-        queries, evidence = _read_complex(source, records, layout[0], enough)
+        queries, evidence = _read_complex(source, concatenate([first], records), layout[0], enough)
         chains = [Chain(query, copies=count) for query, count in zip(queries, layout[1], strict=True)]
     if len(chains) == 1 and isinstance(source, Path):
         warn_of_second_query(source, *evidence.unpaired.values())
     return A3m(chains, first.header, evidence, has_complex_header=layout is not None)
 
 
+def read_alignment(source: Source, chain: str) -> Alignment:
+    """Read the unpaired rows that an A3M file has for this chain."""
+    return alignment_for(chain, source, read_a3m(source).evidence.unpaired.values())
+
+
 def alignment_for(chain: str, source: Source, blocks: Iterable[Alignment]) -> Alignment:
-    """The block whose query is `chain`."""
+    """Return the block whose query is `chain`."""
     blocks = list(blocks)
     matching = [block for block in blocks if same_sequence(chain, block.query)]
     if matching:
@@ -75,7 +78,7 @@ def alignment_for(chain: str, source: Source, blocks: Iterable[Alignment]) -> Al
 
 
 def evidence_for(chains: Sequence[str], source: Source, evidence: Evidence) -> Evidence:
-    """A file's evidence, keyed by a job's distinct chains."""
+    """Key a file's evidence by a job's distinct chains."""
     unpaired = {chain: alignment_for(chain, source, evidence.unpaired.values()) for chain in chains}
     blocks = list(evidence.pairing.values())
     pairing = {chain: alignment_for(chain, source, blocks) for chain in chains} if blocks else {}
@@ -105,7 +108,7 @@ def sort_rows(queries: Sequence[str], rows: Iterable[tuple[str, Sequence[bytes]]
 def _complex_header(
     source: Source, lines: Iterator[tuple[int, str]]
 ) -> tuple[tuple[list[int], list[int]] | None, Iterator[tuple[int, str]]]:
-    """Lengths and copy numbers from the comments at the top, and the lines that follow them."""
+    """Return the lengths and copy numbers from the comments at the top, and the lines that follow them."""
     layout = None
     for number, line in lines:
         text = line.replace("\0", "").strip()
@@ -140,11 +143,12 @@ def _row_of(source: Source, record: Record) -> bytes:
 def _check_width(source: Source, record: Record, row: bytes, width: int) -> None:
     columns = len(row.translate(None, INSERTED))
     if columns != width:
+        hint = f" {JOINED}" if is_query(row) else ""
         raise error_at(
             source,
             record.line,
             f"row {quoted(record.header)} has {columns} aligned columns, not {width}. Capitals and '-' "
-            f"are columns; lower case is an insertion. Is the file cut off?{f' {JOINED}' * is_query(row)}",
+            f"are columns; lower case is an insertion. Is the file cut off?{hint}",
         )
 
 
@@ -160,7 +164,7 @@ def _as_query(source: Source, record: Record, row: bytes) -> str:
 
 
 def _read_blocks(source: Source, records: Iterable[Record], enough: int | None) -> dict[str, Alignment]:
-    """One alignment for each query. A NUL starts a block only if a query follows it."""
+    """Return one alignment for each query. A NUL starts a block only if a query follows it."""
     blocks: dict[str, Alignment] = {}
     block, columns, letters, residues = Alignment(), b"", 0, 0
     for record in records:
@@ -185,7 +189,7 @@ def _read_blocks(source: Source, records: Iterable[Record], enough: int | None) 
 
 
 def _cut(row: bytes, ends: np.ndarray) -> list[bytes]:
-    """One piece for each chain. An insertion on a boundary goes to the next chain."""
+    """Cut a row into one piece for each chain. An insertion on a boundary goes to the next chain."""
     if len(ends) == 1:
         return [row]
     if len(row) > ends[-1]:

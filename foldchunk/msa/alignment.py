@@ -50,7 +50,7 @@ class Alignment:
         self.rows.append(row)
 
     def without_repeats(self) -> "Alignment":
-        """Of the rows with the same aligned letters, the first."""
+        """Keep only the first of any rows that have the same aligned letters."""
         seen, kept = set(), Alignment()
         for name, row in zip(self.names, self.rows, strict=True):
             letters = row.translate(None, INSERTED)
@@ -90,7 +90,7 @@ class Evidence:
     complete: bool = False  # whether a species must be present in every chain to be paired
 
     def of_chains(self, chains: Sequence[str]) -> "Evidence":
-        """Without the other chains, nor the rows that were paired only with those."""
+        """Drop the other chains, and the rows that were paired only with those."""
         parts: list[Mapping[str, Any]] = [self.unpaired, self.pairing, self.templates]
         unpaired, pairing, templates = ({chain: part[chain] for chain in chains if chain in part} for part in parts)
         if self.prepaired:
@@ -112,7 +112,7 @@ def has_residues(row: bytes) -> bool:
 
 
 def encode_rows(rows: Sequence[bytes], width: int) -> tuple[np.ndarray, np.ndarray]:
-    """Tokens, and the count of insertions before each column, both [len(rows), width]."""
+    """Return the tokens, and the count of insertions before each column, both [len(rows), width]."""
     tokens, deletions = np.empty((len(rows), width), np.uint8), np.empty((len(rows), width), np.uint16)
     step = max(1, _LETTERS_PER_BATCH // width)
     for start in range(0, len(rows), step):

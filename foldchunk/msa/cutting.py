@@ -7,13 +7,14 @@ import numpy as np
 
 from foldchunk.msa.a3m import sort_rows
 from foldchunk.msa.alignment import Alignment, Evidence, Template, has_residues
+from foldchunk.msa.merging import spans_of
 from foldchunk.protein.constructs import Construct
 from foldchunk.protein.features import Features, Msa, MsaBlock, Templates, residue_indices
 from foldchunk.protein.residues import GAP, encode_sequence
 
 
 def cut_evidence(constructs: Sequence[Construct], evidence: Evidence, *, pair: bool) -> Evidence:
-    """Keyed by the fragments, and as if the alignments had been cut before they were read."""
+    """Return the evidence keyed by the fragments, as if the alignments had been cut before they were read."""
     distinct = list({each.fragment: each for each in reversed(constructs)}.values())
     distinct.sort(key=constructs.index)
     templates = {
@@ -30,7 +31,7 @@ def cut_evidence(constructs: Sequence[Construct], evidence: Evidence, *, pair: b
 
 
 def _rows(distinct: Sequence[Construct], evidence: Evidence) -> Iterator[tuple[str, list[bytes]]]:
-    """Each row, with a piece for every construct. Two parts of one chain are paired by that chain's own rows."""
+    """Yield each row, with a piece for every construct. Two parts of one chain are paired by that chain's own rows."""
     groups = [{whole: evidence.unpaired[whole]} for whole in dict.fromkeys(each.whole for each in distinct)]
     blanks = [b"-" * len(each.fragment) for each in distinct]
     if len(groups) > 1 and evidence.pairing:
@@ -53,7 +54,7 @@ def _each_cut(distinct: Sequence[Construct], alignments: Mapping[str, Alignment]
 
 
 def _cut_row(construct: Construct, row: bytes) -> bytes:
-    """An insertion belongs to the column after it, where the network counts it."""
+    """Cut a row to the ranges. An insertion belongs to the column after it, where the network counts it."""
     if not construct.ranges:
         return row
     ends = [0, *(np.flatnonzero(np.frombuffer(row, np.uint8) < ord("a")) + 1).tolist()]
@@ -68,7 +69,7 @@ def _cut_templates(construct: Construct, templates: Sequence[Template]) -> Itera
 
 
 def cut_features(constructs: Sequence[Construct], features: Features) -> Features:
-    """For features that were merged elsewhere, and keep their own numbering."""
+    """Cut features that were merged elsewhere, and keep their own numbering."""
     starts = np.cumsum([0, *(len(each.whole) for each in constructs)])[:-1]
     kept = np.concatenate(
         [at + residue_indices(len(c.whole), c.ranges) for at, c in zip(starts, constructs, strict=True)]
@@ -83,16 +84,14 @@ def cut_features(constructs: Sequence[Construct], features: Features) -> Feature
 
 
 def with_mutations(constructs: Sequence[Construct], msa: Msa) -> Msa:
-    """Only the query changes. A block of one chain's rows may begin with that chain's query again."""
-    query, ends = msa.take(np.array([0]))[0][0], np.cumsum([len(each.fragment) for each in constructs])
-    spans = [(each, slice(end - len(each.fragment), end)) for each, end in zip(constructs, ends, strict=True)]
-    return Msa(
-        tuple(_mutated_block(block, query, [pair for pair in spans if pair[0].mutations]) for block in msa.blocks)
-    )
+    """Mutate the query, and no other row. A block of one chain's rows may begin with that chain's query again."""
+    query, spans = msa.take(np.array([0]))[0][0], spans_of([each.fragment for each in constructs])
+    mutants = [(each, span) for each, span in zip(constructs, spans, strict=True) if each.mutations]
+    return Msa(tuple(_mutated_block(block, query, mutants) for block in msa.blocks))
 
 
 def _mutated_block(block: MsaBlock, query: np.ndarray, mutants: Sequence[tuple[Construct, slice]]) -> MsaBlock:
-    """A mutant gets columns of its own, since an unchanged copy of its chain may read the same ones."""
+    """Give each mutant columns of its own, since an unchanged copy of its chain may read the same ones."""
     tokens, deletions, columns = [block.tokens], [block.deletions], block.columns.copy()
     stored: dict[tuple[Construct, int], np.ndarray] = {}
     for mutant, span in mutants:

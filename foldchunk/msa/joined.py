@@ -23,13 +23,13 @@ _GAP = ord("-")
 
 
 def refuse_second_query(source: Source, record: Record, row: bytes, first_name: str, query: bytes) -> None:
-    """For a record below a comment, which is where ColabFold's `#` header of a second file would be."""
+    """Refuse a record that looks like a query below a comment, where a second file's `#` header would be."""
     if is_query(row) and row != query and (record.name == first_name or _QUERY_NAME.fullmatch(record.name)):
         raise error_at(source, record.line, f"another alignment starts here. {JOINED}")
 
 
 def warn_of_second_query(source: Source, alignment: Alignment) -> None:
-    """Joined files of two equally long chains are a valid alignment, so only their rows can give them away."""
+    """Warn of a row that may start a second file. Joined files of equally long chains are a valid alignment."""
     rows, names, width = alignment.rows, alignment.names, len(alignment.rows[0])
     whole = [index for index, row in enumerate(rows) if len(row) == width and _GAP not in row]
     step = max(1, _LETTERS_AT_ONCE // width)

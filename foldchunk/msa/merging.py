@@ -20,12 +20,12 @@ Rows = Mapping[str, Sequence[bytes]]
 
 
 def merge_msa(chains: Sequence[str], evidence: Evidence, *, monomer: bool) -> Msa:
-    """Paired rows, then each distinct chain's own. Columns follow `chains`, whatever their order."""
+    """Stack the paired rows, then each distinct chain's own. Columns follow `chains`, whatever their order."""
     copies = Counter(chains)
     unpaired = {chain: evidence.unpaired[chain].rows for chain in copies}
     paired = paired_rows(evidence, copies) if len(copies) > 1 else {}
     if monomer:
-        blocks = _monomer_blocks(chains, paired if evidence.pairing else {}, unpaired, bool(evidence.pairing))
+        blocks = _monomer_blocks(chains, paired, unpaired, bool(evidence.pairing))
         _report(paired, unpaired, paired, unpaired)
         return Msa(tuple(blocks))
 
@@ -44,7 +44,7 @@ def merge_msa(chains: Sequence[str], evidence: Evidence, *, monomer: bool) -> Ms
 def merge_templates(chains: Sequence[str], templates: Mapping[str, Sequence[Template]]) -> Templates:
     chosen = {chain: templates.get(chain, ())[:MAX_TEMPLATES] for chain in chains}
     merged = Templates.empty(max(map(len, chosen.values())), sum(map(len, chains)))
-    for chain, span in zip(chains, _spans(chains), strict=True):
+    for chain, span in zip(chains, spans_of(chains), strict=True):
         for slot, template in enumerate(chosen[chain]):
             merged.aatype[slot, span] = template.aatype
             merged.positions[slot, span] = template.positions
@@ -59,15 +59,16 @@ def merge_templates(chains: Sequence[str], templates: Mapping[str, Sequence[Temp
     return merged
 
 
-def _spans(chains: Sequence[str]) -> list[slice]:
+def spans_of(chains: Sequence[str]) -> list[slice]:
+    """Return where each chain lies when they are laid end to end."""
     ends = np.cumsum([len(chain) for chain in chains]).tolist()
     return [slice(end - len(chain), end) for chain, end in zip(chains, ends, strict=True)]
 
 
 def _block(chains: Sequence[str], rows: Rows) -> MsaBlock:
-    """The given chains side by side. Every copy reads the same columns; other chains read gaps."""
+    """Lay the given chains' rows side by side. Every copy reads the same columns; other chains read gaps."""
     encoded = [encode_rows(own, len(chain)) for chain, own in rows.items()]
-    stored = dict(zip(rows, _spans(list(rows)), strict=True))
+    stored = dict(zip(rows, spans_of(list(rows)), strict=True))
     columns = [
         np.arange(stored[chain].start, stored[chain].stop) if chain in stored else np.full(len(chain), -1)
         for chain in chains
@@ -76,17 +77,17 @@ def _block(chains: Sequence[str], rows: Rows) -> MsaBlock:
     return MsaBlock(tokens, deletions, np.concatenate(columns))
 
 
-def _monomer_blocks(chains: Sequence[str], paired: Rows, unpaired: Rows, pairs: bool) -> list[MsaBlock]:
-    """A complex is joined as in ColabFold: the query, the paired rows, then a block for every copy."""
+def _monomer_blocks(chains: Sequence[str], paired: Rows, unpaired: Rows, has_pairing: bool) -> list[MsaBlock]:
+    """Join a complex as ColabFold does: the query, the paired rows, then a block for every copy."""
     if len(chains) == 1:
         return [_block(chains, unpaired)]
     query = _block(chains, {chain: rows[:1] for chain, rows in unpaired.items()})
     blocks = [query]
-    if pairs:
+    if has_pairing:
         blocks.append(_block(chains, paired) if paired else query)
     for chain, rows in unpaired.items():
         shared = _block(chains, {chain: rows})
-        for other, span in zip(chains, _spans(chains), strict=True):
+        for other, span in zip(chains, spans_of(chains), strict=True):
             if other == chain:
                 columns = np.full_like(shared.columns, -1)
                 columns[span] = shared.columns[span]

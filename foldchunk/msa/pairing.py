@@ -1,19 +1,28 @@
 """Which rows of different chains go side by side (AlphaFold-Multimer, section 2.1)."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
 
 from foldchunk.msa.alignment import Alignment, Evidence, tokens_of
-from foldchunk.msa.species import species_of
 
 MAX_ROWS_PER_SPECIES = 600
 ABSENT = -1
+_UNIPROT_NAME = re.compile(
+    r"(?:sp|tr)\|[^\W_]{6,10}(?:_\d)?\|[^\W_]+_(?P<species>[^\W_]{1,5})(?:_\d+)?(?:/|$)", re.ASCII
+)
+
+
+def species_of(name: str) -> str:
+    """Return `HUMAN` for `sp|P69905|HBA_HUMAN/2-142`, and nothing for a name that is not UniProt's."""
+    found = _UNIPROT_NAME.match(name)
+    return found["species"] if found else ""
 
 
 def paired_rows(evidence: Evidence, copies: Mapping[str, int]) -> dict[str, list[bytes]]:
-    """Equally many rows for each distinct chain, the query first, with gaps for a missing partner."""
+    """Return equally many rows for each distinct chain, the query first, with gaps for a missing partner."""
     alignments = [evidence.pairing.get(chain) or Alignment.of_query(chain) for chain in copies]
     if evidence.prepaired:
         positions = np.arange(max(map(len, alignments)))
@@ -28,7 +37,7 @@ def paired_rows(evidence: Evidence, copies: Mapping[str, int]) -> dict[str, list
 
 
 def _rows_by_species(alignment: Alignment) -> dict[str, list[int]]:
-    """Row numbers for each species, the most similar to the query first."""
+    """Return the row numbers for each species, the most similar to the query first."""
     query = np.frombuffer(tokens_of(alignment.rows[0]), np.uint8)
     groups = defaultdict(list)
     for index in range(1, len(alignment)):
@@ -42,7 +51,7 @@ def _rows_by_species(alignment: Alignment) -> dict[str, list[int]]:
 
 
 def _pair_by_species(alignments: list[Alignment], copies: np.ndarray, complete: bool) -> np.ndarray:
-    """[rows, distinct chains]: the row that each chain gives, or ABSENT.
+    """Return the row that each chain gives to each paired row, or ABSENT, as [rows, distinct chains].
 
     AlphaFold pairs copies, not distinct chains, so a species found only in a repeated chain counts.
     """

@@ -22,7 +22,7 @@ _MARKED_GAP = bytes([ord("-") | _MARK])
 
 
 def read_pieces(source: Source) -> Iterator[tuple[int, str, bytes]]:
-    """Line number, name and letters of each sequence line. A row has one such line in each block."""
+    """Yield the number, name and letters of each sequence line. A row has one such line in each block."""
     unfinished = None
     lines = read_lines(source, MAX_DATA_BYTES)
     for number, line in lines:
@@ -43,7 +43,7 @@ def read_pieces(source: Source) -> Iterator[tuple[int, str, bytes]]:
 
 
 def read_stockholm(source: Source, max_rows: int | None = None) -> Alignment:
-    """The first `max_rows` rows. Residues in columns where the first row has a gap become insertions."""
+    """Read the first `max_rows` rows. Residues in columns where the first row has a gap become insertions."""
     rows: dict[str, bytearray] = {}
     first, marks = None, np.zeros(0, np.uint8)
     for number, name, letters in read_pieces(source):

@@ -9,7 +9,7 @@ from foldchunk.base.text import MAX_DOCUMENT_BYTES, Embedded, open_bytes
 
 
 class Archive:
-    """Members by name, in memory."""
+    """The members of a tar file, held in memory by name."""
 
     def __init__(self, content: bytes) -> None:
         # Reading to the end is what checks the gzip checksum.

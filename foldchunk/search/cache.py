@@ -21,7 +21,7 @@ Parsed = TypeVar("Parsed")
 
 
 class Cache:
-    """A cache that cannot be read or written costs time, never the job."""
+    """A folder of search results. If it cannot be read or written, that costs time, never the job."""
 
     def __init__(self, folder: Path | None) -> None:
         self.folder = (folder or platformdirs.user_cache_path("foldchunk")) / f"searches-v{FORMAT_VERSION}"
@@ -47,8 +47,8 @@ class Cache:
             log.warning("The search result is not cached: %s", error)
 
     @contextmanager
-    def turn(self, path: Path) -> Iterator[None]:
-        """Runs that share the cache take turns for each `path`, on whichever nodes they are."""
+    def locked(self, path: Path) -> Iterator[None]:
+        """Hold a lock on `path` against other runs that share the cache, on whichever nodes they are."""
         with ExitStack() as held:
             try:
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -57,10 +57,10 @@ class Cache:
                 log.debug("Searching without a lock: %s", error)
             yield
 
-    def once(self, path: Path, parse: Callable[[bytes], Parsed], make: Callable[[], bytes]) -> Parsed:
-        """Of the runs that ask for one result, the first makes it and the others wait."""
+    def load_or_make(self, path: Path, parse: Callable[[bytes], Parsed], make: Callable[[], bytes]) -> Parsed:
+        """Return the cached result, or make it while any other run that asks for it waits."""
         if (result := self.load(path, parse)) is None:
-            with self.turn(path):
+            with self.locked(path):
                 if (result := self.load(path, parse)) is None:
                     content = make()
                     result = parse(content)

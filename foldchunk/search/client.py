@@ -4,11 +4,9 @@ import json
 import logging
 import random
 import re
-import ssl
 import time
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import TypeVar
 
 import httpx
 import tenacity
@@ -18,6 +16,7 @@ from foldchunk.base.offline import offline
 from foldchunk.base.text import MAX_DOCUMENT_BYTES, quoted
 from foldchunk.base.units import MIB
 from foldchunk.base.version import __version__
+from foldchunk.search.cache import Parsed
 from foldchunk.settings.alignments import AlignmentOptions
 
 log = logging.getLogger(__name__)
@@ -34,7 +33,7 @@ _REMEDY = (
     "pass its folder to --alignments."
 )
 
-Parsed = TypeVar("Parsed")
+_certificates = cache(httpx.create_ssl_context)  # Loading them takes longer than a cached job's search.
 
 
 class BadReplyError(FoldchunkError):
@@ -57,12 +56,6 @@ class _TransitError(Exception):
     """Trouble that may pass: a broken connection, silence, or an error from a gateway."""
 
 
-@cache
-def _certificates() -> ssl.SSLContext:
-    """Loading them takes longer than a cached job's search."""
-    return httpx.create_ssl_context()
-
-
 class Client:
     def __init__(self, options: AlignmentOptions) -> None:
         self._url = httpx.URL(options.host_url)
@@ -79,7 +72,10 @@ class Client:
             )
 
     def search(self, endpoint: str, query: str, mode: str, parse: Callable[[bytes], Parsed]) -> tuple[bytes, Parsed]:
-        """The server names a ticket by its query and mode, so a rerun rejoins a search that was left running."""
+        """Return a search's archive, as sent and parsed.
+
+        The server names a ticket by its query and mode, so a rerun rejoins a search that was left running.
+        """
         self._start_clock()
         return self._download(f"result/download/{self._completed_ticket(endpoint, query, mode)}", parse)
 
@@ -105,10 +101,8 @@ class Client:
     def _completed_ticket(self, endpoint: str, query: str, mode: str) -> str:
         ticket, waits, shown, queued = None, self._waits(), None, time.monotonic()
         while True:
-            if ticket is None:
-                reply, retry_after = self._persist(self._ticket, f"ticket/{endpoint}", {"q": query, "mode": mode})
-            else:
-                reply, retry_after = self._persist(self._ticket, f"ticket/{ticket}", None)
+            form = None if ticket else {"q": query, "mode": mode}
+            reply, retry_after = self._with_retries(self._ticket, f"ticket/{ticket or endpoint}", form)
             status = reply["status"]
             reason = f": {quoted(str(reply['reason']))}" if reply.get("reason") else ""
             self._last_event = f"last status {status}{reason}"
@@ -132,18 +126,18 @@ class Client:
             self._sleep(max(next(waits), retry_after))
 
     def _download(self, path: str, parse: Callable[[bytes], Parsed]) -> tuple[bytes, Parsed]:
-        """The server sends no length, so only parsing shows that a download was cut off."""
+        """Download and parse a file. The server sends no length, so only parsing shows that it was cut off."""
 
         def receive() -> bytes:
             response, content = self._request(path, None)
-            if _may_pass(response):
+            if _is_temporary(response):
                 raise _TransitError(f"HTTP {response.status_code}")
             if response.status_code != httpx.codes.OK:
                 raise self._unexpected(response, content)
             return content
 
         def attempt() -> tuple[bytes, Parsed]:
-            content = self._persist(receive)
+            content = self._with_retries(receive)
             parsed, self._has_answered = parse(content), True
             return content, parsed
 
@@ -164,15 +158,16 @@ class Client:
             self._has_answered = True
         elif response.status_code == httpx.codes.TOO_MANY_REQUESTS:
             reply = {"status": "RATELIMIT"}
-        elif _may_pass(response) or form is None:  # The search goes on, whatever answers a poll in the server's place.
+        elif _is_temporary(response) or form is None:
+            # The search goes on, whatever answers a poll in the server's place.
             raise _TransitError(_described(response, content))
         else:
             raise self._unexpected(response, content)
         retry_after = response.headers.get("Retry-After", "")
         return reply, float(retry_after) if retry_after.isdecimal() else 0.0
 
-    def _persist(self, request: Callable[..., Parsed], *arguments: object) -> Parsed:
-        """A server that has answered is waited for until the deadline. One that never has may be out of reach."""
+    def _with_retries(self, request: Callable[..., Parsed], *arguments: object) -> Parsed:
+        """Repeat a request until the deadline, or only a few times if the server has never answered."""
         stop = tenacity.stop_never if self._has_answered else tenacity.stop_after_attempt(MAX_ATTEMPTS)
         try:
             return self._retrying(_TransitError, stop)(request, *arguments)
@@ -198,13 +193,7 @@ class Client:
 
     def _request(self, path: str, form: dict[str, str] | None) -> tuple[httpx.Response, bytes]:
         self.refuse_if_offline()
-        try:
-            return self._exchange(path, form)
-        except httpx.RequestError as error:
-            raise _TransitError(f"{type(error).__name__}: {error}") from error
-
-    def _exchange(self, path: str, form: dict[str, str] | None) -> tuple[httpx.Response, bytes]:
-        with httpx.stream(
+        exchange = httpx.stream(
             "GET" if form is None else "POST",
             f"{self.address}/{path}",
             data=form,
@@ -214,15 +203,19 @@ class Client:
             follow_redirects=form is None,  # Sequences go only where the user sent them.
             trust_env=self._url.host not in _LOOPBACK,  # A proxy cannot reach this machine's own ports.
             verify=_certificates(),
-        ) as response:
-            content = bytearray()
-            for piece in response.iter_bytes():
-                content += piece
-                if len(content) > MAX_DOCUMENT_BYTES:
-                    raise self._bad_reply(f"sent more than the limit of {MAX_DOCUMENT_BYTES // MIB:,} MiB")
-                if time.monotonic() > self._deadline:
-                    raise self._timed_out("the reply was still arriving")
-            return response, bytes(content)
+        )
+        content = bytearray()
+        try:
+            with exchange as response:
+                for piece in response.iter_bytes():
+                    content += piece
+                    if len(content) > MAX_DOCUMENT_BYTES:
+                        raise self._bad_reply(f"sent more than the limit of {MAX_DOCUMENT_BYTES // MIB:,} MiB")
+                    if time.monotonic() > self._deadline:
+                        raise self._timed_out("the reply was still arriving")
+        except httpx.RequestError as error:
+            raise _TransitError(f"{type(error).__name__}: {error}") from error
+        return response, bytes(content)
 
     def _waits(self) -> Iterator[float]:
         wait = self._first_wait
@@ -242,7 +235,7 @@ class Client:
         return BadReplyError(f"The MSA server {self.address} {what}.")
 
 
-def _may_pass(response: httpx.Response) -> bool:
+def _is_temporary(response: httpx.Response) -> bool:
     busy = httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_MANY_REQUESTS
     return response.is_server_error or response.status_code in busy
 

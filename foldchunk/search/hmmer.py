@@ -10,7 +10,7 @@ from pathlib import Path
 
 from foldchunk.base.errors import FoldchunkError
 from foldchunk.base.text import Embedded
-from foldchunk.msa.a3m import alignment_for, read_a3m
+from foldchunk.msa.a3m import read_alignment
 from foldchunk.msa.alignment import INSERTED, Alignment, Evidence
 from foldchunk.msa.stockholm import read_stockholm
 from foldchunk.protein.chain_names import label_of
@@ -58,14 +58,10 @@ def search_templates(chain: str, alignment: Alignment, database: Path, cache_dir
 
     cache = Cache(cache_dir)
     path = cache.path(_HMMSEARCH_SETTINGS, body, *_identity_of(database))
-    return cache.once(path, lambda content: read_hits(Embedded("hits.sto", content), chain, 0), search)
+    return cache.load_or_make(path, lambda content: read_hits(Embedded("hits.sto", content), chain, 0), search)
 
 
 def _jackhmmer(chain: str, database: Path, max_rows: int, cache: Cache) -> Alignment:
-    def parse(content: bytes) -> Alignment:
-        source = Embedded("the saved search", content)
-        return alignment_for(chain, source, read_a3m(source).evidence.unpaired.values())
-
     def search() -> bytes:
         log.info("Chain %s: jackhmmer against %s.", label_of(chain), database)
         with tempfile.TemporaryDirectory() as scratch:
@@ -80,11 +76,11 @@ def _jackhmmer(chain: str, database: Path, max_rows: int, cache: Cache) -> Align
     path = cache.path(_JACKHMMER_SETTINGS, chain, max_rows, *_identity_of(database))
     if path.exists():
         log.info("Chain %s: using the cached search of %s.", label_of(chain), database)
-    return cache.once(path, parse, search)
+    return cache.load_or_make(path, lambda saved: read_alignment(Embedded("the saved search", saved), chain), search)
 
 
 def _identity_of(database: Path) -> tuple[Path, int, int]:
-    """Databases are too large to hash; their size and time of change stand for their content."""
+    """Return the path, size and time of change that stand for a database, which is too large to hash."""
     state = database.stat()
     return database.resolve(), state.st_size, state.st_mtime_ns
 

@@ -22,7 +22,7 @@ _NO_COMPLEX_TEMPLATES = "Monomer models take no templates for a complex"
 
 
 def prepare_features(job: Job, options: AlignmentOptions, *, monomer: bool) -> Features:
-    """Features for the monomer models, or else for AlphaFold-Multimer."""
+    """Make features for the monomer models, or else for AlphaFold-Multimer."""
     check_options([job], options)
     joined = monomer and len(job.chains) > 1
     if job.features_file:
@@ -69,7 +69,7 @@ def _merged(job: Job, evidence: Evidence, options: AlignmentOptions, monomer: bo
 
 
 def _mutated(job: Job, features: Features) -> Features:
-    """Last, so that a mutation cannot change which rows are paired or kept."""
+    """Apply the job's mutations. This comes last, so that they cannot change which rows are paired or kept."""
     if not job.constructs:
         return features
     residues = replace(Residues.of(job.chains), residue_index=features.residues.residue_index)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import EmptyFileError, split_name, visible_files
-from foldchunk.msa.a3m import alignment_for, evidence_for, read_a3m
+from foldchunk.msa.a3m import alignment_for, evidence_for, read_a3m, read_alignment
 from foldchunk.msa.alignment import Alignment, Evidence
 from foldchunk.msa.stockholm import read_stockholm
 from foldchunk.protein.chain_names import describe, label_of
@@ -47,7 +47,7 @@ class Located:
     files: dict[str, list[Path]] = field(default_factory=dict)
 
     def hit_files(self, chain: str) -> list[HitFile]:
-        """The template searches saved beside a chain's alignments."""
+        """Return the template searches saved beside a chain's alignments."""
         if self.complex_a3m:
             return _hit_tables_beside(self.complex_a3m, chain)
         if chain not in self.files:
@@ -61,7 +61,7 @@ class Located:
 
 
 def _hit_tables_beside(a3m: Path, chain: str) -> list[HitFile]:
-    """`colabfold_search` writes JOB_DATABASE.m8 beside JOB.a3m, numbering the chains in that file's order."""
+    """Find the JOB_DATABASE.m8 that `colabfold_search` writes beside JOB.a3m, and the chain's place in the latter."""
     pattern = re.compile(re.escape(split_name(a3m)[0]) + r"(_pdb[^.]*)?\.m8")
     tables = [path for path in visible_files(a3m.parent) if pattern.fullmatch(path.name)]
     queries = _queries(a3m)[0] if tables else ()
@@ -131,10 +131,9 @@ def _read(chain: str, files: list[Path]) -> Alignment:
     for path in files:
         stem, suffix = split_name(path)
         if suffix == ".sto":
-            blocks = [read_stockholm(path, _MAX_STOCKHOLM_ROWS.get(stem))]
+            parts.append(alignment_for(chain, path, [read_stockholm(path, _MAX_STOCKHOLM_ROWS.get(stem))]))
         else:
-            blocks = list(read_a3m(path).evidence.unpaired.values())
-        parts.append(alignment_for(chain, path, blocks))
+            parts.append(read_alignment(path, chain))
     return Alignment.joined(parts)
 
 
@@ -144,7 +143,7 @@ def _is_hit_file(path: Path) -> bool:
 
 
 def _alignment_files(folder: Path) -> list[Path]:
-    """In AlphaFold's order of databases, then by name."""
+    """List a folder's alignments in AlphaFold's order of databases, then by name."""
 
     def rank(path: Path) -> int:
         return next((i for i, start in enumerate(_MERGE_ORDER) if path.name.startswith(start)), len(_MERGE_ORDER))
@@ -158,7 +157,7 @@ def _has_alphafold_names(files: list[Path]) -> bool:
 
 
 def _skipped_as_empty(path: Path) -> bool:
-    """A search that failed leaves such a file."""
+    """Say whether the file is empty, as a failed search leaves it, and warn if so."""
     try:
         if path.stat().st_size <= _LONGEST_EMPTY_FILE:
             _queries(path)
@@ -170,7 +169,7 @@ def _skipped_as_empty(path: Path) -> bool:
 
 
 def _readable_queries(files: list[Path]) -> Iterator[tuple[Path, tuple[tuple[str, ...], bool]]]:
-    """A file whose query cannot be read may be any job's, so it stops none."""
+    """Yield each file with its queries. One that cannot be read may be any job's, so it stops none."""
     for path in files:
         try:
             yield path, _queries(path)
@@ -184,7 +183,7 @@ def _is_for_one_chain(folder: Path) -> bool:
 
 
 def _queries(path: Path) -> tuple[tuple[str, ...], bool]:
-    """The distinct queries in a file, and whether it has ColabFold's header."""
+    """Return the distinct queries in a file, and whether it has ColabFold's header."""
     if split_name(path)[1] == ".sto":
         return (read_stockholm(path, max_rows=1).query,), False
     a3m = read_a3m(path, enough=0)
@@ -201,7 +200,7 @@ def _is_whole_job(job: Job, path: Path, queries: tuple[tuple[str, ...], bool]) -
 
 
 def _folders(job: Job, root: Path) -> Iterator[Path]:
-    """Folders named for the job or its records come first, so a large collection is rarely scanned."""
+    """Yield first the folders named for the job or its records, so that a large collection is rarely scanned."""
     headers = job.description.split("; ")
     tags = [re.split(r"\W", header, maxsplit=1)[0] for header in headers]
     names = dict.fromkeys([job.name, split_name(job.source)[0], *headers, *tags])

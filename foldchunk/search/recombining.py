@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from foldchunk.msa.alignment import Alignment, Evidence
-from foldchunk.msa.species import species_of
+from foldchunk.msa.pairing import species_of
 from foldchunk.protein.chain_names import label_of
 from foldchunk.protein.job import Job
 from foldchunk.search.store import read_stored
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def saved_parts(chains: Sequence[str], files: Mapping[str, Sequence[Path]]) -> list[Evidence]:
-    """From one file if one holds all the chains, since that keeps their pairing. Otherwise a part for each."""
+    """Read one file if one holds all the chains, since that keeps their pairing. Otherwise read a part for each."""
     if not chains:
         return []
     holders = [set(files[chain]) for chain in chains]
@@ -49,7 +49,7 @@ def recombined(job: Job, parts: Sequence[Evidence], *, pair: bool) -> Evidence:
 
 
 def _candidates(chain: str, part: Evidence) -> Alignment:
-    """Rows that were paired with other partners say nothing by their position, but their names still hold."""
+    """Return the rows to pair by species. Those once paired with other partners still have valid names."""
     if chain in part.pairing and not part.prepaired:
         return part.pairing[chain]
     return Alignment.joined([part.unpaired[chain], part.pairing.get(chain, Alignment())]).without_repeats()

@@ -4,11 +4,9 @@ import logging
 import math
 import re
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from foldchunk.base.errors import FoldchunkError, InputError
 from foldchunk.base.text import Embedded
@@ -17,14 +15,14 @@ from foldchunk.msa.a3m import alignment_for, read_a3m
 from foldchunk.msa.alignment import Alignment
 from foldchunk.protein.chain_names import describe, label_of
 from foldchunk.search.archives import Archive, packed
-from foldchunk.search.cache import Cache
+from foldchunk.search.cache import Cache, Parsed
 from foldchunk.search.client import BadReplyError, Client, DeadlineError, SearchEndedError
 from foldchunk.search.hits import FIRST_QUERY_NUMBER, Hit, read_hits
 from foldchunk.settings.alignments import AlignmentOptions
 
 log = logging.getLogger(__name__)
 
-_UNIREF, _ENVIRONMENTAL = "uniref.a3m", "bfd.mgnify30.metaeuk30.smag30.a3m"
+_MEMBERS_OF_MODE = {"all": ["uniref.a3m"], "env": ["uniref.a3m", "bfd.mgnify30.metaeuk30.smag30.a3m"]}
 _PAIRED, _HITS = "pair.a3m", "pdb70.m8"
 # The server ends a ticket that has run for an hour, and reports that as it does any error (MMseqs2-App's worker.go).
 _TICKET_SECONDS = 3600
@@ -39,11 +37,9 @@ _WITHOUT_PAIRING = (
     "To pair on your own machine, use --msa-mode jackhmmer with --pairing-database."
 )
 
-Parsed = TypeVar("Parsed")
-
 
 @dataclass(frozen=True)
-class _Found:
+class _ChainResult:
     """One chain's share of an unpaired search. It does not depend on the chains that were sent with it."""
 
     alignments: dict[str, Alignment]  # by the archive's name for them
@@ -60,21 +56,23 @@ class _Found:
 
 
 class Server:
-    """One job's requests."""
+    """One job's requests to the server, answered from the cache where they can be."""
 
     def __init__(self, options: AlignmentOptions, batch: str = "") -> None:
         self._batch = batch
         self._options, self._client, self._cache = options, Client(options), Cache(options.cache_dir)
-        self._environmental = options.msa_mode != "mmseqs2_uniref"
-        self._mode = "env" if self._environmental else "all"
+        self._mode = "all" if options.msa_mode == "mmseqs2_uniref" else "env"
+        self._batch_mode = f"{self._mode} {batch}"  # In place of the mode, it makes a key that no later run asks for.
         self._found_rows = True
+        # The public server asks for one search at a time, so runs that share a cache queue up for this.
+        self._lock_path = self._cache.path(self._client.address)
 
     def unpaired(self, chains: Sequence[str]) -> tuple[dict[str, Alignment], dict[str, list[Hit]]]:
-        """Alignments, and template hits if they are wanted. Only chains that the cache lacks are sent."""
+        """Return alignments, and template hits if they are wanted. Only chains that the cache lacks are sent."""
         found = self._cached(chains)
         while missing := [chain for chain in chains if chain not in found]:
             self._client.refuse_if_offline()
-            with self._turn():
+            with self._cache.locked(self._lock_path):
                 if meanwhile := self._cached(missing):
                     found |= meanwhile
                 else:
@@ -92,14 +90,14 @@ class Server:
                 raise InputError(f"the blocks of {_PAIRED} have unequal depths {depths}")
             return blocks
 
-        mode = f"pair{self._options.pair_strategy}" + "-env" * _pairs_environmental(self._options)
+        mode = f"pair{self._options.pair_strategy}" + ("-env" if _pairs_environmental(self._options) else "")
         # Blocks are matched by their queries, so one search serves the chains in any order.
         path, as_given = self._path("pair", mode, sorted(chains)), self._path("pair", mode, chains)
         if not self._found_rows and self._batch:
             as_given = self._path("pair", f"{mode} {self._batch}", sorted(chains))
         if not (blocks := self._cache.load(as_given, parse) or self._cache.load(path, parse)):
             self._client.refuse_if_offline()
-            with self._turn():
+            with self._cache.locked(self._lock_path):
                 if not (blocks := self._cache.load(path, parse)):
                     content, blocks = self._search_paired(mode, chains, parse)
                     if self._found_rows or self._batch:
@@ -109,50 +107,46 @@ class Server:
         return blocks
 
     def structure(self, hit: Hit) -> Embedded:
-        """One entry at a time: the server abandons a whole archive at the first entry that it lacks."""
+        """Fetch one hit's structure. Asked for several, the server abandons the archive at the first that it lacks."""
 
         def parse(content: bytes) -> Embedded:
             return Archive(content)[f"{hit.entry}.cif"]
 
         path = self._cache.path(self._client.address, "template", hit.entry)
         try:
-            return self._cache.once(path, parse, lambda: self._client.template(hit.name, parse))
+            return self._cache.load_or_make(path, parse, lambda: self._client.template(hit.name, parse))
         except BadReplyError as error:
             raise InputError(str(error)) from error
 
-    def _cached(self, chains: Sequence[str]) -> dict[str, _Found]:
-        """The cache holds single chains. It may also hold, from earlier versions, a whole job's."""
+    def _cached(self, chains: Sequence[str]) -> dict[str, _ChainResult]:
+        """Load the chains that the cache holds: singly or, from earlier versions, as a whole job's."""
         if len(chains) > 1 and (found := self._load(chains)):
-            self._keep({chain: found[chain] for chain in chains if not self._path("msa", self._mode, [chain]).exists()})
+            new = [chain for chain in chains if not self._path("msa", self._mode, [chain]).exists()]
+            self._save(self._mode, {chain: found[chain] for chain in new})
         else:
             found = {chain: share for one in chains for chain, share in self._load([one]).items()}
         for chain in found:
             log.info("Chain %s: using the cached result from %s.", label_of(chain), self._client.address)
         return found
 
-    def _load(self, chains: Sequence[str]) -> dict[str, _Found]:
-        paths = (self._path("msa", mode, chains) for mode in (self._mode, self._for_this_batch))
+    def _load(self, chains: Sequence[str]) -> dict[str, _ChainResult]:
+        paths = (self._path("msa", mode, chains) for mode in (self._mode, self._batch_mode))
         return next(filter(None, (self._cache.load(path, partial(self._split, chains)) for path in paths)), {})
 
-    @property
-    def _for_this_batch(self) -> str:
-        """In place of the mode, it makes a key that no later run asks for."""
-        return f"{self._mode} {self._batch}"
-
-    def _keep(self, found: dict[str, _Found], mode: str = "") -> None:
+    def _save(self, mode: str, found: dict[str, _ChainResult]) -> None:
         for chain, share in found.items():
-            self._cache.save(self._path("msa", mode or self._mode, [chain]), share.as_archive())
+            self._cache.save(self._path("msa", mode, [chain]), share.as_archive())
 
-    def _split(self, chains: Sequence[str], content: bytes) -> dict[str, _Found]:
+    def _split(self, chains: Sequence[str], content: bytes) -> dict[str, _ChainResult]:
         archive, wanted, found = Archive(content), self._options.wants_template_hits, {}
-        blocks = {name: _blocks(archive[name], chains) for name in (_UNIREF, _ENVIRONMENTAL)[: 1 + self._environmental]}
+        blocks = {name: _blocks(archive[name], chains) for name in _MEMBERS_OF_MODE[self._mode]}
         for index, chain in enumerate(chains):
             table = _own_hits(archive[_HITS], index) if wanted or _HITS in archive.members else None
             hits = read_hits(archive[_HITS], chain, index) if wanted else []
-            found[chain] = _Found({name: part[chain] for name, part in blocks.items()}, table, hits)
+            found[chain] = _ChainResult({name: part[chain] for name, part in blocks.items()}, table, hits)
         return found
 
-    def _search_unpaired(self, chains: Sequence[str]) -> dict[str, _Found]:
+    def _search_unpaired(self, chains: Sequence[str]) -> dict[str, _ChainResult]:
         try:
             _, found = self._search("msa", self._mode, chains, partial(self._split, chains))
         except SearchEndedError as error:
@@ -166,9 +160,9 @@ class Server:
             ) from error
         # A server in trouble can return only the queries. That must not outlive this run.
         if any(share.has_rows for share in found.values()):
-            self._keep(found)
+            self._save(self._mode, found)
         elif self._batch:
-            self._keep(found, self._for_this_batch)
+            self._save(self._batch_mode, found)
         return found
 
     def _search_paired(
@@ -202,10 +196,6 @@ class Server:
     def _path(self, endpoint: str, mode: str, chains: Sequence[str]) -> Path:
         return self._cache.path(self._client.address, endpoint, mode, _query(chains))
 
-    def _turn(self) -> AbstractContextManager:
-        """The public server asks for one search at a time, so runs that share a cache queue up."""
-        return self._cache.turn(self._cache.path(self._client.address))
-
 
 def warn_of_public_server(options: AlignmentOptions) -> None:
     if _pairs_environmental(options) and options.host_url.rstrip("/") == AlignmentOptions.host_url:
@@ -217,7 +207,7 @@ def _pairs_environmental(options: AlignmentOptions) -> bool:
 
 
 def _next_ticket(missing: Sequence[str]) -> Sequence[str]:
-    """An even share. It depends only on what is missing, so a rerun asks for the ticket that was left running."""
+    """Return an even share of the chains. It depends only on them, so a rerun asks for the ticket left running."""
     tickets = math.ceil(len(missing) / _CHAINS_IN_A_TICKET)
     return missing[: math.ceil(len(missing) / tickets)]
 

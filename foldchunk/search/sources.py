@@ -29,13 +29,14 @@ Hits = dict[str, list[Hit]]
 
 
 def gather(job: Job, options: AlignmentOptions, *, to_save: bool = False) -> Evidence:
-    """With `to_save`, a lone chain also gets the rows by which a later complex can pair it."""
+    """Return the job's evidence. With `to_save`, a lone chain also gets rows by which a later complex can pair it."""
     chains = job.distinct_chains
     # First, so that a template that fits nothing is refused before an hour's search.
     paths = job.template_path, job.bait and job.bait.template_path, options.custom_template_path
     named = [own_templates(chains, path) for path in paths if path]
     if options.alignments and (stored := find_stored(job, options.alignments)):
-        evidence = _from_store(job, options, stored)
+        log.info("Job %s: alignments from %s.", job.name, stored)
+        evidence = _with_templates_checked(read_stored(stored, chains), options, stored)
     else:
         evidence = _Search(job, options, to_save).run()
 
@@ -65,11 +66,6 @@ def _queries_only(chains: Sequence[str]) -> dict[str, Alignment]:
     return {chain: Alignment.of_query(chain) for chain in chains}
 
 
-def _from_store(job: Job, options: AlignmentOptions, path: Path) -> Evidence:
-    log.info("Job %s: alignments from %s.", job.name, path)
-    return _with_templates_checked(read_stored(path, job.distinct_chains), options, path)
-
-
 def _with_templates_checked(evidence: Evidence, options: AlignmentOptions, path: Path) -> Evidence:
     if options.wants_template_hits and not evidence.templates:
         raise InputError(f"{path} was saved without templates. Run `foldchunk msa` again with --templates.")
@@ -83,7 +79,7 @@ def _with_templates_checked(evidence: Evidence, options: AlignmentOptions, path:
 
 
 class _Search:
-    """Fills in what the job's own file leaves out."""
+    """The search for whatever a job's own file leaves out."""
 
     def __init__(self, job: Job, options: AlignmentOptions, to_save: bool) -> None:
         self.job, self.options, self.to_save = job, options, to_save
@@ -93,7 +89,7 @@ class _Search:
 
     def run(self) -> Evidence:
         job, options = self.job, self.options
-        own = self._brought()
+        own = self._own_evidence()
         server = Server(options, job.batch) if options.uses_server else None
         if options.msa_mode == "single_sequence":
             if own.unpaired:
@@ -120,8 +116,8 @@ class _Search:
                 raise InputError("Template hits need their structures. Add --template-mmcif-dir.")
         return replace(evidence, templates=templates)
 
-    def _brought(self) -> Evidence:
-        """What the job's file and its bait's hold."""
+    def _own_evidence(self) -> Evidence:
+        """Read what the job's file and its bait's hold."""
         job = self.job
         parts = [read_own_evidence(each) for each in ([job.bait.whole, job] if job.bait else [job])]
         if len(parts := [part for part in parts if part.unpaired or part.templates]) > 1:

@@ -17,7 +17,7 @@ import numpy as np
 from foldchunk.base.errors import InputError
 from foldchunk.base.files import atomic_path, sha256_of, version_of
 from foldchunk.base.text import MAX_DATA_BYTES, Embedded, visible_files
-from foldchunk.msa.a3m import alignment_for, read_a3m
+from foldchunk.msa.a3m import read_alignment
 from foldchunk.msa.alignment import Alignment, Evidence, Template
 from foldchunk.protein.job import Job
 from foldchunk.settings.alignments import SAVED_MANIFEST, SAVED_SUFFIX
@@ -34,25 +34,25 @@ def _digest(parts: list[str]) -> str:
 
 
 def _sequence_key(job: Job) -> str:
-    """Order and copy numbers are left out, so one search serves every stoichiometry."""
+    """Hash the sequences without their order and copy numbers, so that one search serves every stoichiometry."""
     return _digest(sorted(job.distinct_chains))
 
 
-def _brought(job: Job) -> list[Path]:
+def _own_files(job: Job) -> list[Path]:
     files = [job.a3m] if job.a3m else []
     if job.json_entry is not None:
         files.append(job.source)
     if job.template_path:
         files += visible_files(job.template_path) if job.template_path.is_dir() else [job.template_path]
-    return files + (_brought(job.bait) if job.bait else [])
+    return files + (_own_files(job.bait) if job.bait else [])
 
 
 def _file_name(job: Job) -> str:
-    """Jobs with the same sequences stay apart if they bring different alignments or templates."""
-    if not (files := _brought(job)):
+    """Name the job's file by its sequences, and by any alignments or templates that it brings."""
+    if not (files := _own_files(job)):
         return _sequence_key(job) + SAVED_SUFFIX
-    brought = _digest([str(job.json_entry), *(sha256_of(path) for path in files if path.is_file())])
-    return f"{_sequence_key(job)}-{brought}{SAVED_SUFFIX}"
+    contents = _digest([str(job.json_entry), *(sha256_of(path) for path in files if path.is_file())])
+    return f"{_sequence_key(job)}-{contents}{SAVED_SUFFIX}"
 
 
 def find_stored(job: Job, folder: Path) -> Path | None:
@@ -66,7 +66,7 @@ def find_stored(job: Job, folder: Path) -> Path | None:
 
 
 def files_by_chain(folder: Path) -> dict[str, list[Path]]:
-    """The saved files that hold each sequence, the one that knows most about it first."""
+    """Return the saved files that hold each sequence, the one that knows most about it first."""
     ranked = defaultdict(list)
     for path in folder.glob(f"*{SAVED_SUFFIX}"):
         for chain, (size, has_templates) in _contents(path, version_of(path)).items():
@@ -75,9 +75,9 @@ def files_by_chain(folder: Path) -> dict[str, list[Path]]:
     return {chain: [entry[-1] for entry in sorted(entries)] for chain, entries in ranked.items()}
 
 
-@lru_cache(maxsize=100_000)
+@lru_cache(maxsize=100_000)  # Otherwise every job of a screen would open every file.
 def _contents(path: Path, _version: object) -> dict[str, tuple[int, bool]]:
-    """Remembered, or every job of a screen would open every file."""
+    """Return the size of each sequence's alignment in the file, and whether templates were looked for."""
     try:
         with _opened(path) as (archive, manifest):
             return {
@@ -124,13 +124,12 @@ def write_stored(job: Job, evidence: Evidence, folder: Path) -> Path:
 
 
 def read_stored(path: Path, chains: Collection[str]) -> Evidence:
-    """What the file holds for these chains. It may hold others too."""
+    """Read what the file holds for these chains. It may hold others too."""
     unpaired, pairing, templates = {}, {}, {}
     with _opened(path) as (archive, manifest):
 
         def alignment(chain: str, member: str) -> Alignment:
-            source = Embedded(f"{path}, {member}", archive.read(member))
-            return alignment_for(chain, source, read_a3m(source).evidence.unpaired.values())
+            return read_alignment(Embedded(f"{path}, {member}", archive.read(member)), chain)
 
         def template(prefix: str, entry: dict) -> Template:
             arrays = (np.load(io.BytesIO(archive.read(f"{prefix}_{key}.npy"))) for key in _TEMPLATE_ARRAYS)
