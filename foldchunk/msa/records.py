@@ -26,6 +26,8 @@ def read_records(source: Source, lines: Iterable[tuple[int, str]]) -> Iterator[R
     record, after_nul, after_comment = None, False, False
     for number, line in lines:
         if "\0" in line:
+            if "\0" in line.strip("\0 \t"):
+                raise error_at(source, number, "there is a NUL character within the line. Save the file as UTF-8.")
             after_nul, line = True, line.replace("\0", "")
         text = line.strip()
         if not text:

@@ -80,6 +80,8 @@ def test_every_format_gives_the_same_complex(tmp_path, seed):
     np.savez(tmp_path / "x.npz", **arrays)
     (tmp_path / "x.pkl").write_bytes(rng.choice(COMPRESSORS)(pickle.dumps(arrays)))
     files, encoding = texts(rng, written), ENCODINGS[seed % len(ENCODINGS)]
+    if encoding == "utf-32":
+        del files["x.a3m"]  # It is refused, as the next test shows.
     for name, text in files.items():
         content = text.replace("\n", rng.choice(["\n", "\r\n", "\r"])).encode(encoding)
         (tmp_path / name).write_bytes(rng.choice(COMPRESSORS)(content))
@@ -91,6 +93,12 @@ def test_every_format_gives_the_same_complex(tmp_path, seed):
         assert title in job.description or "protéine" not in files.get(name, ""), name
     (job,) = read_jobs({"x": sequences}, copies=[count for _, count in written])
     assert job.chains == chains
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32"])
+def test_the_nuls_of_a_wide_encoding_are_not_taken_for_the_start_of_another_chain(read, encoding):
+    with pytest.raises(InputError, match=r"line 1: .* Save the file as UTF-8"):
+        read("x.a3m", ">query\nMKTAYIAK\n>12\nMKTAYIAR\n".encode(encoding))
 
 
 @pytest.mark.parametrize("name", ["TNFα–IL1β", "Δ12", "β-barrel", "白蛋白", "5 €"])
