@@ -72,7 +72,7 @@ def each_copy_number(jobs: Sequence[Job]) -> list[Job]:
         count += (own := math.prod(map(len, spans)))
         chains += own * sum(span[0] + span[-1] for span in spans) // 2
         _check_count("The spans of copies", count, chains)
-    return [each for job in jobs for each in _series(job)]
+    return [each for job in jobs for each in (_series(job) if _is_series(job) else [job])]
 
 
 def _is_series(job: Job) -> bool:
@@ -80,9 +80,6 @@ def _is_series(job: Job) -> bool:
 
 
 def _series(job: Job) -> Iterator[Job]:
-    if not _is_series(job):
-        yield job
-        return
     spans = _spans(job)
     for counts in product(*spans):
         ending = "_".join(f"x{count}" for count, span in zip(counts, spans, strict=True) if len(span) > 1)

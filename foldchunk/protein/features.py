@@ -78,12 +78,9 @@ class Msa:
             [(block.tokens[:, own[own >= 0]] != GAP).any(1) for block, own in zip(self.blocks, columns, strict=True)]
         )
 
+    @cached_property
     def counts(self) -> np.ndarray:
         """Return how many rows hold each token at each residue, as [N, 22]. Every pass asks, so it is counted once."""
-        return self._counts.copy()
-
-    @cached_property
-    def _counts(self) -> np.ndarray:
         total = np.zeros((len(self.blocks[0].columns), GAP + 1), np.int64)
         for block in self.blocks:
             covered = block.columns >= 0

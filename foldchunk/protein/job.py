@@ -1,7 +1,7 @@
 """One complex to fold."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -47,20 +47,20 @@ class Job:
     @cached_property
     def chains(self) -> tuple[str, ...]:
         """Return the sequences as they are folded, in input order and with copies repeated."""
-        return self._for_each_copy(chain.sequence for chain in self.input_chains)
+        return self._for_each_copy(lambda chain: chain.sequence)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         """Return the user's name for each of `chains`, or "" where it has none."""
-        return self._for_each_copy(chain.name for chain in self.input_chains)
+        return self._for_each_copy(lambda chain: chain.name)
 
     @cached_property
     def constructs(self) -> tuple[Construct, ...]:
         """Return the construct of each of `chains`, or nothing if no chain is cut or mutated."""
-        return self._for_each_copy(chain.construct for chain in self.input_chains) if self.is_changed else ()
+        return self._for_each_copy(lambda chain: chain.construct) if self.is_changed else ()
 
-    def _for_each_copy(self, values: Iterable[Any]) -> tuple[Any, ...]:
-        return tuple(value for chain, value in zip(self.input_chains, values, strict=True) for _ in range(chain.copies))
+    def _for_each_copy(self, value_of: Callable[[Chain], Any]) -> tuple[Any, ...]:
+        return tuple(value for chain in self.input_chains for value in repeat(value_of(chain), chain.copies))
 
     @property
     def is_changed(self) -> bool:

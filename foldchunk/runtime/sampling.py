@@ -67,7 +67,7 @@ def sample_msa(msa: Msa, config: FrozenConfigDict, seed: int, pass_index: int, r
     centres, extra = sampled_depths(msa.depth, config)
     tokens, deletions = msa.take(order[:centres])
     if config.msa_noise:
-        corrupt_(tokens, msa.counts(), config.noise, random)
+        corrupt_(tokens, msa.counts, config.noise, random)
 
     own = Msa(tuple(replace(block, columns=block.columns[residues]) for block in msa.blocks))
     return MsaSample(

@@ -145,7 +145,7 @@ def test_compact_clustering_equals_the_dense_equations(seed, centres, multimer, 
     ]
     np.testing.assert_allclose(features[..., 2:25], means[..., :23], atol=1e-5)
     np.testing.assert_allclose(features[..., 25], np.arctan(means[..., 23] / 3) * 2 / np.pi, atol=1e-5)
-    np.testing.assert_array_equal(msa.counts(), np.eye(22)[tokens].sum(0))
+    np.testing.assert_array_equal(msa.counts, np.eye(22)[tokens].sum(0))
 
 
 @dataclass

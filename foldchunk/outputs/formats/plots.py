@@ -189,7 +189,7 @@ def plot_coverage(path: Path, subject: Subject, msa: Msa, config: FrozenConfigDi
         sheet.colour_bar(both, "viridis", 1, "Identity to the query")
         alignment.set_ylim(msa.depth + 0.5, 0.5)
         alignment.tick_params(labelbottom=False)
-        sequences = _bin_means(msa.depth - msa.counts()[:, GAP], width)
+        sequences = _bin_means(msa.depth - msa.counts[:, GAP], width)
         edges = np.arange(len(sequences) + 1) * width + 0.5
         depth.fill_between(edges, np.append(sequences, 0), step="post", color="0.55", linewidth=0)
         depth.set_ylim(0, 1.05 * sequences.max())
