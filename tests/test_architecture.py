@@ -162,3 +162,20 @@ def test_a_block_is_at_most_fourteen_frames_from_the_command(small_data, tmp_pat
     monkeypatch.setattr(network, "evoformer_block_", counting)
     assert fold_sequences(tmp_path, small_data, "ACD", "EF", flags=["--skip-output", "plots"]) == 0
     assert 1 < max(depths) <= 14
+
+
+def test_no_text_or_list_is_multiplied_by_a_truth_value():
+    def is_sequence(node):
+        return isinstance(node, ast.JoinedStr | ast.List | ast.Tuple) or isinstance(getattr(node, "value", 0), str)
+
+    def is_truth_value(node):
+        return isinstance(node, ast.Compare) or re.match(r"(bool|any|all|isinstance)\(|not ", ast.unparse(node))
+
+    products = [
+        (name, node.lineno)
+        for name, tree in MODULES.items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult)
+        if any(map(is_sequence, (node.left, node.right))) and any(map(is_truth_value, (node.left, node.right)))
+    ]
+    assert products == []
