@@ -66,6 +66,7 @@ def modules(folder):
 
 
 MODULES = dict(modules(ROOT / "foldchunk"))
+MODULES["foldchunk.__init__"] = ast.parse((ROOT / "foldchunk" / "__init__.pyi").read_text())  # It lists the imports.
 PACKAGES = sorted({name.rpartition(".")[0] for name in MODULES})
 
 

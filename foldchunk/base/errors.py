@@ -3,7 +3,7 @@
 import errno
 import logging
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import Any
 
 log = logging.getLogger(__name__)
 
@@ -73,15 +73,6 @@ def error_with_status(message: str, exit_status: int) -> FoldchunkError:
     return kinds.get(exit_status, FoldchunkError)(message)
 
 
-class _Named(Protocol):
-    @property
-    def name(self) -> str: ...
-
-
-NamedJob = TypeVar("NamedJob", bound=_Named)
-Result = TypeVar("Result")
-
-
 class Failures:
     """This collects the failures of a batch, in which a failed job does not stop the others."""
 
@@ -106,13 +97,12 @@ class Failures:
             raise error_with_status(message, min(self._statuses) if all_alike else 1)
 
 
-def each_in_turn(jobs: Sequence[NamedJob], work: Callable[[NamedJob], Result]) -> list[Result]:
+def each_in_turn(jobs: Sequence[Any], work: Callable[[Any], object]) -> None:
     """Do the work for each job, though some fail. Afterwards, raise the failures as one error."""
-    results, failures = [], Failures(len(jobs))
+    failures = Failures(len(jobs))
     for job in jobs:
         try:
-            results.append(work(job))
+            work(job)
         except FoldchunkError as error:
             failures.add(job.name, error)
     failures.raise_as_one()
-    return results
