@@ -45,7 +45,7 @@ def shipped_cards() -> list[Card]:
 
 def longest(card: Card, settings: Settings, fast: bool = False) -> int:
     plan = plan_for(_MANY_CHAINS, settings, card)
-    return longest_job(plan.workload, plan.hardware, settings.schedule, fast)
+    return longest_job(plan.workload, plan.hardware, fast)
 
 
 def capacity_table(title: str, cards: list[Card], precision: str | None, notes: list[str]) -> Table:

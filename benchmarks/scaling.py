@@ -76,9 +76,8 @@ def trace(residues: int, ranks: Sequence[int], gpu: str, schedule: str, precisio
 
     points = []
     for count in ranks:
-        plan = with_ample_memory(
-            plan_for(residues, Settings(gpus=count, precision=precision), card_named(gpu)), schedule
-        )
+        settings = Settings(gpus=count, precision=precision, schedule=schedule)
+        plan = with_ample_memory(plan_for(residues, settings, card_named(gpu)))
         figures = estimate(plan).seconds, trace_memory(plan).peak, _traced_traffic(plan)
         points.append(Point(count, plan.hardware.card.name, plan.hardware.precision.name, *figures))
     return points

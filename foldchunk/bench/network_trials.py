@@ -134,7 +134,7 @@ class NetworkTrials:
         shape = plan.shape
         if subject not in (BLOCK, PASS):
             shape = replace(shape, centres=1, extra_rows=0, template_rows=0, template_runs=0)
-        return choose(replace(plan.workload, shape=shape), plan.hardware, settings.schedule)
+        return choose(replace(plan.workload, shape=shape), plan.hardware)
 
     def _error(self, subject: str, length: int, settings: Settings, implementation: Implementation) -> float:
         plan = self._plan(subject, length, settings)

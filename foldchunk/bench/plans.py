@@ -21,7 +21,7 @@ def plan_for(residues: int, settings: Settings, card: Card) -> MemoryPlan:
     if not 1 <= residues <= MAX_RESIDUES:
         raise InputError(f"The number of residues must be from 1 to {MAX_RESIDUES:,}; got {residues}.")
     workload = workload_of_length(residues, replace(settings, untrained=True))
-    return choose(workload, Hardware.of(card, settings), settings.schedule)
+    return choose(workload, Hardware.of(card, settings))
 
 
 def with_blocks(plan: MemoryPlan, blocks: int | None) -> MemoryPlan:
@@ -31,8 +31,8 @@ def with_blocks(plan: MemoryPlan, blocks: int | None) -> MemoryPlan:
     return replace(shallow, hardware=replace(plan.hardware, capacity=capacity))
 
 
-def with_ample_memory(plan: MemoryPlan, schedule: str | None = None) -> MemoryPlan:
-    return choose(plan.workload, replace(plan.hardware, capacity=_AMPLE_BYTES), schedule)
+def with_ample_memory(plan: MemoryPlan) -> MemoryPlan:
+    return choose(plan.workload, replace(plan.hardware, capacity=_AMPLE_BYTES))
 
 
 def traceable_plan(residues: int, settings: Settings, card: Card) -> MemoryPlan:
@@ -40,5 +40,5 @@ def traceable_plan(residues: int, settings: Settings, card: Card) -> MemoryPlan:
     plan = plan_for(residues, settings, card)
     if not plan.fits:
         log.warning("%s residues do not fit %s. Tracing as if it had the memory.", f"{residues:,}", plan.hardware.label)
-        plan = with_ample_memory(plan, settings.schedule)
+        plan = with_ample_memory(plan)
     return plan

@@ -32,20 +32,20 @@ class Plans:
 
         The options for other numbers of GPUs are slow to work out, and only a result's record needs them.
         """
-        schedule, hardware = self._settings.schedule, self._ranks.hardware
+        hardware = self._ranks.hardware
         forecaster = self._forecaster_for(hardware)
         if job.name not in self._plans or self._plans[job.name][0].hardware != hardware:
-            memory = choose(workload_of_job(job, self._settings, self._job_count), hardware, schedule)
-            self._plans[job.name] = memory, replace(describe(memory, schedule, forecaster), composition=job.composition)
+            memory = choose(workload_of_job(job, self._settings, self._job_count), hardware)
+            self._plans[job.name] = memory, replace(describe(memory, forecaster), composition=job.composition)
         memory, plan = self._plans[job.name]
         self._require_runnable(plan)
         if with_options and not plan.options:
-            self._plans[job.name] = memory, add_options(plan, memory, schedule, forecaster)
+            self._plans[job.name] = memory, add_options(plan, memory, forecaster)
         return self._plans[job.name]
 
     def with_msa(self, job: Job, max_msa: tuple[int, int]) -> Plan:
         workload = workload_of_job(job, replace(self._settings, max_msa=max_msa), self._job_count)
-        return describe(choose(workload, self._ranks.hardware, self._settings.schedule), self._settings.schedule)
+        return describe(choose(workload, self._ranks.hardware))
 
     def can_run(self, job: Job) -> bool:
         with suppress(FoldchunkError):

@@ -28,8 +28,8 @@ class Option:
     wait_seconds: float | None = None  # the same, one after another
 
 
-def option_for(workload: Workload, hardware: Hardware, schedule: str | None, forecaster: Forecaster) -> Option:
-    plan, gpus = choose(workload, hardware, schedule), hardware.ranks
+def option_for(workload: Workload, hardware: Hardware, forecaster: Forecaster) -> Option:
+    plan, gpus = choose(workload, hardware), hardware.ranks
     if not plan.fits:
         return Option(gpus, fits=False)
     seconds = forecaster.forecast(plan).seconds
@@ -71,7 +71,7 @@ def best_division(jobs: Sequence[Job], settings: Settings, hardware: Hardware, c
     """The flags under which `cards` such devices end the batch soonest. None if some job fits under none."""
     workloads, forecaster = list(workloads_of(jobs, settings)), Forecaster(hardware)
     options = {
-        gpus: [option_for(each, hardware.with_ranks(gpus), settings.schedule, forecaster) for each in workloads]
+        gpus: [option_for(each, hardware.with_ranks(gpus), forecaster) for each in workloads]
         for gpus in {cards // workers for workers in range(1, cards + 1)}
     }
     return best_of(options, [each.models for each in workloads], cards)
@@ -80,5 +80,5 @@ def best_division(jobs: Sequence[Job], settings: Settings, hardware: Hardware, c
 def seconds_with(jobs: Sequence[Job], settings: Settings, hardware: Hardware, workers: int) -> float:
     """Until the batch ends, with so many workers that each have this hardware."""
     workloads, forecaster = list(workloads_of(jobs, settings)), Forecaster(hardware)
-    waits = [option_for(each, hardware, settings.schedule, forecaster).wait_seconds or 0 for each in workloads]
+    waits = [option_for(each, hardware, forecaster).wait_seconds or 0 for each in workloads]
     return batch_wait(waits, [each.models for each in workloads], workers)

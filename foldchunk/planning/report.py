@@ -114,34 +114,32 @@ def plan_length(residues: int, settings: Settings, hardware: Hardware) -> Plan:
 
 
 def _plan_with_options(workload: Workload, hardware: Hardware, forecaster: Forecaster) -> Plan:
-    schedule = workload.settings.schedule
-    memory = choose(workload, hardware, schedule)
-    return add_options(describe(memory, schedule, forecaster), memory, schedule, forecaster)
+    memory = choose(workload, hardware)
+    return add_options(describe(memory, forecaster), memory, forecaster)
 
 
-def add_options(plan: Plan, memory: MemoryPlan, schedule: str | None, forecaster: Forecaster) -> Plan:
+def add_options(plan: Plan, memory: MemoryPlan, forecaster: Forecaster) -> Plan:
     """The plan, with what other numbers of GPUs would give."""
     workload, hardware = memory.workload, memory.hardware
     counts = sorted({*GPU_COUNTS, hardware.ranks})
-    options = (option_for(workload, hardware.with_ranks(count), schedule, forecaster) for count in counts)
+    options = (option_for(workload, hardware.with_ranks(count), forecaster) for count in counts)
     return replace(plan, options=tuple(options))
 
 
-def describe(memory: MemoryPlan, schedule: str | None = None, forecaster: Forecaster | None = None) -> Plan:
-    """`schedule` is the one that the user insisted on, if any."""
+def describe(memory: MemoryPlan, forecaster: Forecaster | None = None) -> Plan:
     workload, hardware, stages = memory.workload, memory.hardware, memory.stages()
     forecast = (forecaster or Forecaster(hardware)).forecast(memory)
     steps = StepSeconds.of(memory, forecast.seconds)
     checkpoint_seconds, host_seconds = waiting_seconds(memory, forecast.seconds)
-    min_gpus = 1 if memory.fits and hardware.ranks == 1 else _fewest_ranks(workload, hardware, schedule)
+    min_gpus = 1 if memory.fits and hardware.ranks == 1 else _fewest_ranks(workload, hardware)
     return Plan(
         name=workload.name,
         residues=workload.shape.residues,
         chains=workload.chains,
         fits=memory.fits,
         peak_bytes=memory.peak_bytes,
-        min_bytes=least_bytes(workload, hardware, schedule),
-        max_residues=longest_job(workload, hardware, schedule),
+        min_bytes=least_bytes(workload, hardware),
+        max_residues=longest_job(workload, hardware),
         device=hardware.card.name,
         gpus=hardware.ranks,
         capacity_bytes=hardware.capacity,
@@ -163,14 +161,14 @@ def describe(memory: MemoryPlan, schedule: str | None = None, forecaster: Foreca
         estimated_seconds_per_pass=forecast.seconds,
         max_passes=workload.models * workload.passes,
         warnings=_warnings(memory) if memory.fits else (),
-        alternatives=() if memory.fits else _alternatives(memory, schedule, min_gpus),
+        alternatives=() if memory.fits else _alternatives(memory, min_gpus),
         predictions=workload.models,
         time_basis="measured" if forecast.timed else "estimated",
         time_source=forecast.source,
         layers=tuple(LayerTime(*entry) for entry in sorted(forecast.layers.items(), key=lambda entry: -entry[1])),
         result_bytes=estimates.result_bytes(memory),
         stopping_seconds=steps.stopping,
-        max_fast_residues=longest_job(workload, hardware, schedule, fast=True),
+        max_fast_residues=longest_job(workload, hardware, fast=True),
         checkpoint_seconds=checkpoint_seconds,
         host_seconds=host_seconds,
         step_seconds=steps,
@@ -189,9 +187,9 @@ def require_fit(plan: Plan) -> None:
         raise DoesNotFitError(message, headline=shortage, names_job=True)
 
 
-def _fewest_ranks(workload: Workload, hardware: Hardware, schedule: str | None) -> int | None:
+def _fewest_ranks(workload: Workload, hardware: Hardware) -> int | None:
     counts = range(1, _MOST_RANKS + 1)
-    return next((ranks for ranks in counts if fits(workload, replace(hardware, ranks=ranks), schedule)), None)
+    return next((ranks for ranks in counts if fits(workload, replace(hardware, ranks=ranks))), None)
 
 
 def _warnings(memory: MemoryPlan) -> tuple[str, ...]:
@@ -229,10 +227,11 @@ def _hints(workload: Workload, seconds_per_pass: float, steps: StepSeconds) -> t
     return tuple(hints)
 
 
-def _alternatives(memory: MemoryPlan, schedule: str | None, min_gpus: int | None) -> tuple[str, ...]:
+def _alternatives(memory: MemoryPlan, min_gpus: int | None) -> tuple[str, ...]:
     workload, hardware = memory.workload, memory.hardware
+    any_schedule = replace(workload, settings=replace(workload.settings, schedule=None))
     options = []
-    if schedule and fits(workload, hardware):
+    if workload.settings.schedule and fits(any_schedule, hardware):
         options.append("leave out --schedule")
     if memory.min_bytes <= hardware.card.memory_gib * GIB:
         options.append(f"--memory-limit {ceil_div(memory.min_bytes, MIB)}MiB or more")
@@ -240,7 +239,7 @@ def _alternatives(memory: MemoryPlan, schedule: str | None, min_gpus: int | None
         options.append(f"--gpus {min_gpus} of these")
     if hardware.precision.itemsize == 4:
         half = PRECISIONS["fp16" if hardware.card.gpu and not hardware.card.modern else "bf16"]
-        if fits(workload, replace(hardware, precision=half), schedule):
+        if fits(workload, replace(hardware, precision=half)):
             options.append(f"--precision {half.name}")
     for centres, extra in _SHALLOWER_MSAS:
         shape = replace(
@@ -248,14 +247,14 @@ def _alternatives(memory: MemoryPlan, schedule: str | None, min_gpus: int | None
             centres=min(centres, workload.shape.centres),
             extra_rows=min(extra, workload.shape.extra_rows),
         )
-        if fits(replace(workload, shape=shape), hardware, schedule):
+        if fits(replace(workload, shape=shape), hardware):
             options.append(f"--max-msa {shape.centres}:{shape.extra_rows}, which changes the prediction")
             break
 
     by_count: dict[int, list[str]] = {}
     for card in sorted(cards().values(), key=lambda card: card.memory_gib):
         other = Hardware(card, 1, int(card.memory_gib * GIB), PRECISIONS["bf16"], fused=True)
-        if card.capability in (80, 90, 100) and not card.pcie and (ranks := _fewest_ranks(workload, other, None)):
+        if card.capability in (80, 90, 100) and not card.pcie and (ranks := _fewest_ranks(any_schedule, other)):
             by_count.setdefault(ranks, []).append(card.name)
     options += [f"{ranks} x {' or '.join(names)}, in bf16" for ranks, names in sorted(by_count.items())]
     return tuple(options) or (f"nothing up to {_MOST_RANKS} of any known card; split the complex",)

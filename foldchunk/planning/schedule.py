@@ -26,10 +26,6 @@ _WORTHWHILE_GAIN = 1.1
 NEAR_FULL_SPEED = 1.25  # times as long as with ample memory
 
 
-def costs_for(shape: Shape, schedule: Schedule, hardware: Hardware) -> Costs:
-    return Costs(shape, schedule, hardware.ranks, hardware.precision.itemsize, hardware.fused, hardware.card.gpu)
-
-
 class _StageLoops(NamedTuple):
     scratch_bytes: int
     loops: list[Cost]
@@ -88,7 +84,8 @@ class MemoryPlan:
 
     @cached_property
     def costs(self) -> Costs:
-        return costs_for(self.shape, self.schedule, self.hardware)
+        hardware = self.hardware
+        return Costs(self.shape, self.schedule, hardware.ranks, self.precision.itemsize, hardware.fused, self.card.gpu)
 
     @cached_property
     def weight_bytes(self) -> int:
@@ -182,8 +179,7 @@ class MemoryPlan:
     @cached_property
     def _has_ample_workspace(self) -> bool:
         """Whether there is twice the workspace that a larger job needs. Most jobs of a batch share that job."""
-        larger = _rounded_up(self.shape)
-        return self._spare_bytes >= 2 * _least_workspace(costs_for(larger, self.schedule, self.hardware))
+        return self._spare_bytes >= 2 * _least_workspace(replace(self.costs, shape=_rounded_up(self.shape)))
 
     @cached_property
     def _loop_peaks(self) -> dict[str, list[int]]:
@@ -195,13 +191,14 @@ class MemoryPlan:
         return self.hardware.context_bytes + math.ceil(tensor_bytes * (1 + RESERVE))
 
 
-def candidates(workload: Workload, hardware: Hardware, schedule: str | None) -> list[MemoryPlan]:
-    return [MemoryPlan(workload, hardware, SCHEDULES[name]) for name in ([schedule] if schedule else SCHEDULES)]
+def candidates(workload: Workload, hardware: Hardware) -> list[MemoryPlan]:
+    asked = workload.settings.schedule
+    return [MemoryPlan(workload, hardware, SCHEDULES[name]) for name in ([asked] if asked else SCHEDULES)]
 
 
-def least_bytes(workload: Workload, hardware: Hardware, schedule: str | None = None) -> int:
+def least_bytes(workload: Workload, hardware: Hardware) -> int:
     """Under any schedule. None needs less workspace than the first, so most are ruled out by their buffers alone."""
-    best, *others = candidates(workload, hardware, schedule)
+    best, *others = candidates(workload, hardware)
     workspace = _least_workspace(best.costs)
     for plan in sorted(others, key=lambda plan: plan.resident_bytes):
         if plan.resident_bytes + workspace < best.resident_bytes + _least_workspace(best.costs):
@@ -209,16 +206,16 @@ def least_bytes(workload: Workload, hardware: Hardware, schedule: str | None = N
     return best.min_bytes
 
 
-def fits(workload: Workload, hardware: Hardware, schedule: str | None = None) -> bool:
-    return any(plan.fits for plan in candidates(workload, hardware, schedule))
+def fits(workload: Workload, hardware: Hardware) -> bool:
+    return any(plan.fits for plan in candidates(workload, hardware))
 
 
-def choose(workload: Workload, hardware: Hardware, schedule: str | None = None) -> MemoryPlan:
+def choose(workload: Workload, hardware: Hardware) -> MemoryPlan:
     """The fastest schedule that fits; if none does, the one that comes closest.
 
     That is the first that fits, unless it leaves so little for chunks that a leaner one would be faster.
     """
-    plans = candidates(workload, hardware, schedule)
+    plans = candidates(workload, hardware)
     if plans[0].fits and plans[0].slowdown <= _WORTHWHILE_GAIN:
         return plans[0]
     fitting = [plan for plan in plans if plan.fits]
@@ -228,16 +225,16 @@ def choose(workload: Workload, hardware: Hardware, schedule: str | None = None) 
     return next(plan for plan in fitting if plan.slowdown <= _WORTHWHILE_GAIN * least)
 
 
-def longest_job(workload: Workload, hardware: Hardware, schedule: str | None = None, fast: bool = False) -> int:
+def longest_job(workload: Workload, hardware: Hardware, fast: bool = False) -> int:
     """That fits; with `fast`, that also runs at near full speed."""
-    return _longest_job(replace(workload.with_residues(0), name="", chains=()), hardware, schedule, fast)
+    return _longest_job(replace(workload.with_residues(0), name="", chains=()), hardware, fast)
 
 
 @lru_cache(256)  # The jobs of a batch mostly differ only in what was just removed.
-def _longest_job(workload: Workload, hardware: Hardware, schedule: str | None, fast: bool) -> int:
+def _longest_job(workload: Workload, hardware: Hardware, fast: bool) -> int:
     def too_long(residues: int) -> bool:
         job = workload.with_residues(residues)
-        return choose(job, hardware, schedule).slowdown > NEAR_FULL_SPEED if fast else not fits(job, hardware, schedule)
+        return choose(job, hardware).slowdown > NEAR_FULL_SPEED if fast else not fits(job, hardware)
 
-    most = _longest_job(workload, hardware, schedule, False) if fast else _LONGEST
+    most = _longest_job(workload, hardware, False) if fast else _LONGEST
     return bisect_left(range(1, most + 1), True, key=too_long)

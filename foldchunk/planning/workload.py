@@ -84,8 +84,7 @@ def workloads_of(jobs: Sequence[Job], settings: Settings) -> Iterator[Workload]:
     for job in jobs:
         if (kind := (len(job.chains), job.template_slots)) not in alike:
             alike[kind] = workload_of_job(job, settings, len(jobs))
-        shape = replace(alike[kind].shape, residues=sum(map(len, job.chains)))
-        yield replace(alike[kind], name=job.name, chains=job.chains, shape=shape)
+        yield replace(alike[kind].with_residues(sum(map(len, job.chains))), name=job.name, chains=job.chains)
 
 
 def workload_of_length(residues: int, settings: Settings) -> Workload:

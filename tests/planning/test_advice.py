@@ -70,7 +70,7 @@ def test_the_shortcuts_give_the_answers_of_the_full_sums(residues, gpus, templat
     search = AlignmentOptions(templates=templates)
     settings = Settings(gpus=gpus, kernels=kernels, model_type=model_type, search=search, untrained=True)
     workload, hardware = workload_of_length(residues, settings), Hardware.of(card_named("a100-80gb"), settings)
-    plans = candidates(workload, hardware, None)
+    plans = candidates(workload, hardware)
     assert least_bytes(workload, hardware) == min(plan.min_bytes for plan in plans)
     for plan in plans:
         assert replace(plan, hardware=replace(hardware, capacity=plan.min_bytes + spare)).fits == (spare >= 0)

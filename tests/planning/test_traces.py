@@ -19,8 +19,8 @@ from foldchunk.weights.layout import Layout
 
 
 def plan_for(residues, schedule=None, templates=False, card="a100-80gb", **changes):
-    settings = Settings(search=AlignmentOptions(templates=templates), **changes)
-    return choose(workload_of_length(residues, settings), Hardware.of(card_named(card), settings), schedule)
+    settings = Settings(search=AlignmentOptions(templates=templates), schedule=schedule, **changes)
+    return choose(workload_of_length(residues, settings), Hardware.of(card_named(card), settings))
 
 
 def assert_bounds_its_trace(plan, rank=0):
@@ -102,7 +102,7 @@ def test_a_whole_pass_of_5128_residues_peaks_as_its_abridged_form():
 @pytest.mark.parametrize("schedule", ["whole", "shells"])
 def test_planned_traffic_is_what_the_collectives_move(schedule):
     plan = plan_for(2048, schedule, gpus=4)
-    plan = choose(replace(plan.workload, layout=Layout.official("multimer_v3", blocks=1)), plan.hardware, schedule)
+    plan = choose(replace(plan.workload, layout=Layout.official("multimer_v3", blocks=1)), plan.hardware)
     network, sample = meta_network(plan, abridged=False)
     for segment in network.segments():
         network.run(segment, sample)
