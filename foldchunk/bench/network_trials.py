@@ -172,8 +172,7 @@ class NetworkTrials:
 
 
 def _context(plan: MemoryPlan, kernels: Kernels, precision: Precision, device: torch.device, shape: Shape) -> Context:
-    execution = plan.execution(plan.workload.settings.block_rows)
-    ctx = replace(make_context(shape, execution, Group(device)), kernels=kernels)
+    ctx = replace(make_context(shape, plan.execution(), Group(device)), kernels=kernels)
     if precision is not FP64:
         return ctx
     costs = replace(ctx.costs, itemsize=precision.itemsize)

@@ -89,7 +89,6 @@ class BlockTraffic:
 def block_traffic(plan: MemoryPlan) -> BlockTraffic:
     """One whole Evoformer block and the finiteness check that follows it."""
     network, sample = meta_network(with_blocks(plan, 2), abridged=False)
-    network.ctx.workspace.fixed_rows = plan.workload.settings.block_rows
     segment = next(segment for segment in network.segments() if segment.name.startswith("Evoformer"))
     with TrafficTrace() as trace, observing(trace.count_launch):
         network.run(segment, sample)

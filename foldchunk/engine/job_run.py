@@ -311,7 +311,7 @@ class JobRun:
     def _task(self, model: ModelId, leases: Leases) -> Task:
         shared, identity = self._shared, self._preparation.identities[model]
         memory, plan = shared.plans.of(self.job)
-        execution = memory.execution(self._settings.block_rows)
+        execution = memory.execution()
         host_need = parked_bytes(memory) * shared.ranks.processes_on_node + 2 * GIB
         later = self.models[self.models.index(model) + 1 :]
         following = next((each for each in later if each not in self._ledger.finished), None)

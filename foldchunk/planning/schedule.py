@@ -147,11 +147,10 @@ class MemoryPlan:
             return 1.0
         return max(1.0, work(rows, self.schedule.shells) / ample)
 
-    def execution(self, block_rows: int | None = None) -> Execution:
-        hardware, card = self.hardware, self.card
-        precision = hardware.precision.name
+    def execution(self) -> Execution:
+        card, fused, block_rows = self.card, self.hardware.fused, self.workload.settings.block_rows
         return Execution(
-            self.schedule.name, self.workspace_bytes, precision, hardware.fused, card.gpu, block_rows, card.kind
+            self.schedule.name, self.workspace_bytes, self.precision.name, fused, card.gpu, block_rows, card.kind
         )
 
     def stages(self) -> list[StageMemory]:

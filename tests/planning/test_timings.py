@@ -24,8 +24,8 @@ def cache(tmp_path, monkeypatch):
 
 def record(residues, slower, block_rows=None):
     """A pass on an A100 that took so many times its estimate."""
-    plan = plan_for(residues, Settings(), card_named("a100-80gb"))
-    timings.record_pass(plan.execution(block_rows), plan.costs, plan.workload.layout, slower * estimate(plan).seconds)
+    plan = plan_for(residues, Settings(block_rows=block_rows), card_named("a100-80gb"))
+    timings.record_pass(plan.execution(), plan.costs, plan.workload.layout, slower * estimate(plan).seconds)
 
 
 def slower(residues, gpu="a100-80gb", **settings):
@@ -67,7 +67,7 @@ def test_a_plan_is_estimated_until_a_pass_of_a_like_size_has_been_timed():
 
 def test_a_pass_of_the_same_length_but_far_less_work_is_no_measurement():
     plan = plan_for(3000, Settings(), card_named("a100-80gb"))
-    timings.record_pass(plan.execution(None), plan.costs, Layout.official("multimer_v3", 1), 5)
+    timings.record_pass(plan.execution(), plan.costs, Layout.official("multimer_v3", 1), 5)
     assert slower(3000) == ("estimated", 1)
 
 
