@@ -31,7 +31,12 @@ _ALLOCATOR_VARIABLES = "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"  # PyTorc
 def choose_device(settings: Settings, local_rank: int = 0, local_size: int = 1, bound: bool = False) -> torch.device:
     """`bound` says that a scheduler may have shown each rank only its own GPU."""
     if settings.device != "cpu" and not visible_gpus():
-        _explain_missing_gpu(settings, local_rank)
+        # A driver that PyTorch cannot use looks like no GPU at all, so say which it is.
+        finding = check_driver(torch.version.cuda, driver_cuda(), 0)
+        if settings.device == "cuda":
+            raise InputError(f"--device cuda, but PyTorch sees no GPU.\n{finding}")
+        if finding.status == "failed" and local_rank == 0:
+            log.warning("PyTorch can use no GPU here. %s", finding)
     if not uses_gpu(settings):
         if settings.kernels == "triton" and not interpreting():
             raise InputError(
@@ -46,15 +51,6 @@ def choose_device(settings: Settings, local_rank: int = 0, local_size: int = 1, 
             f"{local_size} ranks on this node need a GPU each, but only {count} are visible. Ask for fewer."
         )
     return torch.device("cuda", local_rank)
-
-
-def _explain_missing_gpu(settings: Settings, local_rank: int) -> None:
-    """A driver that PyTorch cannot use looks like no GPU at all, so say which it is."""
-    finding = check_driver(torch.version.cuda, driver_cuda(), 0)
-    if settings.device == "cuda":
-        raise InputError(f"--device cuda, but PyTorch sees no GPU.\n{finding}")
-    if finding.status == "failed" and local_rank == 0:
-        log.warning("PyTorch can use no GPU here. %s", finding)
 
 
 def live_hardware(settings: Settings, device: torch.device, ranks: int, local_size: int) -> Hardware:
@@ -166,22 +162,16 @@ def check_kernels(hardware: Hardware, device: torch.device, dropout: bool = Fals
     log.info("Checking the GPU kernels. The first time on this kind of card, compiling them takes a few minutes.")
     names, dtype = [*SAMPLES, *(DROPOUT_SAMPLES if dropout else ())], hardware.precision.dtype
     precompile(device, dtype, names, sharing)
-    fault = kernel_fault(device, dtype, TRITON, names)
-    if fault:
-        _require_working_context(device, fault)
-    if fault and (missing := [str(finding) for finding in check_toolchain() if finding.status != "ok"]):
-        return " ".join(missing).removesuffix(".")
-    return fault
-
-
-def _require_working_context(device: torch.device, fault: str) -> None:
-    """After a kernel's illegal access, PyTorch's own kernels cannot take over in this process."""
-    try:
+    if (fault := kernel_fault(device, dtype, TRITON, names)) is None:
+        return None
+    try:  # After a kernel's illegal access, PyTorch's own kernels cannot take over in this process.
         torch.cuda.synchronize(device)
     except RuntimeError as error:
         raise FoldchunkError(
             f"A Triton kernel made the GPU fail: {fault}. Run with --kernels torch, and please report this."
         ) from error
+    missing = [str(finding) for finding in check_toolchain() if finding.status != "ok"]
+    return " ".join(missing).removesuffix(".") if missing else fault
 
 
 def without_faulty_kernels(hardware: Hardware, fault: str | None, settings: Settings) -> Hardware:

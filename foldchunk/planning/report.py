@@ -131,7 +131,7 @@ def describe(memory: MemoryPlan, forecaster: Forecaster | None = None) -> Plan:
     forecast = (forecaster or Forecaster(hardware)).forecast(memory)
     steps = StepSeconds.of(memory, forecast.seconds)
     checkpoint_seconds, host_seconds = waiting_seconds(memory, forecast.seconds)
-    min_gpus = 1 if memory.fits and hardware.ranks == 1 else _fewest_ranks(workload, hardware)
+    min_gpus = _fewest_ranks(workload, hardware)
     return Plan(
         name=workload.name,
         residues=workload.shape.residues,

@@ -89,6 +89,7 @@ def sbatch_script(name: str, command: Sequence[str], plans: Sequence[Plan], sett
     warning = _warning_seconds(worst)
     for hint in dict.fromkeys(hint for plan in plans for hint in plan.hints):
         log.info("%s", hint)
+    hours, minutes = divmod(_minutes_to_ask_for(wait, warning, worst, queue), 60)
     directives = {
         "job-name": safe_name(name),
         "array": f"1-{settings.workers}" if settings.workers > 1 else None,
@@ -98,7 +99,7 @@ def sbatch_script(name: str, command: Sequence[str], plans: Sequence[Plan], sett
         "gres": None if on_cpu else f"gpu:{gpus // nodes}",
         "cpus-per-task": cores,
         "mem": f"{ceil_div(max(map(memory_to_ask_for, plans)), nodes * GIB)}G",
-        "time": _slurm_time(_time_limit(wait, warning, worst, queue)),
+        "time": f"{hours:02d}:{minutes:02d}:00",
         "signal": f"USR1@{warning}",
         "open-mode": "append",
     }
@@ -141,7 +142,7 @@ def _warning_seconds(worst: Sequence[StepSeconds]) -> int:
     return min(_MOST_WARNING_SECONDS, _LEAST_WARNING_SECONDS + 60 * round(seconds / 60))
 
 
-def _time_limit(wait: float, warning: int, worst: Sequence[StepSeconds], queue: Queue) -> int:
+def _minutes_to_ask_for(wait: float, warning: int, worst: Sequence[StepSeconds], queue: Queue) -> int:
     wanted = math.ceil(_MARGIN * wait) + _START_SECONDS + warning
     if queue.longest_seconds is None:
         if wanted > _USUAL_QUEUE_SECONDS:
@@ -149,7 +150,7 @@ def _time_limit(wait: float, warning: int, worst: Sequence[StepSeconds], queue: 
                 "The script asks for %s. If the queue allows less, give --time-limit: the job then requeues itself.",
                 format_duration(wanted),
             )
-        return 60 * ceil_div(wanted, 60)
+        return ceil_div(wanted, 60)
     # A requeued job reads its checkpoint before it gets any further. It should then compute for as long again.
     resuming = max(steps.loading + steps.checkpoint + steps.block for steps in worst)
     if queue.longest_seconds < min(wanted, least := max(2 * warning, math.ceil(warning + 2 * resuming))):
@@ -158,8 +159,4 @@ def _time_limit(wait: float, warning: int, worst: Sequence[StepSeconds], queue: 
             f"{format_duration(warning)} to stop at a checkpoint, and would do little else. "
             f"Allow at least {ceil_div(min(wanted, least), 60)}m."
         )
-    return 60 * min(ceil_div(wanted, 60), queue.longest_seconds // 60)
-
-
-def _slurm_time(seconds: int) -> str:
-    return f"{seconds // 3600:02d}:{seconds // 60 % 60:02d}:00"
+    return min(ceil_div(wanted, 60), queue.longest_seconds // 60)
