@@ -43,7 +43,7 @@ NETWORK_SUBJECTS = (MULTIPLICATION, ATTENTION, BLOCK, PASS)
 
 _CPU = torch.device("cpu")
 # Ragged, and a second or two of fp64 on one core. Below about 100 residues, cuEquivariance leaves its kernels.
-_CHECKED_LENGTHS = (136, 136, 72, 24)
+_CHECKED_LENGTHS = {MULTIPLICATION: 136, ATTENTION: 136, BLOCK: 72, PASS: 24}
 _CHECKED_MSA = (16, 32)
 _LARGEST_HOST_DRAW = 2**22
 
@@ -114,7 +114,7 @@ class NetworkTrials:
         plan = self._plan(subject, length, settings)
         if not plan.fits:
             raise DoesNotFitError(f"the plan needs {format_size(plan.min_bytes)}")
-        checked = min(length, _CHECKED_LENGTHS[NETWORK_SUBJECTS.index(subject)])
+        checked = min(length, _CHECKED_LENGTHS[subject])
         error = self._error(subject, checked, replace(settings, max_msa=_CHECKED_MSA), implementation)
         basis = f"z after a run of {checked} residues"
         flops, least_bytes = _arithmetic_and_bytes(subject, plan)

@@ -95,7 +95,8 @@ def run_sweep(sweep: Sweep, on_row: Callable[[Run], None]) -> Run:
     if triton is not None:
         writable_kernel_cache()
     date = datetime.now(UTC).isoformat(timespec="seconds")
-    run = Run(_card_name(hardware.card), _versions(), date, interpreting())
+    name = hardware.card.name if hardware.card.gpu else f"{platform.machine()} CPU, threads: {torch.get_num_threads()}"
+    run = Run(name, _versions(), date, interpreting())
     bench = _Bench(sweep, device, hardware.card, plugin)
     with torch.no_grad(), full_precision_products():
         bench.check_plugin(named_precisions)
@@ -131,10 +132,6 @@ def _with_defaults(sweep: Sweep, hardware: Hardware, plugin: Plugin | None) -> S
         precisions=sweep.precisions or (hardware.precision.name,),
         implementations=sweep.implementations or names,
     )
-
-
-def _card_name(card: Card) -> str:
-    return card.name if card.gpu else f"{platform.machine()} CPU, threads: {torch.get_num_threads()}"
 
 
 def _versions() -> dict[str, str]:

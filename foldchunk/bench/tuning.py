@@ -30,20 +30,17 @@ log = logging.getLogger(__name__)
 TUNING_LENGTH, TUNING_ROWS = 2056, 255
 # A pass spends far less on these samples than on those of the pair tensor, so they are timed on fewer rows.
 _MINOR_SAMPLES, _MINOR_SHARE = ("msa_", "extra_", "template_", "single_", "shallow_", "first_", "masked_"), 8
-
-
-def _choices(parameter: str) -> Sequence[int]:
-    if parameter.startswith("BLOCK"):
-        return 16, 32, 64, 128, 256
-    return {
-        "ROWS": (1, 2, 4),
-        "GROUP": (1, 4, 8, 16, 32),
-        "ONES": (0, 8, 16),
-        "ELEMENTS": (1024, 2048, 4096, 8192, 16384),
-        "num_warps": (2, 4, 8, 16),
-        "num_stages": (1, 2, 3, 4, 5),
-        "maxnreg": (96, 128, 168, 255),
-    }.get(parameter, ())
+# The values that each parameter of a tile may take. BLOCK stands for every name that starts with it.
+_CHOICES = {
+    "BLOCK": (16, 32, 64, 128, 256),
+    "ROWS": (1, 2, 4),
+    "GROUP": (1, 4, 8, 16, 32),
+    "ONES": (0, 8, 16),
+    "ELEMENTS": (1024, 2048, 4096, 8192, 16384),
+    "num_warps": (2, 4, 8, 16),
+    "num_stages": (1, 2, 3, 4, 5),
+    "maxnreg": (96, 128, 168, 255),
+}
 
 
 def neighbours(tile: Tile) -> Iterator[Tile]:
@@ -52,7 +49,8 @@ def neighbours(tile: Tile) -> Iterator[Tile]:
     def stepped(direction: int, *parameters: str) -> Iterator[Tile]:
         changes = {}
         for name in parameters:
-            further = [value for value in _choices(name)[::direction] if (value - tile[name]) * direction > 0]
+            choices = _CHOICES.get("BLOCK" if name.startswith("BLOCK") else name, ())
+            further = [value for value in choices[::direction] if (value - tile[name]) * direction > 0]
             if not further:
                 return
             changes[name] = further[0]

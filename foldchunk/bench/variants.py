@@ -18,7 +18,7 @@ from foldchunk.kernels.compiler import SHARED_MEMORY_LIMITS, compile_launch
 from foldchunk.kernels.language import interpreting, triton
 from foldchunk.kernels.launch import Launch
 from foldchunk.planning.hardware import Card
-from foldchunk.planning.rates import Rates, rates_of
+from foldchunk.planning.rates import rates_of
 from foldchunk.planning.schedule import MemoryPlan
 from foldchunk.settings.fold import Settings
 
@@ -42,7 +42,7 @@ class Variant:
     estimated_seconds: float | None  # of all its launches in one pass, on the first rank; None for a plug-in's
     loop_instructions: int
     cubin: str
-    implementation: str = _OURS  # or the name of a plug-in's file
+    implementation: str  # ours, or the name of a plug-in's file
 
     @property
     def faulty(self) -> bool:
@@ -67,14 +67,14 @@ def compile_variants(residues: int, card: Card, settings: Settings, plugin_file:
         raise InputError("--kernels torch launches no Triton kernel, so there is nothing to compile.")
     plugin = load_plugin(plugin_file) if plugin_file else None
     plan = traceable_plan(residues, settings, card)
-    launches, rates = distinct_launches(plan), rates_of(card, plan.costs.itemsize)
+    launches = distinct_launches(plan)
     writable_kernel_cache()
     theirs: list[Variant] = []
     if plugin:
         theirs, launches = _plugged_in(plugin, plan, launches)
     log.info("Compiling %d kernel variants for sm_%d.", len(launches), card.capability)
     # One at a time: Triton parses each kernel, and Python 3.11's parser is not safe across threads.
-    return theirs + [_compile(found, card.capability, rates) for found in launches.values()]
+    return theirs + [_compile(found, plan) for found in launches.values()]
 
 
 def _plugged_in(
@@ -97,7 +97,7 @@ def _plugged_in(
             "Its functions must neither decline every case nor turn to PyTorch for tensors that are not on a GPU."
         )
     try:
-        variants = [_compile(found, plan.card.capability, None, plugin.name) for found in gained]
+        variants = [_compile(found, plan, plugin.name) for found in gained]
     except Exception as error:  # So may the compiler.
         cause = f"{type(error).__name__}: {str(error).strip()[-1000:]}"
         raise FoldchunkError(f"A kernel of {plugin.name} does not compile ({cause}).") from error
@@ -105,10 +105,10 @@ def _plugged_in(
     return variants, replaced
 
 
-def _compile(launches: Launches, capability: int, rates: Rates | None, implementation: str = _OURS) -> Variant:
-    compiled, seconds = compile_launch(launches.first, capability), None
-    if rates:  # Nothing says how many steps the loop of a plug-in's kernel takes.
-        uses = launches.uses
+def _compile(launches: Launches, plan: MemoryPlan, implementation: str = _OURS) -> Variant:
+    compiled, seconds = compile_launch(launches.first, plan.card.capability), None
+    if implementation == _OURS:  # Nothing says how many steps the loop of a plug-in's kernel takes.
+        uses, rates = launches.uses, rates_of(plan.card, plan.costs.itemsize)
         seconds = sum(use.times * rates.kernel_seconds(launch_demand(compiled, use), use.bytes) for use in uses)
     return Variant(
         kernel=compiled.kernel,
@@ -117,7 +117,7 @@ def _compile(launches: Launches, capability: int, rates: Rates | None, implement
         registers=compiled.registers,
         spill_bytes=compiled.spill_bytes,
         shared_bytes=compiled.shared_bytes,
-        shared_limit_bytes=SHARED_MEMORY_LIMITS.get(capability),
+        shared_limit_bytes=SHARED_MEMORY_LIMITS.get(plan.card.capability),
         tensor_cores=compiled.tensor_cores,
         layers=tuple(dict.fromkeys(use.layer for use in launches.uses)),
         estimated_seconds=seconds,
