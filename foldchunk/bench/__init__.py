@@ -1,1 +1,1 @@
-"""Benchmarks for kernel authors: sweeps, peers, plug-ins, compiler reports, traffic and tile tuning."""
+"""Give kernel authors their benchmarks: sweeps, peers, plug-ins, compiler reports, traffic and tile tuning."""

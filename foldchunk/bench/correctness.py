@@ -1,4 +1,4 @@
-"""The awkward cases that a kernel must get right before its time is of interest."""
+"""Check a plug-in on the awkward cases that a kernel must get right before its time is of interest."""
 
 import logging
 import mmap
@@ -26,7 +26,7 @@ _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 
 
 def first_fault(kernel: str, function: Callable[..., Any], device: torch.device, dtype: torch.dtype) -> str | None:
-    """What a plug-in's function of this name gets wrong, if anything. It may decline a case, but not all."""
+    """Return what a plug-in's function of this name gets wrong, if anything. It may decline a case, but not all."""
     if kernel == UPDATE:
         cases, limit = _update_cases(device, dtype), _KERNELS_IN_A_LAYER * tolerance(dtype)
         function = partial(_called_by_keyword, function)
@@ -94,8 +94,8 @@ def _stored_transposed(x: Tensor) -> Tensor:
 
 
 def _spreader(name: str, dtype: torch.dtype, device: torch.device) -> Callable[[Tensor], Tensor] | None:
-    """It lays three rows 2**30 elements apart. An offset that wraps still lands in the buffer, and reads zeros."""
-    start, room = 2 * _FAR_STRIDE, 2**20
+    """Return a function that lays three rows 2**30 elements apart, or None if there is too little memory."""
+    start, room = 2 * _FAR_STRIDE, 2**20  # An offset that wraps still lands in the buffer, and reads zeros.
     elements = start + 2 * _FAR_STRIDE + room
     try:
         if device.type == "cuda":

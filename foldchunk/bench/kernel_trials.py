@@ -1,4 +1,4 @@
-"""One kernel on a sample of any size. Its error is that of the last rows of the very result that is timed."""
+"""Prepare one kernel on a sample of any size. Its error is that of the last rows of the very result that is timed."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -29,7 +29,7 @@ _CHECKED_ROWS = 2
 
 @cache
 def kernel_of(name: str) -> str:
-    """The field of Kernels that a sample is for."""
+    """Return the field of Kernels that a sample is for."""
     return make_sample(name, 1, 1, torch.float32, torch.device("cpu")).kernel
 
 
@@ -38,14 +38,14 @@ def samples_of(kernel: str) -> list[str]:
 
 
 def with_rows(sample: Sample, convert: Callable[[Tensor], Tensor]) -> Sample:
-    """The sample with `convert` applied to each argument that has rows."""
+    """Return the sample with `convert` applied to each argument that has rows."""
     chosen = ROW_ARGUMENTS[sample.kernel]
     args = (convert(arg) if index in chosen and arg is not None else arg for index, arg in enumerate(sample.args))
     return replace(sample, args=tuple(args))
 
 
 def work_on(sample: Sample, function: Callable[..., Any]) -> Work:
-    """Unlike `Sample.run`, this copies nothing: the function sees the sample's own strides."""
+    """Bind the function to the sample. Unlike `Sample.run`, this copies nothing, so the strides stay as they are."""
 
     def result(returned: Any) -> Tensor:
         if sample.written is not None:
@@ -57,7 +57,7 @@ def work_on(sample: Sample, function: Callable[..., Any]) -> Work:
 
 @dataclass
 class KernelTrials:
-    """Samples are seeded, so one fp64 result serves every implementation."""
+    """This makes trials of kernels. Samples are seeded, so one fp64 result serves every implementation."""
 
     device: torch.device
     _exact: dict[tuple, Tensor] = field(default_factory=dict)

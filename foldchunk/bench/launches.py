@@ -1,4 +1,4 @@
-"""The kernel launches of one pass, traced on meta tensors, each with its layer and how often a pass repeats it."""
+"""Trace the kernel launches of one pass on meta tensors, each with its layer and how often a pass repeats it."""
 
 import inspect
 import re
@@ -39,7 +39,7 @@ _LAYERS = {
 
 @dataclass(frozen=True)
 class Use:
-    """One launch of the first rank."""
+    """A use is one launch of the first rank."""
 
     layer: str
     channels: int
@@ -51,7 +51,7 @@ class Use:
 
 @dataclass
 class Launches:
-    """All those that share a compiled kernel."""
+    """These launches all share one compiled kernel."""
 
     first: Launch
     stage: str  # of the first
@@ -59,7 +59,7 @@ class Launches:
 
 
 def _current_layer(stage: str) -> tuple[str, int]:
-    """The innermost layer that is running, and the channels of the tensor that it works on."""
+    """Return the innermost layer that is running, and the channels of the tensor that it works on."""
     frame = inspect.currentframe()
     while frame and frame.f_code.co_name not in _LAYERS:
         frame = frame.f_back
@@ -72,14 +72,14 @@ def _current_layer(stage: str) -> tuple[str, int]:
 
 
 def _quick_key(launch: Launch) -> tuple:
-    """All that Triton can tell launches apart by. It is far cheaper to compute than the key."""
+    """Return all that Triton can tell launches apart by, which is far cheaper to compute than the variant's key."""
     values = *launch.args, *launch.constants.values()
     described = [(value.dtype, value.data_ptr() % 16) if isinstance(value, Tensor) else repr(value) for value in values]
     return id(launch.kernel), *launch.constants, *described
 
 
 def distinct_launches(plan: MemoryPlan, kernels: Kernels | None = None) -> dict[str, Launches]:
-    """By variant key. Two blocks of each stack are traced: the last, and one that stands for all before it."""
+    """Return the launches by variant key. Of each stack, this traces the last block and one for all before it."""
     found: dict[str, Launches] = {}
     keys: dict[tuple, str] = {}
     capability, costs, layout = plan.card.capability, plan.costs, plan.layout

@@ -1,4 +1,4 @@
-"""What a launch asks of a GPU, counted from the opcodes of its compiled kernel."""
+"""Count what a launch asks of a GPU, from the opcodes of its compiled kernel."""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ _WARPS_IN_A_GROUP = 4  # They issue one HGMMA together.
 
 @cache
 def _demand_of(opcode: str) -> Demand:
-    """Of one instruction, for one warp."""
+    """Return the demand of one instruction, for one warp."""
     name, *modifiers = opcode.split(".")
     slower = 2 if "TF32" in modifiers else 1
     flops = shared = 0.0
@@ -32,11 +32,11 @@ def _demand_of(opcode: str) -> Demand:
 
 
 def demand_of(opcodes: Mapping[str, int]) -> Demand:
-    """Of one warp that runs each opcode so many times."""
+    """Return the demand of one warp that runs each opcode so many times."""
     demands = (_demand_of(opcode).times(count) for opcode, count in opcodes.items())
     return reduce(Demand.plus, demands, Demand(0.0, 0.0, 0.0, 0.0))
 
 
 def launch_demand(compiled: Compiled, use: Use) -> Demand:
-    """Each warp runs the main loop for all its steps, and the code that is in no loop once."""
+    """Return a launch's demand. Each warp runs the main loop for all its steps, and the code in no loop once."""
     return demand_of(compiled.loop).times(use.steps).plus(demand_of(compiled.outside)).times(use.warps)

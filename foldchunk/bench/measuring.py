@@ -1,4 +1,4 @@
-"""Time, memory and a device's ceilings."""
+"""Measure time, memory and a device's ceilings."""
 
 import os
 import time
@@ -17,7 +17,7 @@ _MOST_REPEATS = 100
 
 
 def repeated_seconds(work: Callable[[], object], device: torch.device, budget: float) -> list[float]:
-    """The time of each run of a kernel, for about `budget` seconds. On a GPU each starts with an empty cache."""
+    """Time each run of a kernel, for about `budget` seconds. On a GPU each run starts with an empty cache."""
     if device.type != "cuda":
         return clocked_seconds(work, device, budget)
     from triton.testing import do_bench
@@ -26,7 +26,7 @@ def repeated_seconds(work: Callable[[], object], device: torch.device, budget: f
 
 
 def clocked_seconds(work: Callable[[], object], device: torch.device, budget: float) -> list[float]:
-    """One run, and more while `budget` seconds last: for work too long for the eight runs that `do_bench` takes."""
+    """Time one run, and more while `budget` seconds last. This suits work too long for `do_bench`'s eight runs."""
     finish = torch.get_device_module(device).synchronize
     times: list[float] = []
     while not times or (sum(times) < budget and len(times) < _MOST_REPEATS):
@@ -39,7 +39,7 @@ def clocked_seconds(work: Callable[[], object], device: torch.device, budget: fl
 
 
 def allocated_peak(work: Callable[[], object], device: torch.device) -> int:
-    """The most that PyTorch's allocator hands out during `work`, above what it had before."""
+    """Return the most that PyTorch's allocator hands out during `work`, above what it had before."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
@@ -56,13 +56,13 @@ def allocated_peak(work: Callable[[], object], device: torch.device) -> int:
 
 
 def held_bytes(operands: Any) -> int:
-    """The size of the storages behind the tensors in `operands`, each counted once."""
+    """Return the size of the storages behind the tensors in `operands`, each counted once."""
     storages = (tensor.untyped_storage() for tensor in tensors_in(operands))
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
 
 def measure_ceilings(device: torch.device, dtype: torch.dtype, budget: float) -> Ceilings:
-    """The best rates of a large matrix product, and of a copy that no cache holds."""
+    """Measure the best rates of a large matrix product, and of a copy that no cache holds."""
     side, size = (8192, 512 * MIB) if device.type == "cuda" else (768, 64 * MIB)
     matrix = torch.randn(side, side, dtype=dtype, device=device)
     source = torch.ones(size, dtype=torch.uint8, device=device)

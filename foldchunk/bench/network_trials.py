@@ -1,4 +1,4 @@
-"""One layer, one Evoformer block or one pass of the real network, with untrained weights and a made-up MSA.
+"""Prepare a layer, an Evoformer block or a pass of the real network, with untrained weights and a made-up MSA.
 
 fp64 is not affordable at full size, so the error comes from a second, shorter run of the same code.
 """
@@ -49,7 +49,7 @@ _LARGEST_HOST_DRAW = 2**22
 
 
 def made_up_features(shape: Shape) -> Features:
-    """Random chains, MSA rows and templates that fill `shape`."""
+    """Return random chains, MSA rows and templates that fill `shape`."""
     random, length = np.random.default_rng(0), shape.residues
     tokens = random.integers(UNKNOWN, size=(shape.centres + shape.extra_rows, length), dtype=np.uint8)
     chains = np.array_split(tokens[0], min(length, shape.chains) if shape.multimer else 1)
@@ -61,7 +61,7 @@ def made_up_features(shape: Shape) -> Features:
 
 
 def _randomize_(tensor: Tensor, rounding: torch.dtype) -> None:
-    """A small tensor gets the same values on every device and in every wider type."""
+    """Fill a tensor with noise. A small one gets the same values on every device and in every wider type."""
     if tensor.numel() > _LARGEST_HOST_DRAW:
         tensor.normal_()
     else:
@@ -69,7 +69,7 @@ def _randomize_(tensor: Tensor, rounding: torch.dtype) -> None:
 
 
 def _arithmetic_and_bytes(subject: str, plan: MemoryPlan) -> tuple[float, int]:
-    """The least of each: nothing is projected twice, and every layer reads and writes its tensor once."""
+    """Return the least FLOPs and bytes: nothing is projected twice, and a layer reads and writes its tensor once."""
     shape, costs, layout = plan.shape, plan.costs, plan.layout
     length, whole = shape.residues, replace(plan, schedule=SCHEDULES["whole"])
 

@@ -1,4 +1,4 @@
-"""Other projects' kernels. Each gets its operands in the layout that it prefers, outside the timed call."""
+"""Call other projects' kernels. Each gets its operands in the layout that it prefers, outside the timed call."""
 
 import importlib
 from collections.abc import Callable

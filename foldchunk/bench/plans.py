@@ -1,4 +1,4 @@
-"""The plans that benchmarks run or trace."""
+"""Make the plans that benchmarks run or trace."""
 
 import logging
 from dataclasses import replace
@@ -17,7 +17,7 @@ _AMPLE_BYTES = 2**48
 
 
 def plan_for(residues: int, settings: Settings, card: Card) -> MemoryPlan:
-    """For the published layout, whatever parameter files this machine holds."""
+    """Plan for the published layout, whatever parameter files this machine holds."""
     if not 1 <= residues <= MAX_RESIDUES:
         raise InputError(f"The number of residues must be from 1 to {MAX_RESIDUES:,}; got {residues}.")
     workload = workload_of_length(residues, replace(settings, untrained=True))
@@ -25,7 +25,7 @@ def plan_for(residues: int, settings: Settings, card: Card) -> MemoryPlan:
 
 
 def with_blocks(plan: MemoryPlan, blocks: int | None) -> MemoryPlan:
-    """The same schedule with at most `blocks` in each stack. The memory of the others stays unused."""
+    """Return the same schedule with at most `blocks` in each stack. The memory of the others stays unused."""
     shallow = replace(plan, workload=replace(plan.workload, layout=Layout.official(plan.layout.name, blocks)))
     capacity = plan.hardware.capacity - (plan.weight_bytes - shallow.weight_bytes)
     return replace(shallow, hardware=replace(plan.hardware, capacity=capacity))
@@ -36,7 +36,7 @@ def with_ample_memory(plan: MemoryPlan) -> MemoryPlan:
 
 
 def traceable_plan(residues: int, settings: Settings, card: Card) -> MemoryPlan:
-    """The fold's plan; if the fold would not fit, as if the card had more memory."""
+    """Return the fold's plan. If the fold would not fit, plan as if the card had more memory."""
     plan = plan_for(residues, settings, card)
     if not plan.fits:
         log.warning("%s residues do not fit %s. Tracing as if it had the memory.", f"{residues:,}", plan.hardware.label)

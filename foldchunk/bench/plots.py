@@ -1,4 +1,4 @@
-"""Time and peak memory against length, for one run or for two."""
+"""Plot time and peak memory against length, for one run or for two."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,7 +16,7 @@ _MARKERS = "osD"
 
 
 def plot_runs(path: Path, runs: Mapping[str, Run]) -> None:
-    """A row of panels for each subject. Of two runs, each under its label, the first is dashed."""
+    """Draw a row of panels for each subject. Of two runs, each under its label, the first is dashed."""
     timed = [(label, row) for label, run in runs.items() for row in run.rows if row.status == Status.OK]
     if not timed:
         raise FoldchunkError(f"No row was timed, so there is nothing to plot in {path}.")

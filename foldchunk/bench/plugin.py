@@ -1,4 +1,4 @@
-"""An author's own kernels, from one Python file whose functions are named like the fields of Kernels.
+"""Load an author's own kernels from one Python file, whose functions are named like the fields of Kernels.
 
 It may also have a `triangle_multiplicative_update`, which replaces that whole layer.
 """
@@ -26,7 +26,7 @@ class Plugin:
         return {name: function for name, function in self.functions.items() if name != UPDATE}
 
     def backed_by(self, ours: Kernels) -> Kernels:
-        """Our kernel takes the cases that the author's declines."""
+        """Return the author's kernels, with ours taking the cases that they decline."""
         backed = replace(
             ours, **{name: _with_fallback(first, getattr(ours, name)) for name, first in self.kernels.items()}
         )

@@ -1,4 +1,4 @@
-"""The results of a sweep, their JSON form, and the comparison of two runs."""
+"""Hold the results of a sweep, save and read them as JSON, and compare two runs."""
 
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
@@ -20,7 +20,7 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Ceilings:
-    """Measured on the device, in one precision."""
+    """These are the best rates that were measured on the device, in one precision."""
 
     flops_per_second: float
     bytes_per_second: float
@@ -93,7 +93,7 @@ class Change:
 
 
 def compare(before: Run, after: Run) -> list[Change]:
-    """Rows are matched by subject, precision, length and implementation, and compared if of the same size."""
+    """Match rows by subject, precision, length and implementation, and compare those of the same size."""
     old, new = ({(row.case, row.implementation): row for row in run.rows} for run in (before, after))
     return [_change(old.get(key), new.get(key)) for key in {**old, **new}]
 

@@ -1,4 +1,4 @@
-"""Running each implementation on each subject, length and precision."""
+"""Run each implementation on each subject, length and precision."""
 
 import gc
 import logging
@@ -52,7 +52,7 @@ _HOST_COPIES = 8  # The hungriest twin, the transition, holds about this many fp
 
 @dataclass(frozen=True)
 class Sweep:
-    """What is left empty gets a default that suits the device."""
+    """A sweep says what to measure. A field that is left empty gets a default that suits the device."""
 
     subjects: tuple[str, ...] = ()
     lengths: tuple[int, ...] = ()
@@ -113,7 +113,7 @@ def run_sweep(sweep: Sweep, on_row: Callable[[Run], None]) -> Run:
 
 
 def own_failures(run: Run) -> list[Row]:
-    """The rows in which our kernels or a plug-in went wrong. A peer's trouble is only reported."""
+    """Return the rows in which our kernels or a plug-in went wrong. A peer's trouble is only reported."""
     peers = [peer.name for peer in PEERS]
     return [row for row in run.rows if row.status in (Status.WRONG, Status.FAILED) and row.implementation not in peers]
 
@@ -147,7 +147,7 @@ class _Bench:
         self._triton_runs = triton is not None and (card.modern or (interpreting() and not card.gpu))
 
     def check_plugin(self, named: tuple[str, ...]) -> None:
-        """A function must take some case in each precision that the user named, or else in any one of them."""
+        """Raise unless each function is right, and takes a case in each `named` precision, or else in any one."""
         if self._plugin is None:
             return
         if not any(self._plugged_in(subject) for subject in self._sweep.subjects):
@@ -174,7 +174,7 @@ class _Bench:
                     )
 
     def rows(self, ceilings: dict[str, Ceilings]) -> Iterator[Row]:
-        """Peers go last: after one illegal access, nothing more can run on a GPU in this process."""
+        """Yield each row as it is measured. Peers go last, since one illegal access ends all use of the GPU."""
         sweep = self._sweep
         for implementations_for in self._ours, self._plugged_in, self._peers:
             for subject, precision, length in product(sweep.subjects, sweep.precisions, sweep.lengths):
@@ -252,7 +252,7 @@ class _Bench:
 
 
 def _require_host_memory(name: str, rows: int, length: int, dtype: torch.dtype) -> None:
-    """A host that runs out of memory kills the process, so a sample and the twin's copies are sized first."""
+    """Refuse a sample that would not fit with the twin's copies, since the host would kill the process."""
     if max(rows, length) <= _ALWAYS_FITS:  # The first use of meta tensors costs over a second of imports.
         return
     sample = make_sample(name, rows, length, dtype, META)

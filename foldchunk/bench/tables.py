@@ -1,4 +1,4 @@
-"""Results as tables, for a terminal or in Markdown."""
+"""Show results as tables, for a terminal or in Markdown."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -61,7 +61,7 @@ def _distinct(texts: Iterable[str]) -> list[str]:
 
 
 def run_tables(run: Run) -> list[Table]:
-    """One for each subject."""
+    """Return one table for each subject."""
     headings = "Precision >Length Kernels >Time >Spread >Peak >Z >Error >Compute >Bandwidth"
     tables = []
     for subject in _distinct(row.subject for row in run.rows):
@@ -117,7 +117,7 @@ def comparison_table(before: Run, after: Run, changes: Sequence[Change]) -> Tabl
 
 
 def variant_table(title: str, variants: Sequence["Variant"]) -> Table:
-    """A plug-in's come first, under the name of its file."""
+    """Return a table of the variants. A plug-in's come first, under the name of its file."""
     theirs = [variant for variant in variants if variant.estimated_seconds is None]
     ours = sorted((each for each in variants if each not in theirs), key=lambda each: -(each.estimated_seconds or 0))
     rows = [

@@ -1,4 +1,4 @@
-"""Bytes that work moves through device memory, counted from the operands of its launches and operations.
+"""Count the bytes that work moves through device memory, from the operands of its launches and operations.
 
 Each operand counts once for each launch that reads it and once for each that writes it. What a launch reads
 again, such as an attention bias for each row, is taken to come from the cache.
@@ -27,7 +27,7 @@ _OVERWRITE = (_aten.copy_, _aten.fill_, _aten.zero_)
 
 
 def real_bytes(operands: Any) -> int:
-    """The memory behind the tensors in `operands`. An expanded dimension adds none."""
+    """Return the bytes of memory behind the tensors in `operands`. An expanded dimension adds none."""
     return sum(
         tensor.itemsize
         * math.prod(
@@ -38,7 +38,7 @@ def real_bytes(operands: Any) -> int:
 
 
 class TrafficTrace(TorchDispatchMode):
-    """Counts PyTorch's operations while it is entered, and the Triton launches that `count_launch` is given."""
+    """This counts PyTorch's operations while it is entered, and the Triton launches that `count_launch` is given."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -74,7 +74,7 @@ class KernelTraffic:
 
 @dataclass(frozen=True)
 class BlockTraffic:
-    """Traced, for the first rank. Z is that rank's share of the pair tensor."""
+    """This is one block's traffic, as traced for the first rank. Z is that rank's share of the pair tensor."""
 
     residues: int
     device: str
@@ -87,7 +87,7 @@ class BlockTraffic:
 
 
 def block_traffic(plan: MemoryPlan) -> BlockTraffic:
-    """One whole Evoformer block and the finiteness check that follows it."""
+    """Trace one whole Evoformer block and the finiteness check that follows it."""
     network, sample = meta_network(with_blocks(plan, 2), abridged=False)
     segment = next(segment for segment in network.segments() if segment.name.startswith("Evoformer"))
     with TrafficTrace() as trace, observing(trace.count_launch):

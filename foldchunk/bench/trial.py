@@ -1,4 +1,4 @@
-"""What a sweep needs to know of one piece of work, and of one way to do it."""
+"""Hold what a sweep needs to know of one piece of work, and of one way to do it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from foldchunk.kernels import TORCH, Kernels
 
 @dataclass(frozen=True)
 class Work:
-    """A call with its operands ready. Only `run` is timed."""
+    """Work is a call with its operands ready. Only `run` is timed."""
 
     run: Callable[[], Any]
     operands: Any  # every tensor that it holds between runs
@@ -21,7 +21,7 @@ class Work:
 
 @dataclass(frozen=True)
 class Implementation:
-    """A whole set of kernels, or a peer that does attention or triangle multiplication in its own way."""
+    """An implementation is a whole set of kernels, or a peer with its own attention or triangle multiplication."""
 
     name: str
     kernels: Kernels = TORCH

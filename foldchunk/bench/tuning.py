@@ -1,4 +1,4 @@
-"""Measuring tiles on the user's card: a climb from each entry of the table to its fastest neighbour."""
+"""Measure tiles on the user's card, moving from each entry of the table to a faster neighbour while there is one."""
 
 import logging
 import math
@@ -44,7 +44,7 @@ _CHOICES = {
 
 
 def neighbours(tile: Tile) -> Iterator[Tile]:
-    """One parameter a step up or down. A block also steps with the warps, which keeps each thread's share."""
+    """Yield the tiles one step away. A block also steps together with the warps, which keeps each thread's share."""
 
     def stepped(direction: int, *parameters: str) -> Iterator[Tile]:
         changes = {}
@@ -64,7 +64,7 @@ def neighbours(tile: Tile) -> Iterator[Tile]:
 
 
 def climb(start: Tile, seconds_with: Callable[[Tile], float]) -> tuple[Tile, float, float]:
-    """The best tile found, its time, and the time of `start`. A tile that cannot be used takes infinite time."""
+    """Return the best tile found, its time, and the time of `start`. An unusable tile takes infinite time."""
     best, best_seconds, tried = start, seconds_with(start), [start]
     start_seconds = best_seconds
     while (candidate := next((tile for tile in neighbours(best) if tile not in tried), None)) is not None:
@@ -127,7 +127,7 @@ def tune(card: Card, device: torch.device, cases: Sequence[Case], length: int, r
 
 
 def _save_tile(card: Card, entry: str, tile: Tile) -> None:
-    """Add to the tiles that earlier runs measured on this architecture."""
+    """Add a tile to those that earlier runs measured on this architecture."""
     path = tuned_path(card.capability)
     earlier = yaml.safe_load(path.read_text())["tiles"] if path.exists() else {}
     document = {"version": 1, "measured": True, "card": card.name, "tiles": {**earlier, entry: dict(tile)}}

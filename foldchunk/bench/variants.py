@@ -1,4 +1,4 @@
-"""Every kernel variant that a fold launches, compiled for a GPU that need not be present."""
+"""Compile every kernel variant that a fold launches, for a GPU that need not be present."""
 
 import logging
 from dataclasses import dataclass
@@ -50,9 +50,9 @@ class Variant:
 
 
 def compile_variants(residues: int, card: Card, settings: Settings, plugin_file: Path | None = None) -> list[Variant]:
-    """What the compiler makes of each variant that a fold of this length launches on this card.
+    """Return what the compiler makes of each variant that a fold of this length launches on this card.
 
-    With a plug-in: of its variants, and of those of ours that they replace.
+    With a plug-in, return only its variants, and those of ours that they replace.
     """
     if triton is None:
         raise InputError("Compiling the kernels needs Triton, which is not installed. It has wheels for Linux only.")
@@ -80,7 +80,7 @@ def compile_variants(residues: int, card: Card, settings: Settings, plugin_file:
 def _plugged_in(
     plugin: Plugin, plan: MemoryPlan, ours: dict[str, Launches]
 ) -> tuple[list[Variant], dict[str, Launches]]:
-    """The variants that a fold gains with the plug-in, and those of ours that it then launches less often."""
+    """Return the variants that a fold gains with the plug-in, and those of ours that it then launches less often."""
     if UPDATE in plugin.functions and plan.hardware.ranks > 1:
         raise InputError(f"{UPDATE} in {plugin.name} takes the whole pair tensor, so it cannot be used with --gpus.")
     try:
@@ -128,7 +128,7 @@ def _compile(launches: Launches, plan: MemoryPlan, implementation: str = _OURS) 
 
 
 def _label(launch: Launch) -> str:
-    """The operands' types, the optional operands left out, and the compile-time constants."""
+    """Name the operands' types, the optional operands left out, and the compile-time constants."""
     named = dict(zip(launch.kernel.arg_names, launch.args, strict=False)) | launch.constants
     dtypes = dict.fromkeys(
         str(arg.dtype).removeprefix("torch.")

@@ -1,4 +1,4 @@
-"""A function with the arguments of `triangle_multiplicative_update`, in the place of our layer."""
+"""Put a function with the arguments of `triangle_multiplicative_update` in the place of our layer."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ UPDATE = triangle_multiplicative_update.__name__
 
 
 def _keywords(weights: TriangleMultiplication, direction: str) -> dict[str, Any]:
-    """Our incoming layer works on the transposed z, where the two factors have changed places."""
+    """Return our weights as keywords. Our incoming layer works on the transposed z, where the factors swap places."""
     order = -1 if direction == "incoming" else 1
     layers = {
         "p_in": (weights.left, weights.right)[::order],
@@ -40,14 +40,14 @@ def _keywords(weights: TriangleMultiplication, direction: str) -> dict[str, Any]
 def update_work(
     function: Callable[..., Tensor], z: Tensor, weights: TriangleMultiplication, mask: Tensor | None = None
 ) -> Work:
-    """The function returns the update, so unlike ours its time leaves out the residual sum."""
+    """Bind the function to z. It returns the update, so unlike ours its time leaves out the residual sum."""
     run = partial(function, z[None], mask=mask, **_keywords(weights, "outgoing"))
     return Work(run, (z, mask), lambda update: z + update[0])
 
 
 @dataclass(frozen=True)
 class KernelsWithUpdate(Kernels):
-    """For a block or a pass. Our layer takes the cases that the function declines."""
+    """These kernels call `update` in a block or a pass. Our layer takes the cases that it declines."""
 
     update: Callable[..., Tensor]
 
@@ -61,7 +61,7 @@ class KernelsWithUpdate(Kernels):
 
 
 class UpdateSample(Sample):
-    """Its arguments are x and a dict of the others."""
+    """This sample's arguments are x and a dict of the others."""
 
     @classmethod
     def drawn(cls, shape: tuple[int, int, int], direction: str, masked: bool, like: Tensor) -> "UpdateSample":
@@ -84,7 +84,7 @@ class UpdateSample(Sample):
         return cls(UPDATE, (normal(batch, length, length, channels), keywords), flops=0)
 
     def rearranged(self, convert: Callable[[Tensor], Tensor]) -> "UpdateSample":
-        """With `convert` applied to the rows of a batch of one."""
+        """Return this sample with `convert` applied to the rows of its batch of one."""
         x, keywords = self.args
         return replace(self, args=(convert(x[0])[None], keywords))
 

@@ -1,1 +1,1 @@
-"""Checks that users run on their own machine."""
+"""Let users check their own machine."""

@@ -1,4 +1,4 @@
-"""What can stop a fold on this machine, each with its remedy."""
+"""Find what can stop a fold on this machine, and give each finding its remedy."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -39,7 +39,7 @@ from foldchunk.weights.download import verify_params
 
 
 def examine(settings: Settings) -> list[Finding]:
-    """Each GPU is set up as `fold` sets it up. No finding says who or where the user is."""
+    """Run every check, with each GPU set up as `fold` sets it up. No finding says who or where the user is."""
     gpus = 0 if settings.device == "cpu" else visible_gpus()
     findings = [] if settings.device == "cpu" else [check_driver(torch.version.cuda, driver_cuda(), gpus)]
     toolchain = list(_check_toolchain())
@@ -123,7 +123,7 @@ def _check_toolchain() -> Iterator[Finding]:
 
 
 def _check_kernels(cards: list[tuple[Hardware, torch.device]]) -> Iterator[Finding]:
-    """Without Triton folds still run, on the PyTorch path, so most of these are warnings."""
+    """Check the Triton kernels. Most faults are warnings, since folds still run on the PyTorch path."""
     if triton is None:
         yield Finding("Triton", "warning", "not installed", "On Linux, `pip install triton`.")
         return

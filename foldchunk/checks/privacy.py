@@ -1,4 +1,4 @@
-"""Taking out of a report what would identify its sender."""
+"""Take out of a report what would identify its sender."""
 
 import getpass
 import os
@@ -8,7 +8,7 @@ from contextlib import suppress
 
 
 def anonymous(text: str) -> str:
-    """Without the home folder, the user's and the host's names, or the credentials in an address."""
+    """Return the text without the home folder, the user's and the host's names, or an address's credentials."""
     text = re.sub(r"(?<=://)\S*@", "", text)
     home = os.path.expanduser("~").rstrip("/")  # noqa: PTH111  Path.home() raises for a user with no account entry.
     for folder in sorted({home, os.path.realpath(home)} if home.startswith("/") else (), key=len, reverse=True):

@@ -1,4 +1,4 @@
-"""An end-to-end check of trained weights: the GCN4 leucine zipper, from its sequence alone.
+"""Check trained weights from end to end, by folding the GCN4 leucine zipper from its sequence alone.
 
 Its structure is a regular coiled coil (O'Shea, Klemm, Kim and Alber, Science 254:539, 1991; PDB entry 2ZTA),
 so six numbers in Crick's equations describe it and no alignment or download is needed.
@@ -27,7 +27,7 @@ _COIL_TURN, _HELIX_TURN, _PHASE = np.radians([-3.62, 102.91, 201.59])
 
 
 def known_structure() -> np.ndarray:
-    """[2, residues, 3]: the alpha carbons of both chains."""
+    """Return the alpha carbons of both chains, as [2, residues, 3]."""
     steps = np.arange(len(SEQUENCE))[ORDERED] - 15
     coil = _COIL_TURN * steps + np.array([[0], [np.pi]])
     helix = _HELIX_TURN * steps + _PHASE
@@ -39,7 +39,7 @@ def known_structure() -> np.ndarray:
 
 
 def rmsd_from_known(positions: np.ndarray) -> float:
-    """For atom positions [2 * length, 37, 3], after the best rigid superposition of the whole dimer."""
+    """Return the RMSD of atom positions [2 * length, 37, 3], after superposing the whole dimer rigidly."""
     predicted = positions[:, ATOM_INDEX["CA"]].reshape(2, len(SEQUENCE), 3)[:, ORDERED]
     fit = SVDSuperimposer()
     fit.set(known_structure().reshape(-1, 3), predicted.reshape(-1, 3).astype(float))
@@ -48,7 +48,7 @@ def rmsd_from_known(positions: np.ndarray) -> float:
 
 
 def distance_from_known_structure(settings: Settings, display: Display) -> tuple[float, float]:
-    """The RMSD in Å and the mean pLDDT of one model, folded as any job is."""
+    """Fold one model as any job is folded, and return its RMSD in Å and its mean pLDDT."""
     recycles = 3 if settings.num_recycle is None else settings.num_recycle
     settings = replace(
         settings, num_models=1, num_recycle=recycles, search=AlignmentOptions(msa_mode="single_sequence")

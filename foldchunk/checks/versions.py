@@ -1,4 +1,4 @@
-"""The software and settings that a bug report needs."""
+"""List the software and settings that a bug report needs."""
 
 import os
 import platform

@@ -1,4 +1,4 @@
-"""`bench`. Each subcommand imports what it needs when it runs, so that the other commands start without PyTorch."""
+"""Define `bench`. Each subcommand does its own imports, so that the other commands start without PyTorch."""
 
 import json
 import sys
@@ -78,7 +78,7 @@ def with_subcommand(words: list[str]) -> list[str]:
 
 @contextmanager
 def _printing_to_stderr() -> Iterator[None]:
-    """Compilers, peers and plug-ins may print, and stdout is for the answer alone."""
+    """Send what compilers, peers and plug-ins print to stderr, since stdout is for the answer alone."""
     with display(bar=False), redirect_stdout(sys.stderr):
         yield
 

@@ -1,4 +1,4 @@
-"""Plans as text: the answer first, then a batch's jobs, its largest in full, and how to spend several GPUs on it."""
+"""Print plans as text: the answer, a batch's jobs, its largest in full, and how to spend several GPUs on it."""
 
 from collections.abc import Sequence
 

@@ -1,1 +1,1 @@
-"""One card, ready to use: setting it up, checking it, and keeping its compiled kernels. It knows nothing of jobs."""
+"""Set up one card, check it, and keep its compiled kernels. This package knows nothing of jobs."""

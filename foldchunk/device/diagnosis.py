@@ -1,4 +1,4 @@
-"""Whether the driver, the card and the compiler suit this installation. `fold` and `doctor` both ask here."""
+"""Say whether the driver, the card and the compiler suit this installation. `fold` and `doctor` both ask here."""
 
 import ctypes
 import os
@@ -38,7 +38,7 @@ class Finding:
 
 
 def driver_cuda() -> int | None:
-    """The newest CUDA that the driver supports, as 12040 for 12.4."""
+    """Return the newest CUDA that the driver supports, as 12040 for 12.4."""
     version = ctypes.c_int()
     try:
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
@@ -48,7 +48,7 @@ def driver_cuda() -> int | None:
 
 
 def suitable_torch(driver: int, capability: int = 80) -> str:
-    """Advice, with the command that installs a build for this driver and card."""
+    """Return advice, with the command that installs a build of PyTorch for this driver and card."""
     if driver < 12000:
         return "No supported PyTorch runs on this driver. Have it updated, to version 525 at least."
     if driver >= 13000 and capability >= _TURING:
@@ -78,7 +78,7 @@ def check_driver(build: str | None, driver: int | None, gpus: int) -> Finding:
 
 
 def covers(architectures: Sequence[str], capability: int) -> bool:
-    """Machine code runs on later minor versions of its architecture, and PTX on anything later."""
+    """Return whether a build runs on a card. Machine code runs on later minor versions, and PTX on anything later."""
     for kind, number, exact in re.findall(r"(sm|compute)_(\d+)(a?)", " ".join(architectures)):
         built = int(number)
         if built == capability or (
@@ -89,7 +89,7 @@ def covers(architectures: Sequence[str], capability: int) -> bool:
 
 
 def check_architecture(index: int) -> Finding:
-    """Needs no CUDA context. A build that lists no NVIDIA architecture cannot be judged, and passes."""
+    """Check that PyTorch is built for this card, with no CUDA context. A build for no NVIDIA architecture passes."""
     card, built = torch.cuda.get_device_properties(index), torch.cuda.get_arch_list()
     capability = capability_of(index)
     return Finding.of(
@@ -107,7 +107,7 @@ def unusable_gpu(index: int, error: RuntimeError) -> Finding:
 
 
 def is_card_error(error: Exception) -> bool:
-    """Whether CUDA, one of its libraries, or Triton has raised this."""
+    """Return whether CUDA, one of its libraries, or Triton has raised this error."""
     from_cuda = isinstance(error, RuntimeError) and re.search("CUDA|cuDNN", str(error)) is not None
     return from_cuda or type(error).__module__.startswith("triton.")
 
@@ -121,7 +121,7 @@ def describe_card_error(error: Exception) -> str:
 
 
 def check_toolchain() -> Iterator[Finding]:
-    """Triton builds a small C module before it can launch anything."""
+    """Check for a C compiler and Python's headers, since Triton builds a C module before it launches anything."""
     compiler = shutil.which(os.environ["CC"]) if "CC" in os.environ else shutil.which("gcc") or shutil.which("clang")
     remedy = "Triton needs gcc or clang: load a compiler module, or set CC."
     yield Finding.of("C compiler", compiler is not None, compiler or "none found", remedy)

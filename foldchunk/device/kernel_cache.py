@@ -1,4 +1,4 @@
-"""Keeping Triton's compiled kernels between runs, without processes racing for them.
+"""Keep Triton's compiled kernels between runs, without processes racing for them.
 
 Triton reads back each file that it writes. On a network folder that fails when another process replaces the file
 meanwhile. So Triton sees only a folder of this process's own, and the shared folder is a store to copy from and to,
@@ -23,7 +23,7 @@ _STORE = "foldchunk-v1"
 
 
 def can_write(folder: Path) -> bool:
-    """A byte is written, since a full quota still allows an empty file."""
+    """Return whether the folder takes a byte. A full quota would still allow an empty file."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
@@ -35,7 +35,7 @@ def can_write(folder: Path) -> bool:
 
 
 def writable_kernel_cache() -> Path:
-    """Triton's cache folder. Where that is read-only, as home is on some nodes, a temporary one takes its place."""
+    """Return Triton's cache folder. If it is read-only, as home is on some nodes, first set a temporary one."""
     folder = Path(triton.knobs.cache.dir)
     if not can_write(folder):
         os.environ["TRITON_CACHE_DIR"] = tempfile.mkdtemp(prefix="foldchunk-triton-")
@@ -47,7 +47,7 @@ def writable_kernel_cache() -> Path:
 
 
 def use_own_kernel_cache() -> None:
-    """For the rest of this process, unless the user has chosen a cache manager."""
+    """Make Triton use OwnCache for the rest of this process, unless the user has chosen a cache manager."""
     if triton is not None and triton.knobs.cache.manager_class is None:
         writable_kernel_cache()
         triton.knobs.cache.manager_class = OwnCache
@@ -62,7 +62,7 @@ def _own_folder() -> tempfile.TemporaryDirectory:
 
 
 class OwnCache:
-    """Triton's CacheManager interface, for the files of one kernel."""
+    """This implements Triton's CacheManager interface, for the files of one kernel."""
 
     def __init__(self, key: str, override: bool = False, dump: bool = False) -> None:
         knobs = triton.knobs.cache
@@ -87,7 +87,7 @@ class OwnCache:
         return str(self._own / filename)
 
     def get_group(self, filename: str) -> dict[str, str] | None:
-        """All of a kernel's files, or none."""
+        """Return the paths of all of a kernel's files, or None if any is missing."""
         if (listing := self.get_file(f"{filename}.group")) is None:
             return None
         names = json.loads(Path(listing).read_bytes())
@@ -99,7 +99,7 @@ class OwnCache:
 
 
 def _replace(path: Path, content: bytes, *, durable: bool = False) -> None:
-    """Only the shared folder outlasts this process, so only its files have to be `durable`."""
+    """Write a file atomically. Only the shared folder outlasts this process, so only its files need be `durable`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_path(path, durable=durable) as partial:
         partial.write_bytes(content)

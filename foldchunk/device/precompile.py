@@ -1,4 +1,4 @@
-"""Compiling kernels side by side, ahead of Triton's JIT, which would compile them one after another.
+"""Compile kernels side by side, ahead of Triton's JIT, which would compile them one after another.
 
 The JIT itself says what it would compile, so the keys are its own. Child processes then fill the cache. They are not
 threads because Triton parses each kernel, and Python 3.11's parser is not safe across threads.
@@ -40,7 +40,7 @@ _LEAST_EACH = 3  # Starting a child takes about as long as compiling this many v
 
 @dataclass(frozen=True)
 class _Compilation:
-    """The arguments of one `triton.compile`, in a form that can be pickled."""
+    """This holds the arguments of one `triton.compile`, in a form that can be pickled."""
 
     module: str
     name: str
@@ -56,7 +56,7 @@ class _Compilation:
         return triton.compiler.ASTSource(kernel, *self.specialization)
 
     def is_cached(self) -> bool:
-        """The look-up with which `triton.compile` starts."""
+        """Return whether the look-up with which `triton.compile` starts would find this kernel."""
         from triton._C.libtriton import get_cache_invalidating_env_vars
         from triton.runtime.cache import get_cache_key, get_cache_manager
 

@@ -1,4 +1,4 @@
-"""Choosing this rank's device, and finding out whether the Triton kernels can be trusted on it."""
+"""Choose this rank's device, and find out whether the Triton kernels can be trusted on it."""
 
 import logging
 import os
@@ -29,7 +29,7 @@ _ALLOCATOR_VARIABLES = "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"  # PyTorc
 
 
 def choose_device(settings: Settings, local_rank: int = 0, local_size: int = 1, bound: bool = False) -> torch.device:
-    """`bound` says that a scheduler may have shown each rank only its own GPU."""
+    """Return this rank's device. `bound` says that a scheduler may have shown each rank only its own GPU."""
     if settings.device != "cpu" and not visible_gpus():
         # A driver that PyTorch cannot use looks like no GPU at all, so say which it is.
         finding = check_driver(torch.version.cuda, driver_cuda(), 0)
@@ -69,7 +69,7 @@ def live_hardware(settings: Settings, device: torch.device, ranks: int, local_si
 
 
 def set_up_gpu(settings: Settings, device: torch.device, ranks: int) -> tuple[Hardware, str | None]:
-    """What the card offers, and why it does without expandable segments, if it does."""
+    """Set a card up. Return what it offers, and why it does without expandable segments, if it does."""
     torch.cuda.set_device(device)  # Triton and NCCL both use the current device.
     hardware = Hardware.of(gpu_card(device.index), settings, ranks)
     torch.cuda.set_per_process_memory_fraction(1.0, device)  # An earlier fold in this process has left its cap.
@@ -80,7 +80,7 @@ def set_up_gpu(settings: Settings, device: torch.device, ranks: int) -> tuple[Ha
 
 
 def after_connecting(hardware: Hardware, device: torch.device, connect: Callable[[], object]) -> Hardware:
-    """What is left once `connect` has made the links. NCCL may take more for them than the plan allows."""
+    """Call `connect`, and return the hardware that is left. NCCL may take more for its links than the plan allows."""
     if device.type != "cuda":
         connect()
         return hardware
@@ -94,14 +94,14 @@ def after_connecting(hardware: Hardware, device: torch.device, connect: Callable
 
 
 def _cap_tensors(hardware: Hardware, device: torch.device) -> None:
-    """Without a cap PyTorch's cache grows into the room that NCCL and cuBLAS need for their own allocations."""
+    """Cap PyTorch's cache, or it would grow into the room that NCCL and cuBLAS need for their own allocations."""
     total = torch.cuda.get_device_properties(device).total_memory
     cap = max(0, hardware.capacity - hardware.context_bytes) + _CONTEXT_BYTES_UNDER_CAP
     torch.cuda.set_per_process_memory_fraction(cap / total, device)
 
 
 def _allocator_fault(device: torch.device) -> str | None:
-    """Turn expandable segments on, unless the user has set that very option. Returns why they are off, if they are.
+    """Turn expandable segments on, unless the user has set that very option. Return why they are off, if they are.
 
     Without them a small tensor cut from a cached block pins it, and the next large block finds no room.
     Some drivers, containers and virtual GPUs refuse them, which shows only at the first allocation.
@@ -110,7 +110,7 @@ def _allocator_fault(device: torch.device) -> str | None:
     options = [option for option in os.environ.get(variable, "").replace(" ", "").split(",") if option]
 
     def allocate(expandable: bool) -> None:
-        """PyTorch resets the options that a call leaves out, so the user's are given again."""
+        """Set the option and try it. The user's options are given again, since PyTorch resets any left out."""
         torch._C._accelerator_setAllocatorSettings(",".join([*options, f"expandable_segments:{expandable}"]))
         _try_allocating(device)
 
@@ -128,7 +128,7 @@ def _allocator_fault(device: torch.device) -> str | None:
 
 
 def _try_allocating(device: torch.device) -> None:
-    """From both of the allocator's pools, which have a segment each."""
+    """Allocate from both of the allocator's pools, which have a segment each."""
     for size in 1, 32 * MIB:
         torch.ones(size, dtype=torch.uint8, device=device)[-1].item()
     torch.cuda.empty_cache()
@@ -137,7 +137,7 @@ def _try_allocating(device: torch.device) -> None:
 def kernel_fault(
     device: torch.device, dtype: torch.dtype, kernels: Kernels = TRITON, names: Iterable[str] = SAMPLES
 ) -> str | None:
-    """Run each kernel on a small ragged sample against its twin in fp64. Returns what went wrong, if anything."""
+    """Run each kernel on a small ragged sample against its twin in fp64. Return what went wrong, if anything."""
     if triton is None:
         return "Triton is not installed"
     writable_kernel_cache()
@@ -156,7 +156,7 @@ def kernel_fault(
 
 
 def check_kernels(hardware: Hardware, device: torch.device, dropout: bool = False, sharing: int = 1) -> str | None:
-    """The interpreter is slow and has no toolchain to fail, so only a GPU is checked."""
+    """Return the kernels' first fault on a GPU. The interpreter is slow and has no toolchain, so it is not checked."""
     if not hardware.fused or device.type != "cuda":
         return None
     log.info("Checking the GPU kernels. The first time on this kind of card, compiling them takes a few minutes.")

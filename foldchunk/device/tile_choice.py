@@ -1,4 +1,4 @@
-"""Letting the card decide: timing a few tiles for the heaviest kernels once, and remembering the winners."""
+"""Time a few tiles for the heaviest kernels once on each kind of card, and remember the fastest."""
 
 import logging
 import math
@@ -40,7 +40,7 @@ _unwritten: dict[Path, Winners] = {}
 
 
 def chosen_tiles(execution: Execution, group: Group, work_seconds: float) -> AbstractContextManager[None]:
-    """Every rank calls this together, and gets rank 0's winners. `work_seconds` is the estimate for the batch.
+    """Return a context with rank 0's tiles. All ranks call this together. `work_seconds` is the batch's estimate.
 
     Tiles change the rounding, so with --block-rows, which promises the same bits, no clock has a say.
     """
@@ -53,7 +53,7 @@ def chosen_tiles(execution: Execution, group: Group, work_seconds: float) -> Abs
 
 
 def agreed_table(table: TileTable, group: Group, decide: Callable[[], Winners]) -> TileTable:
-    """Rank 0 decides. Ranks whose tables differ, as on cards of different kinds, keep them as they are."""
+    """Return the table with rank 0's choices. Ranks whose tables differ, as on unlike cards, keep their own."""
     fingerprint = int(digest_of(asdict(table))[:8], 16)
     if group.minimum(fingerprint) != group.maximum(fingerprint):
         return table
@@ -64,7 +64,7 @@ def agreed_table(table: TileTable, group: Group, decide: Callable[[], Winners]) 
 
 
 def winners_for(card: str, table: TileTable, device: torch.device, dtype: torch.dtype, may_time: bool) -> Winners:
-    """Those remembered for this card, or else timed now. Another compiler or table starts afresh."""
+    """Return the winners that are remembered for this card, or else time them. A new compiler or table starts over."""
     name = digest_of([card, str(dtype), triton.__version__, __version__, asdict(table)])[:16]
     path = platformdirs.user_cache_path("foldchunk") / "tiles" / f"{name}.json"
     if (remembered := _unwritten.get(path) or _read(path, table)) is not None or not may_time:
@@ -88,9 +88,9 @@ def winners_for(card: str, table: TileTable, device: torch.device, dtype: torch.
 def _fastest_correct_tile(
     table: TileTable, entry: str, names: Sequence[str], device: torch.device, dtype: torch.dtype
 ) -> int | None:
-    """The fastest tile that matches its twin on every sample in `names`, of which the first is timed.
+    """Return the place of the fastest tile that matches its twin on all samples in `names`. The first is timed.
 
-    None if not even the table's own could be timed, as when memory is short.
+    Return None if not even the table's own could be timed, as when memory is short.
     """
     tables = [table.updated({entry: tile}) for tile in table.choices(entry)]
     times = [_seconds(each, names[0], device, dtype) for each in tables]

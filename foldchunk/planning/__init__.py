@@ -1,1 +1,1 @@
-"""From a job's sizes and a memory budget to a schedule, or to what would fit instead. Needs no device."""
+"""Turn a job's sizes and a memory budget into a schedule, or say what would fit instead. This needs no device."""

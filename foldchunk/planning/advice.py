@@ -1,4 +1,4 @@
-"""How to spend several cards: on one prediction together, or on one each."""
+"""Advise how to spend several cards: on one prediction together, or on one each."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _WORTHWHILE_GAIN = 1.1
 
 @dataclass(frozen=True)
 class Option:
-    """One job with so many GPUs sharing each prediction. The times are None if it does not fit."""
+    """An option is one job with so many GPUs sharing each prediction. Its times are None if it does not fit."""
 
     gpus: int
     fits: bool
@@ -50,14 +50,14 @@ class Division:
 
 
 def batch_wait(job_seconds: Sequence[float], predictions: Sequence[int], workers: int) -> float:
-    """Workers take whole predictions, so some stand idle in the last round."""
+    """Return the seconds until a batch ends. Workers take whole predictions, so some stand idle in the last round."""
     count = sum(predictions)
     longest = max(seconds / each for seconds, each in zip(job_seconds, predictions, strict=True))
     return max(longest, sum(job_seconds) / count * ceil_div(count, workers))
 
 
 def best_of(options: Mapping[int, Sequence[Option]], predictions: Sequence[int], cards: int) -> Division | None:
-    """`options` has those of every job, for each number of GPUs."""
+    """Return the best division of `cards`. `options` has every job's option, for each number of GPUs."""
     divisions = []
     for gpus in sorted(options):
         if gpus <= cards and all(option.fits for option in options[gpus]):
@@ -68,7 +68,7 @@ def best_of(options: Mapping[int, Sequence[Option]], predictions: Sequence[int],
 
 
 def best_division(jobs: Sequence[Job], settings: Settings, hardware: Hardware, cards: int) -> Division | None:
-    """The flags under which `cards` such devices end the batch soonest. None if some job fits under none."""
+    """Return the division of `cards` such devices that ends the batch soonest, or None if some job never fits."""
     workloads, forecaster = list(workloads_of(jobs, settings)), Forecaster(hardware)
     options = {
         gpus: [option_for(each, hardware.with_ranks(gpus), forecaster) for each in workloads]
@@ -78,7 +78,7 @@ def best_division(jobs: Sequence[Job], settings: Settings, hardware: Hardware, c
 
 
 def seconds_with(jobs: Sequence[Job], settings: Settings, hardware: Hardware, workers: int) -> float:
-    """Until the batch ends, with so many workers that each have this hardware."""
+    """Return the seconds until the batch ends, with so many workers that each have this hardware."""
     workloads, forecaster = list(workloads_of(jobs, settings)), Forecaster(hardware)
     waits = [option_for(each, hardware, forecaster).wait_seconds or 0 for each in workloads]
     return batch_wait(waits, [each.models for each in workloads], workers)

@@ -1,4 +1,4 @@
-"""When a checkpoint is worth what it costs. The planner and a running prediction both ask here."""
+"""Decide when a checkpoint is worth what it costs. The planner and a running prediction both ask here."""
 
 import math
 
@@ -13,7 +13,7 @@ _MOST_AT_RISK, _MOST_SHARE = 1800.0, 1 / 12
 
 
 def expected_pause(size: int, ranks: int, room: int = 0) -> float:
-    """The seconds for which the cards wait while each saves `size` bytes.
+    """Return the seconds for which the cards wait while each saves `size` bytes.
 
     What fits into each rank's `room` in host memory is written in the background.
     """
@@ -21,7 +21,7 @@ def expected_pause(size: int, ranks: int, room: int = 0) -> float:
 
 
 def checkpoint_interval(pause: float, asked: float | None = None) -> float:
-    """The seconds of work between checkpoints that each make the cards wait for `pause`.
+    """Return the seconds of work between checkpoints that each make the cards wait for `pause`.
 
     It follows Young's rule (1974), under which the time spent saving equals the time that kills are expected to lose.
     """

@@ -1,4 +1,4 @@
-"""What a plan needs beside device memory: traffic between ranks, host memory and disk."""
+"""Estimate what a plan needs beside device memory: traffic between ranks, host memory and disk."""
 
 import math
 
@@ -22,22 +22,22 @@ _MODEL_BYTES, _PASS_BYTES, _PLOT_BYTES = 64 * 2**10, 2**10, 8 * 2**20  # headers
 
 
 def flops_per_pass(plan: MemoryPlan) -> float:
-    """For all ranks together."""
+    """Return the FLOPs of all ranks together."""
     return plan.hardware.ranks * sum(each.times * each.flops for each in plan.one_pass.operations)
 
 
 def traffic_per_pass(plan: MemoryPlan) -> int:
-    """Bytes that each rank receives from the others."""
+    """Return the bytes that each rank receives from the others."""
     return int(sum(each.times * each.bytes for each in plan.one_pass.operations if each.kernel in (TRANSFER, PREFETCH)))
 
 
 def parked_bytes(plan: MemoryPlan) -> int:
-    """For each rank."""
+    """Return the bytes of z that each rank parks while the templates run."""
     return plan.costs.pair_bytes() if plan.schedule.parked and plan.shape.template_runs else 0
 
 
 def host_bytes(plan: MemoryPlan) -> int:
-    """For all ranks together."""
+    """Return the host memory of all ranks together."""
     shape, hardware = plan.shape, plan.hardware
     features = shape.residues * (3 * _MSA_ROWS_PER_CHAIN + 4000)
     drawn = shape.residues * shape.centres * 12
@@ -68,7 +68,7 @@ def _pae_json_bytes(plan: MemoryPlan) -> int:
 
 
 def array_bytes(plan: MemoryPlan) -> int:
-    """Of one prediction."""
+    """Return the size of one prediction's saved arrays."""
     residues, arrays = plan.shape.residues, arrays_for(plan.workload.settings)
     return sum(math.prod(array.shape(residues)) * array.dtype(residues).itemsize for array in arrays)
 
@@ -79,7 +79,7 @@ def best_pass_bytes(plan: MemoryPlan) -> int:
 
 
 def kept_bytes(plan: MemoryPlan) -> int:
-    """Of one prediction's kept state, with the structure after each pass and the arrays of its best."""
+    """Return the size of one prediction's kept state, with the structure after each pass and its best arrays."""
     if not plan.workload.settings.keep_state:
         return 0
     state = plan.hardware.ranks * (plan.costs.pair_bytes() + plan.costs.state_bytes)
@@ -87,7 +87,7 @@ def kept_bytes(plan: MemoryPlan) -> int:
 
 
 def prediction_bytes(plan: MemoryPlan) -> int:
-    """What one prediction leaves on disk."""
+    """Return the size of what one prediction leaves on disk."""
     passes = plan.workload.passes
     return (
         array_bytes(plan)
@@ -100,14 +100,14 @@ def prediction_bytes(plan: MemoryPlan) -> int:
 
 
 def checkpoint_bytes(plan: MemoryPlan) -> int:
-    """For all ranks together."""
+    """Return the size of one checkpoint, for all ranks together."""
     shape, costs = plan.shape, plan.costs
     msa = max(costs.msa_bytes(costs.msa_depth, MSA), costs.msa_bytes(shape.extra_rows, EXTRA))
     return plan.hardware.ranks * (costs.pair_bytes() + msa + costs.state_bytes)
 
 
 def result_bytes(plan: MemoryPlan) -> int:
-    """With the job's own files, among them a second copy of the best model's PAE."""
+    """Return the size of all results and of the job's own files, which hold a second copy of the best PAE."""
     models, settings = plan.workload.models, plan.workload.settings
     optional = {"pae_json": _pae_json_bytes(plan), "plots": _PLOT_BYTES}
     of_job = sum(size for name, size in optional.items() if name not in settings.skip_output)
@@ -115,7 +115,7 @@ def result_bytes(plan: MemoryPlan) -> int:
 
 
 def disk_bytes(plan: MemoryPlan) -> int:
-    """Results, files being written or zipped, and two checkpoints: the old one stays until the new one is whole."""
+    """Add up results, files being written or zipped, and two checkpoints, as the old stays until the new is whole."""
     parked = 0 if plan.card.gpu else plan.hardware.ranks * parked_bytes(plan)
     staged = result_bytes(plan) if plan.workload.settings.zip else prediction_bytes(plan)
     best_passes = 3 * best_pass_bytes(plan)  # the newest, and that of each checkpoint
@@ -123,5 +123,5 @@ def disk_bytes(plan: MemoryPlan) -> int:
 
 
 def writing_seconds(plan: MemoryPlan) -> float:
-    """Of all the job's results."""
+    """Return the time that writing all the job's results takes."""
     return result_bytes(plan) * (2 if plan.workload.settings.zip else 1) / DISK_RATE

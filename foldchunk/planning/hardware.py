@@ -1,4 +1,4 @@
-"""The devices that a plan is for: a card profile, the live GPU, or the CPU."""
+"""Describe the devices that a plan is for: a card profile, the live GPU, or the CPU."""
 
 import math
 import os
@@ -43,7 +43,7 @@ class Card:
 
     @property
     def kind(self) -> str:
-        """Cards of one kind take the same time for a pass."""
+        """Return the name that is shared by cards that take the same time for a pass."""
         return self.alias or self.name
 
     @property
@@ -52,12 +52,12 @@ class Card:
 
     @property
     def pcie(self) -> bool:
-        """Of a model that also comes with NVLink."""
+        """Return whether this is the PCIe form of a model that also comes with NVLink."""
         return "pcie" in re.findall(r"[a-z0-9]+", self.name.lower())
 
     @property
     def modern(self) -> bool:
-        """Whether it has bf16, and tensor cores that Triton 3 can use."""
+        """Return whether the card has bf16, and tensor cores that Triton 3 can use."""
         return self.capability >= _AMPERE
 
 
@@ -107,7 +107,7 @@ def _cpu_model() -> str:
 
 
 def cpu_card(sharing: int = 1) -> Card:
-    """One of `sharing` ranks on this host."""
+    """Return the share of this host that one of `sharing` ranks has."""
     threads = os.environ.get("OMP_NUM_THREADS", "")
     cores = min(cpu_cores() / sharing, max(1, int(threads)) if threads.isdecimal() else math.inf)
     tflops, kind = _CORE_TFLOPS * cores, f"{_cpu_model()} x {cores:.3g}"
@@ -115,7 +115,7 @@ def cpu_card(sharing: int = 1) -> Card:
 
 
 def gpu_card(index: int) -> Card:
-    """A live GPU, with the memory that other processes leave."""
+    """Describe a live GPU, with the memory that other processes leave."""
     import torch
 
     from foldchunk.kernels.launch import capability_of
@@ -132,7 +132,7 @@ def gpu_card(index: int) -> Card:
 
 
 def profile_of(device_name: str, total_bytes: int) -> Card | None:
-    """The profile of that model with that memory. A MIG slice has none."""
+    """Return the profile of that model with that memory. A MIG slice has none."""
     words = re.findall(r"[a-z0-9]+", device_name.lower())
     models = {*words, *map("".join, pairwise(words))}  # "RTX 4090" is rtx4090.
     named = [card for card in cards().values() if card.name.split("-")[0] in models and "mig" not in words]
@@ -144,7 +144,7 @@ def profile_of(device_name: str, total_bytes: int) -> Card | None:
 
 
 def card_for(settings: Settings, gpu: str | None) -> Card:
-    """The card that `gpu` names, or else this machine's device."""
+    """Return the card that `gpu` names, or else this machine's device."""
     if gpu is not None and settings.device == "cpu":
         raise InputError("--gpu plans for a GPU, and --device cpu for the CPU. Give one of them.")
     if gpu is not None:
@@ -168,7 +168,7 @@ def uses_gpu(settings: Settings) -> bool:
 
 @dataclass(frozen=True)
 class Hardware:
-    """`ranks` equal devices, and how they are used."""
+    """Hardware is `ranks` equal devices, with the precision and kernels that they use."""
 
     card: Card
     ranks: int
@@ -197,7 +197,7 @@ class Hardware:
         )
 
     def with_ranks(self, ranks: int) -> "Hardware":
-        """More GPUs are more cards, but more ranks on a CPU divide its cores and memory."""
+        """Return this hardware with so many ranks. On GPUs each has a card; on a CPU they divide cores and memory."""
         if self.card.gpu or ranks == self.ranks:
             return replace(self, ranks=ranks)
         card, share = self.card, self.ranks / ranks
@@ -208,7 +208,7 @@ class Hardware:
 
     @property
     def link_bytes(self) -> int:
-        """NCCL's memory on each card."""
+        """Return NCCL's memory on each card."""
         near = min(self.ranks, GPUS_IN_A_NODE) - 1
         return NCCL_BYTES + near * _NEAR_PEER_BYTES + (self.ranks - 1 - near) * _FAR_PEER_BYTES if near else 0
 

@@ -1,4 +1,4 @@
-"""What our kernels ask of a GPU for their work, as counted in their machine code. No rate of any card is here.
+"""Hold what our kernels ask of a GPU for their work, as counted in their machine code. No card's rate is here.
 
 `python -m benchmarks.kernel_facts` writes the tables in configs/kernel_facts.
 """
@@ -14,7 +14,7 @@ UNIT_FLOPS = 2048 * 4 * 32
 
 
 class Demand(NamedTuple):
-    """On each of the parts of a multiprocessor that work side by side."""
+    """A demand is the work for each of the parts of a multiprocessor, which run side by side."""
 
     instructions: float  # each for a warp of 32 threads
     tensor_flops: float  # as 16-bit products, padding and repeats included
@@ -33,6 +33,6 @@ KernelFacts = Mapping[str, Demand]  # by Operation.key
 
 @cache
 def shipped_facts(capability: int, precision: str) -> KernelFacts:
-    """A card that has no table of its own takes that of the nearest earlier architecture."""
+    """Load a card's table. A card that has none of its own takes that of the nearest earlier architecture."""
     table = load_yaml(f"kernel_facts/sm_{90 if 90 <= capability < 120 else 80}-{precision}.yaml")
     return {key: Demand(*counts) for key, counts in table["demands"].items()}

@@ -1,4 +1,4 @@
-"""What one rank does in a pass, layer by layer: arithmetic, bytes through memory, and bytes over the links.
+"""List what one rank does in a pass, layer by layer: arithmetic, bytes through memory, and bytes over the links.
 
 These are counts. They hold for every card, and planning/speed.py turns them into time.
 """
@@ -94,7 +94,7 @@ class Pass:
         )
 
     def _feed_forward(self, layer: str, channels: int, hidden: int, positions: int, times: float) -> Operation:
-        """An attention's output is no wider than its input, and also reads the attended values."""
+        """Count a feed-forward layer. One that is no wider than its input ends an attention, and reads its values."""
         flops, elements = 4 * channels * hidden, (3 if hidden == channels else 2) * channels
         size = positions * elements * self.costs.itemsize
         return Operation(layer, channels, "feed_forward", times, positions * flops, size)
@@ -104,7 +104,7 @@ class Pass:
         return Operation(layer, channels, "attention", times, 4 * channels * keys * positions, size)
 
     def _received(self, layer: str, how: str, elements: float, times: float) -> Iterator[Operation]:
-        """The others' parts of so many elements, which are spread evenly over the ranks."""
+        """Yield the transfer of the other ranks' parts of so many elements, which are spread evenly over all."""
         if (ranks := self.costs.ranks) > 1:
             yield Operation(layer, 0, how, times, 0, elements * self.costs.itemsize * (ranks - 1) / ranks)
 
@@ -166,7 +166,7 @@ class Pass:
         yield output._replace(bytes=2 * self.costs.msa_bytes(depth, EXTRA))  # A column's rows share their values.
 
     def _outside_the_blocks(self) -> Iterator[Operation]:
-        """Their bytes are rough: the number of times that PyTorch's operations go over each fp32 array."""
+        """Yield the work outside the blocks. Its bytes are a rough count of PyTorch's sweeps over each fp32 array."""
         costs, shape, pairs = self.costs, self.costs.shape, self._pairs
         pair, rows = costs.pair_bytes(), costs.msa_depth * MSA + shape.extra_rows * EXTRA
         yield Operation("pair_embedding", PAIR, FP32, 1, 0, 12 * 4 * PAIR * pairs)

@@ -1,4 +1,4 @@
-"""How long a device takes for given work. The hardware's constants are here and in configs/cards.yaml.
+"""Say how long a device takes for given work. The hardware's constants are here and in configs/cards.yaml.
 
 None depends on our kernels: what they ask of the device is in planning/kernel_facts.py.
 """
@@ -31,7 +31,7 @@ DISK_RATE, SLOW_DISK_RATE = 200e6, 100e6  # for all ranks together; limits of ti
 
 @dataclass(frozen=True)
 class Rates:
-    """What one device sustains in a second."""
+    """The rates say what one device sustains in a second."""
 
     product_flops: float  # by BLAS, in the trunk's precision
     attention_flops: float  # by PyTorch
@@ -42,7 +42,7 @@ class Rates:
     cycles: float  # over all multiprocessors
 
     def kernel_seconds(self, demand: Demand, moved_bytes: float, scale: float = 1.0) -> float:
-        """Of a Triton kernel that asks for `scale` times `demand`."""
+        """Return the time of a Triton kernel that asks for `scale` times `demand`."""
         instructions, tensor_flops, shared_bytes, exponentials = demand
         per_cycle = scale / self.cycles
         parts = (
@@ -74,5 +74,5 @@ def rates_of(card: Card, itemsize: int, ranks: int = 1) -> Rates:
 
 
 def with_timed_link(card: Card, bytes_per_second: float) -> Card:
-    """The card with a link that sustains what has been measured."""
+    """Return the card with a link that sustains what has been measured."""
     return replace(card, link_gbs=bytes_per_second / _LINK_SHARE / 1e9)

@@ -1,4 +1,4 @@
-"""The plan for people, and what to change when a job does not fit."""
+"""Make the plan for people, and say what to change when a job does not fit."""
 
 import math
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ class LayerTime:
 
 @dataclass(frozen=True)
 class Plan:
-    """Sizes are in bytes and for each device, except `host_bytes` and `disk_bytes`, which are totals."""
+    """A plan says what a job needs. Sizes are bytes on each device, but `host_bytes` and `disk_bytes` are totals."""
 
     name: str
     residues: int
@@ -84,12 +84,12 @@ class Plan:
 
     @property
     def total_seconds(self) -> float:
-        """If no prediction stops early."""
+        """Return the time of the whole job, if no prediction stops early."""
         return self.estimated_seconds_per_pass * self.max_passes + self.checkpoint_seconds + self.host_seconds
 
 
 def json_fields(part: Plan | Option | StageMemory | StepSeconds) -> dict[str, object]:
-    """For `json.dumps(plan, default=...)`. An option that does not fit has no times."""
+    """Return a part's fields for `json.dumps(plan, default=...)`. An option that does not fit has no times."""
     return {"gpus": part.gpus, "fits": False} if isinstance(part, Option) and not part.fits else vars(part)
 
 
@@ -119,7 +119,7 @@ def _plan_with_options(workload: Workload, hardware: Hardware, forecaster: Forec
 
 
 def add_options(plan: Plan, memory: MemoryPlan, forecaster: Forecaster) -> Plan:
-    """The plan, with what other numbers of GPUs would give."""
+    """Return the plan with what other numbers of GPUs would give."""
     workload, hardware = memory.workload, memory.hardware
     counts = sorted({*GPU_COUNTS, hardware.ranks})
     options = (option_for(workload, hardware.with_ranks(count), forecaster) for count in counts)

@@ -1,4 +1,4 @@
-"""The plan for the engine: a schedule and a workspace for the memory there is."""
+"""Make the plan for the engine: a schedule and a workspace for the memory there is."""
 
 import math
 from bisect import bisect_left
@@ -60,7 +60,7 @@ class StageMemory:
 
 @dataclass(frozen=True)
 class MemoryPlan:
-    """One schedule on given hardware. All sizes are for the fullest rank."""
+    """A memory plan is one schedule on given hardware. All sizes are for the fullest rank."""
 
     workload: Workload
     hardware: Hardware
@@ -93,12 +93,12 @@ class MemoryPlan:
 
     @cached_property
     def resident_bytes(self) -> int:
-        """Allocated at the start, and held throughout."""
+        """Return the bytes that are allocated at the start, and held throughout."""
         return self.weight_bytes + self.costs.pair_bytes() + self.costs.scratch_bytes + self.costs.state_bytes
 
     @cached_property
     def workspace_bytes(self) -> int:
-        """What the chunks may use: all that is left, or as much as they can gain from."""
+        """Return what the chunks may use: all that is left, or as much as they can gain from."""
         return max(map(max, self._loop_peaks.values()))
 
     @cached_property
@@ -112,7 +112,7 @@ class MemoryPlan:
 
     @property
     def waiting_weight_bytes(self) -> int:
-        """Of the other models that stay on a card, in memory that the chunks cannot gain from."""
+        """Return the bytes of other models' weights that stay on a card, in memory that chunks cannot gain from."""
         others = min(
             self.workload.recurring_models - 1, (self._spare_bytes - self.workspace_bytes) // self.weight_bytes
         )
@@ -132,7 +132,7 @@ class MemoryPlan:
 
     @cached_property
     def slowdown(self) -> float:
-        """Estimated time of a pair block, as a multiple of that under the `whole` schedule with ample memory."""
+        """Estimate the time of a pair block, as a multiple of that under the `whole` schedule with ample memory."""
         contraction, residues = self.costs.contraction(PAIR), self.shape.residues
 
         def work(rows: int, shells: bool) -> float:
@@ -158,7 +158,7 @@ class MemoryPlan:
         held = self.resident_bytes + self.waiting_weight_bytes
 
         def peak(loop: Cost, with_all_left: int) -> int:
-            """The workspace holds the chunks that set its size. Only a loop with another inside may take others."""
+            """Return a loop's peak. Unless it has a loop inside, it takes the chunks that set the workspace's size."""
             return loop.peak(workspace) if loop.inner else with_all_left
 
         return [
@@ -177,12 +177,12 @@ class MemoryPlan:
 
     @cached_property
     def _has_ample_workspace(self) -> bool:
-        """Whether there is twice the workspace that a larger job needs. Most jobs of a batch share that job."""
+        """Return whether there is twice the workspace of a larger job, which most jobs of a batch have in common."""
         return self._spare_bytes >= 2 * _least_workspace(replace(self.costs, shape=_rounded_up(self.shape)))
 
     @cached_property
     def _loop_peaks(self) -> dict[str, list[int]]:
-        """For each stage, what its loops would take of all that is left."""
+        """Return, for each stage, what its loops would take of all that is left."""
         budget = max(self._spare_bytes, _least_workspace(self.costs))
         return {name: [loop.peak(budget) for loop in stage.loops] for name, stage in _stages(self.costs).items()}
 
@@ -196,7 +196,8 @@ def candidates(workload: Workload, hardware: Hardware) -> list[MemoryPlan]:
 
 
 def least_bytes(workload: Workload, hardware: Hardware) -> int:
-    """Under any schedule. None needs less workspace than the first, so most are ruled out by their buffers alone."""
+    """Return the least memory under any schedule that the settings allow."""
+    # No schedule needs less workspace than the first, so most are ruled out by their buffers alone.
     best, *others = candidates(workload, hardware)
     workspace = _least_workspace(best.costs)
     for plan in sorted(others, key=lambda plan: plan.resident_bytes):
@@ -210,7 +211,7 @@ def fits(workload: Workload, hardware: Hardware) -> bool:
 
 
 def choose(workload: Workload, hardware: Hardware) -> MemoryPlan:
-    """The fastest schedule that fits; if none does, the one that comes closest.
+    """Return the fastest schedule that fits; if none does, the one that comes closest.
 
     That is the first that fits, unless it leaves so little for chunks that a leaner one would be faster.
     """
@@ -225,7 +226,7 @@ def choose(workload: Workload, hardware: Hardware) -> MemoryPlan:
 
 
 def longest_job(workload: Workload, hardware: Hardware, fast: bool = False) -> int:
-    """That fits; with `fast`, that also runs at near full speed."""
+    """Return the length of the longest job that fits. With `fast`, it must also run at near full speed."""
     return _longest_job(replace(workload.with_residues(0), name="", chains=()), hardware, fast)
 
 

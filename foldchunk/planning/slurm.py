@@ -1,4 +1,4 @@
-"""A Slurm script for a batch, with its resources filled in from the plans.
+"""Write a Slurm script for a batch, with its resources filled in from the plans.
 
 Users' words stand only in the command, quoted. Slurm reads #SBATCH lines by rules of its own, so none goes there.
 """
@@ -68,7 +68,7 @@ class Queue:
 
 
 def sbatch_script(name: str, command: Sequence[str], plans: Sequence[Plan], settings: Settings, queue: Queue) -> str:
-    """Each task of the array is one copy of `command`, and has one process for each GPU."""
+    """Return the script. Each task of its array is one copy of `command`, and has one process for each GPU."""
     if settings.overwrite_existing_results:
         raise InputError(
             "A requeued job would overwrite its own results, so --sbatch does not take "
@@ -118,14 +118,14 @@ def sbatch_script(name: str, command: Sequence[str], plans: Sequence[Plan], sett
 
 
 def _unset_command(nodes: int) -> str:
-    """On several nodes the script sets its own number of tasks for each."""
+    """Return the line that unsets a shell's options. On several nodes, the script sets the tasks for each itself."""
     names = _SHELL_OPTIONS if nodes > 1 else (*_SHELL_OPTIONS, "NTASKS_PER_NODE")
     words = " ".join(f"SLURM_{name}" for name in names)
     return " \\\n  ".join(textwrap.wrap(f"unset {words}", 110))
 
 
 def _other_seconds(plan: Plan, settings: Settings) -> float:
-    """What a job may take beside the time in its plan."""
+    """Return the time that a job may take beside that in its plan."""
     steps = plan.step_seconds
     files = plan.writing_seconds + (_FILES_SECONDS + steps.scoring) * plan.predictions
     # A slow disk takes twice as long over checkpoints, and the margin covers only half of that.
@@ -133,7 +133,7 @@ def _other_seconds(plan: Plan, settings: Settings) -> float:
 
 
 def memory_to_ask_for(plan: Plan) -> int:
-    """With room to keep each model's converted weights, which spares reading them for every prediction."""
+    """Return the host memory with room for each model's converted weights, so no prediction reads them again."""
     return plan.host_bytes + plan.gpus * min(plan.predictions, len(MODEL_NUMBERS)) * plan.weight_bytes
 
 

@@ -1,4 +1,4 @@
-"""The time of a pass: estimated for each layer, then corrected by passes that were timed on the same kind of card."""
+"""Estimate the time of a pass for each layer, then correct it by passes that were timed on the same kind of card."""
 
 import math
 from collections import defaultdict
@@ -29,7 +29,7 @@ _LIKE_LENGTH, _LIKE_TIME = 2, 10
 
 @dataclass(frozen=True)
 class PassTime:
-    """Seconds by layer. The host and the links have an entry each, for the time that the device waits for them."""
+    """This holds seconds by layer. The host and the links have an entry each, for the device's wait for them."""
 
     layers: dict[str, float]
     timed: TimedPass | None = None  # the measurement that it rests on
@@ -106,7 +106,7 @@ def _factor_between(one: float, other: float) -> float:
 
 
 class Forecaster:
-    """For one kind of card. It reads the timed passes once, and so serves a whole batch."""
+    """A forecaster serves one kind of card. It reads the timed passes once, and so serves a whole batch."""
 
     def __init__(self, hardware: Hardware) -> None:
         self._timed = [(timed, _estimate(timed.one_pass, hardware)) for timed in timed_passes(hardware)]

@@ -1,4 +1,4 @@
-"""How long each step of a fold takes, beside the passes. Time limits, warnings and totals all rest on these."""
+"""Estimate each step of a fold beside the passes. Time limits, warnings and totals all rest on these times."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ _RELAXING_SECONDS_A_RESIDUE = 0.3  # an allowance
 
 @dataclass(frozen=True)
 class StepSeconds:
-    """Each is the time of one such step."""
+    """Each field is the time of one such step."""
 
     loading: float = 0.0  # a model's weights
     block: float = 0.0  # the longest, which takes up to twice the mean
@@ -38,7 +38,7 @@ class StepSeconds:
         )
 
     def at_worst(self, margin: float) -> "StepSeconds":
-        """On a slow disk, and with computing that takes `margin` times its estimate."""
+        """Return these times on a slow disk, and with computing that takes `margin` times its estimate."""
         computed = "block", "scoring", "relaxing"
         slower = DISK_RATE / SLOW_DISK_RATE
         return StepSeconds(
@@ -47,7 +47,7 @@ class StepSeconds:
 
     @property
     def stopping(self) -> float:
-        """From a signal: the rest of a block, and then a checkpoint or the results.
+        """Return the time from a signal: the rest of a block, and then a checkpoint or the results.
 
         A block may come before the choice of a best pass has been handed over, so that counts in both cases.
         """

@@ -1,4 +1,4 @@
-"""Passes that were timed, kept so that later plans for the same kind of card rest on a clock.
+"""Keep the passes that were timed, so that later plans for the same kind of card rest on a clock.
 
 Each kind of pass has a small file of its own, which is replaced whole. Writers therefore need no lock.
 """
@@ -49,13 +49,13 @@ class TimedPass:
 
 
 def _folder(card_kind: str, precision: str, fused: bool) -> Path:
-    """Another release has other kernels, so each keeps its own times."""
+    """Return the folder of these timings. Another release has other kernels, so each keeps its own."""
     name = re.sub(r"[^a-z0-9]+", "-", f"{card_kind} {precision} {'triton' if fused else 'torch'}".lower())
     return platformdirs.user_cache_path("foldchunk") / "timings" / __version__ / name
 
 
 def _read(path: Path) -> TimedPass | None:
-    """None for a file that is missing, damaged or of another format: plans then do without it."""
+    """Read a timed pass, or return None if its file is missing, damaged or of another format."""
     with suppress(ValueError, TypeError, KeyError, AttributeError, ArithmeticError):
         if (facts := read_if_usable(path, FORMAT_VERSION)) and 0 < facts["seconds"] < float("inf"):
             typed = {"shape": Shape(**facts["shape"]), "execution": Execution(**facts["execution"])}
@@ -84,6 +84,6 @@ def record_pass(execution: Execution, costs: Costs, layout: Layout, seconds: flo
 
 
 def timed_passes(hardware: Hardware) -> list[TimedPass]:
-    """Those of this kind of card, at this precision and with these kernels."""
+    """Return the timed passes of this kind of card, at this precision and with these kernels."""
     paths = _folder(hardware.card.kind, hardware.precision.name, hardware.fused).glob("*.json")
     return [timed for path in sorted(paths) if (timed := _read(path))]

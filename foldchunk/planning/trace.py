@@ -1,4 +1,4 @@
-"""The real network on meta tensors: every allocation and launch of a pass at any size, with no arithmetic."""
+"""Run the real network on meta tensors: every allocation and launch of a pass at any size, with no arithmetic."""
 
 import weakref
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ _MATRIX_PRODUCTS = (_aten.mm, _aten.bmm, _aten.addmm, _aten.baddbmm)
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
-    """Every tensor in nested tuples, lists, dicts and dataclasses."""
+    """Yield every tensor in nested tuples, lists, dicts and dataclasses."""
     if isinstance(value, Tensor):
         yield value
     elif isinstance(value, tuple | list):
@@ -50,7 +50,7 @@ def _blas_takes(matrix: Tensor) -> bool:
 
 
 def unseen_copies(func: Any, args: tuple, kwargs: dict) -> int:
-    """Bytes that CUDA would copy inside this operation, where no dispatch mode can see them."""
+    """Return the bytes that CUDA would copy inside this operation, where no dispatch mode can see them."""
     if func.overloadpacket in _MATRIX_PRODUCTS:
         operands = [*args[-2:], *tensors_in(kwargs)]
         return sum(matrix.nbytes for matrix in operands if not _blas_takes(matrix))
@@ -68,7 +68,7 @@ def unseen_copies(func: Any, args: tuple, kwargs: dict) -> int:
 
 
 class MemoryTrace(TorchDispatchMode):
-    """Live and peak bytes of meta storages. It also refuses operations that mix devices, as CUDA would."""
+    """This counts live and peak bytes of meta storages. It refuses operations that mix devices, as CUDA would."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -124,7 +124,7 @@ def _placeholder_templates(shape: Shape) -> TemplateFeatures:
 def meta_network(
     plan: MemoryPlan, rank: int = 0, abridged: bool = True, kernels: Kernels | None = None
 ) -> tuple[Network, MsaSample]:
-    """One rank's network for a plan, and a sample to run it on.
+    """Return one rank's network for a plan, and a sample to run it on.
 
     Abridged, it runs one block of each stack and the first two chunks in each loop.
     """
@@ -144,7 +144,7 @@ def meta_network(
 
 
 def trace_memory(plan: MemoryPlan, rank: int = 0, abridged: bool = True) -> MemoryTrace:
-    """Its `peak` compares with the plan's `tensor_bytes`."""
+    """Trace a pass and all its results. The trace's `peak` compares with the plan's `tensor_bytes`."""
     trace = MemoryTrace()
     for tensor in tensors_in(meta_weights(plan.layout, plan.precision.dtype)):
         trace.track(tensor)

@@ -1,4 +1,4 @@
-"""What is known of a job before any search or download: upper bounds on its sizes."""
+"""Work out what is known of a job before any search or download: upper bounds on its sizes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ _ANY_DEPTH = 10**9
 
 @dataclass(frozen=True)
 class Workload:
-    """One plan serves all of a job's models, so each size is the largest among them."""
+    """A workload holds a job's sizes. One plan serves all its models, so each size is the largest among them."""
 
     name: str
     chains: tuple[str, ...]
@@ -33,7 +33,7 @@ class Workload:
 
 
 def _layout_for(settings: Settings, name: str, expected: str) -> Layout:
-    """That of the file if it is already here, since it may have fewer blocks; else the official one."""
+    """Return the file's layout if it is already here, since it may have fewer blocks; else the official one."""
     path = params_path(data_dir(settings), name)
     return read_layout(path) if not settings.untrained and path.is_file() else Layout.official(expected)
 
@@ -72,14 +72,14 @@ def _workload(
 
 
 def workload_of_job(job: Job, settings: Settings, jobs: int = 1) -> Workload:
-    """`jobs` counts those of its batch."""
+    """Return the workload of a job in a batch of `jobs`."""
     return _workload(
         job.name, job.chains, sum(map(len, job.chains)), len(job.chains), job.template_slots, settings, jobs
     )
 
 
 def workloads_of(jobs: Sequence[Job], settings: Settings) -> Iterator[Workload]:
-    """Jobs with as many chains and templates share all but their length, which is then worked out once."""
+    """Yield each job's workload. Jobs with as many chains and templates share the work on all but their length."""
     alike: dict[tuple[int, int], Workload] = {}
     for job in jobs:
         if (kind := (len(job.chains), job.template_slots)) not in alike:
@@ -88,5 +88,5 @@ def workloads_of(jobs: Sequence[Job], settings: Settings) -> Iterator[Workload]:
 
 
 def workload_of_length(residues: int, settings: Settings) -> Workload:
-    """A complex, taken to have one chain for every hundred residues up to 64."""
+    """Return the workload of a complex, which is taken to have one chain for every hundred residues, up to 64."""
     return _workload(f"{residues:,} residues", (), residues, min(64, max(2, residues // 100)), 0, settings)
