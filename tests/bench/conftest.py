@@ -7,7 +7,7 @@ from foldchunk.cli import main
 
 @pytest.fixture(autouse=True)
 def _own_configuration(tmp_path, monkeypatch):
-    """No test reads or writes the user's tuned tiles."""
+    """Keep every test from reading or writing the user's tuned tiles."""
     from foldchunk.kernels.tiles import table_for
 
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))

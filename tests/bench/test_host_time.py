@@ -1,4 +1,4 @@
-"""The benchmark of the host's time, at a toy size."""
+"""Run the benchmark of the host's time, at a toy size."""
 
 import json
 

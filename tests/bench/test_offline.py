@@ -1,4 +1,4 @@
-"""`bench compile` and `bench traffic`."""
+"""Test `bench compile` and `bench traffic`."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The scripts in benchmarks/."""
+"""Test the scripts in benchmarks/."""
 
 import json
 import time
@@ -54,7 +54,7 @@ def test_the_steps_of_a_part_share_less_than_ten_minutes(tmp_path, monkeypatch, 
 
 
 def colabfold_log(seconds, notice="Running on GPU"):
-    """Its first pass takes minutes, and ends just before midnight."""
+    """Return a log whose first pass takes minutes, and ends just before midnight."""
     tag = "alphafold2_multimer_v3_model_1_seed_000"
     lines = ["Running colabfold 1.6.3", notice, "Setting max_seq=508, max_extra_seq=2048"]
     return "\n".join(

@@ -1,4 +1,4 @@
-"""Drivers, cards and the PyTorch builds that suit them."""
+"""Test which PyTorch builds are advised for which drivers and cards."""
 
 import os
 import shlex
@@ -50,7 +50,7 @@ def test_the_manual_gives_the_same_commands():
 
 
 def publish(index, name, version, module, needs=()):
-    """A wheel whose one module says which wheel it came from."""
+    """Write a wheel whose one module says which wheel it came from."""
     stem = f"{name.replace('-', '_')}-{version}"
     metadata = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     files = {

@@ -53,7 +53,7 @@ def a100_with_two_cores(tmp_path, monkeypatch):
 
 @pytest.fixture
 def started(monkeypatch):
-    """How many children each call would have started."""
+    """Collect how many children each call would have started."""
     children = []
     monkeypatch.setattr(precompile, "_compile_in_children", lambda _, count: children.append(count))
     return children

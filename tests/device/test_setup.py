@@ -1,4 +1,4 @@
-"""The decisions that depend on a GPU, on stand-in cards."""
+"""Test the decisions that depend on a GPU, on stand-in cards."""
 
 from dataclasses import replace
 from types import SimpleNamespace
@@ -35,7 +35,7 @@ four_a100s = pytest.mark.stand_in(**BUSY_A100S)
 
 
 def assert_capped_at(machine, device, tensor_gib):
-    """PyTorch's cap also covers the unused ends of its pages, and cuBLAS's workspace."""
+    """Check PyTorch's cap, which also covers the unused ends of its pages, and cuBLAS's workspace."""
     assert machine.allocator(device).cap == pytest.approx(tensor_gib * GIB + 128 * MIB, abs=1)
 
 

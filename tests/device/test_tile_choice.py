@@ -1,4 +1,4 @@
-"""Which tiles the card's clock picks, with a made-up clock."""
+"""Test which tiles the card's clock picks, with a made-up clock."""
 
 import math
 import sys
@@ -21,7 +21,7 @@ TABLE = TileTable(False, shipped_table("sm_80").entries, {ENTRY: [{"GROUP": 1}, 
 
 @pytest.fixture
 def card(tmp_path, monkeypatch):
-    """Tiles are told apart by GROUP."""
+    """Return a made-up card, which tells tiles apart by GROUP."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     card = SimpleNamespace(seconds={8: 1.0, 1: 0.8, 2: 0.9}, wrong=set(), timed=0, folder=tmp_path)
 

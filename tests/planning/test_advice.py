@@ -1,4 +1,4 @@
-"""Dividing several cards, and the shortcuts that make a large batch quick to plan."""
+"""Test the division of several cards, and the shortcuts that make a large batch quick to plan."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Each memory formula against a trace of its own layer, and proof that halving any one would be noticed."""
+"""Hold each memory formula to a trace of its own layer, and prove that halving any one would be noticed."""
 
 import inspect
 from contextlib import contextmanager
@@ -51,7 +51,7 @@ SETUPS = [
 
 @dataclass(frozen=True)
 class Loop:
-    """A call of a formula. `rows` are those of a chunk, and then those of its inner loop, if that was running."""
+    """A loop is one call of a formula. `rows` are those of a chunk, then those of its inner loop, if that ran."""
 
     stage: str
     name: str
@@ -72,7 +72,7 @@ class Traced:
     scratch: dict = field(default_factory=dict)  # the most that each of the network's segments carved
 
     def comparisons(self):
-        """What, its planned bytes, and its traced bytes."""
+        """Yield the name, the planned bytes and the traced bytes of each thing that has a formula."""
         costs = replace(self.costs)  # without what it has cached
         yield "pair", costs.pair_bytes(), self.pair
         yield "state", costs.state_bytes, self.state
@@ -89,7 +89,7 @@ class Traced:
 
 
 def trace_layers(residues, chunk_rows, settings):
-    """The chunk size is fixed, so that no loop's formula has a say in what is traced."""
+    """Trace each layer at a fixed chunk size, so that no loop's formula has a say in what is traced."""
     plan, trace, calls, reserved = plan_for(residues, templates=True, **settings), MemoryTrace(), {}, []
     # One block for each of two templates allocates all that more would.
     shape, layout = replace(plan.workload.shape, template_runs=2), Layout.official(plan.workload.layout.name, blocks=1)
@@ -149,7 +149,7 @@ def trace_layers(residues, chunk_rows, settings):
 
 
 def dropout_mask_bytes(network):
-    """The one mask that is alive at a time counts as lasting. With several ranks it is a row of the pair tensor."""
+    """Return the size of the one mask that is alive at a time. With several ranks it is a row of the pair tensor."""
     return network.pair[0].nbytes if network.config.use_dropout else 0
 
 

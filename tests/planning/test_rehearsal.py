@@ -1,4 +1,4 @@
-"""The largest jobs rehearsed in time: every limit beside the steps that it spans, on a disk of 100 MB/s.
+"""Hold every time limit against the steps that it spans, for the largest jobs on a disk of 100 MB/s.
 
 Leases and a rank's signs of life come from threads of their own, and span no step. tests/engine/test_launching.py
 holds them through a slow write.
@@ -23,7 +23,7 @@ JOBS = pytest.mark.parametrize(("residues", "gpus"), [(15_000, 1), (30_000, 8)])
 
 @cache
 def rehearsal(residues, gpus, **more):
-    """The seconds of each step. Those of the disk are worked out here, from the bytes."""
+    """Return the seconds of each step. Those of the disk are worked out here, from the bytes."""
     settings = Settings(gpus=gpus, **more)
     (plan,) = foldchunk.plan(residues, settings, gpu="a100-80gb")
     state = residues * (residues * 128 + 512 * 256) * 2
@@ -46,7 +46,7 @@ def rehearsal(residues, gpus, **more):
 
 
 def limits(job, longest=None):
-    """The script's time limit, and how long before it the warning comes."""
+    """Return the script's time limit, and how long before it the warning comes."""
     script = sbatch_script("job", ["fold"], [job.plan], job.settings, Queue(longest))
     return parse_duration(re.search("--time=(.*)", script)[1]), int(re.search(r"USR1@(\d+)", script)[1])
 

@@ -1,4 +1,4 @@
-"""The time estimate: its constants, its counts, and the tables of what the kernels ask."""
+"""Test the time estimate: its constants, its counts, and the tables of what the kernels ask."""
 
 from collections import Counter
 from dataclasses import replace
@@ -33,7 +33,7 @@ def triton_operations(plan):
 
 
 def test_the_constants_give_the_published_time_of_a_triton_attention():
-    """The peer's loop, for 2,048 logits, as counted in a kernel of the same tile."""
+    """The demand is that of the peer's loop for 2,048 logits, as counted in a kernel of the same tile."""
     peer = Demand(instructions=720, tensor_flops=267_901, shared_bytes=29_875, exponentials=70)
     for residues, published in (4096, 0.341), (2048, 0.0394), (1024, 0.00546):
         seconds = rates_of(A100, 2).kernel_seconds(peer, 4 * residues**2 * 256, 4 * residues**3 / 2048)
@@ -59,7 +59,7 @@ def test_a_pass_of_5128_residues_is_estimated_under_110_seconds():
 def test_the_model_meets_the_clock_of_an_h100_to_which_nothing_was_fitted(
     precision, layer, kernel, size, rows, measured_ms
 ):
-    """The table in docs/speed.md: so many rows of 4,104 positions. `size` is the channels, or the MSA's depth."""
+    """The times are from docs/speed.md, for rows of 4,104 positions. `size` is the channels, or the MSA's depth."""
     card, length = card_named("h100-80gb"), 4104
     depth = length if kernel else size  # An MSA as deep as it is long has rows like those of z.
     work = plan_for(length, Settings(precision=precision, max_msa=(depth, 0)), card).one_pass
@@ -147,7 +147,7 @@ def test_every_operation_has_its_facts_and_the_flops_of_its_machine_code(capabil
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("capability", CARDS)
 def test_the_tables_are_those_of_todays_kernels(capability):
-    """If not, run `python -m benchmarks.kernel_facts`. Releases of Triton differ a little."""
+    """If this fails, run `python -m benchmarks.kernel_facts`. Releases of Triton differ a little."""
     rates, shipped = rates_of(card_named(CARDS[capability]), 2), shipped_facts(capability, "bf16")
     counted = {key: rates.kernel_seconds(demand, 0) for key, demand in count_demands(capability, "bf16").items()}
     assert counted == pytest.approx({key: rates.kernel_seconds(each, 0) for key, each in shipped.items()}, rel=0.1)

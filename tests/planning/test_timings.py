@@ -1,4 +1,4 @@
-"""Plans that rest on timed passes."""
+"""Test the plans that rest on timed passes."""
 
 import json
 from concurrent.futures import ProcessPoolExecutor
@@ -23,13 +23,13 @@ def cache(tmp_path, monkeypatch):
 
 
 def record(residues, slower, block_rows=None):
-    """A pass on an A100 that took so many times its estimate."""
+    """Record a pass on an A100 that took so many times its estimate."""
     plan = plan_for(residues, Settings(block_rows=block_rows), card_named("a100-80gb"))
     timings.record_pass(plan.execution(), plan.costs, plan.workload.layout, slower * estimate(plan).seconds)
 
 
 def slower(residues, gpu="a100-80gb", **settings):
-    """The basis of the plan's time, and its ratio to the estimate."""
+    """Return the basis of the plan's time, and its ratio to the estimate."""
     (plan,) = foldchunk.plan(residues, Settings(untrained=True, **settings), gpu=gpu)
     ratio = (
         plan.estimated_seconds_per_pass / estimate(plan_for(residues, Settings(**settings), card_named(gpu))).seconds

@@ -1,4 +1,4 @@
-"""The plan against the real model's allocations on meta tensors."""
+"""Hold the plan to the real model's allocations on meta tensors."""
 
 import itertools
 from dataclasses import replace
@@ -31,7 +31,7 @@ def assert_bounds_its_trace(plan, rank=0):
 
 
 def sampled(combinations, every):
-    """All combinations under --exhaustive; otherwise a stride through them that still varies every factor."""
+    """Return all combinations under --exhaustive; otherwise a stride through them that still varies every factor."""
     return [
         pytest.param(*case, marks=[pytest.mark.exhaustive] * bool(index % every))
         for index, case in enumerate(combinations)

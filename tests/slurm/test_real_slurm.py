@@ -1,4 +1,4 @@
-"""The script of `plan --sbatch`, unedited, on a real Slurm of two nodes."""
+"""Run the script of `plan --sbatch`, unedited, on a real Slurm of two nodes."""
 
 import os
 import re
@@ -61,7 +61,7 @@ def cluster(tmp_path, small_data, capfd):
         flags += ("--recycle-early-stop-tolerance", 0)
 
         def submit(self, *flags, meanwhile="", shell=""):
-            """What Slurm says of each job once all have ended."""
+            """Submit the script, and return what Slurm says of each job once all have ended."""
             assert run("plan", self.source, "--sbatch", self.outdir, *self.flags, *flags) == 0
             (tmp_path / "fold.sh").write_text(capfd.readouterr().out)
             inside = shlex.join([*AT_A_TERMINAL, *shell.split(), "bash", "-c", IN_THE_SHELL]) + " >&2 < /dev/null"
@@ -80,7 +80,7 @@ def cluster(tmp_path, small_data, capfd):
             return jobs
 
         def passes(self):
-            """The model and recycle of every pass that was run."""
+            """Return the model and recycle of every pass that was run."""
             return sorted(re.findall(r"(model_\d_seed_\d+) recycle=(\d+)", "".join(self.logs)))
 
         def assert_as_one_command(self, *flags):

@@ -1,4 +1,4 @@
-"""What `plan --sbatch` prints. Here srun and scontrol are stand-ins that write down their arguments."""
+"""Test what `plan --sbatch` prints. Here srun and scontrol are stand-ins that write down their arguments."""
 
 import logging
 import os
@@ -35,7 +35,7 @@ def directives(text):
 
 
 def calls(text, folder, status, **variables):
-    """The arguments of each command that the script starts."""
+    """Return the arguments of each command that the script starts."""
     stand_in = '{0}() {{ printf "%s\\0" {0} "$@" END; return {1}; }}\n'
     (folder / "fold.sh").write_bytes(
         os.fsencode(stand_in.format("srun", status) + stand_in.format("scontrol", 0) + text)
@@ -117,7 +117,7 @@ def test_srun_gets_the_jobs_variables_and_not_those_of_the_shell_that_submitted_
 
 
 def test_srun_keeps_the_jobs_own_tasks_for_a_node_and_memory_for_a_core(script):
-    """The second is set if sbatch is given --mem-per-cpu."""
+    """The memory for a core is set if sbatch is given --mem-per-cpu."""
     job = {"SLURM_NTASKS_PER_NODE": "2", "SLURM_MEM_PER_CPU": "4000"}
     assert seen_by_srun(script(*CARD, "--gpus", 4, "--gpus-per-node", 2), job) == job
 
