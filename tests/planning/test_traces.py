@@ -33,7 +33,7 @@ def assert_bounds_its_trace(plan, rank=0):
 def sampled(combinations, every):
     """Return all combinations under --exhaustive; otherwise a stride through them that still varies every factor."""
     return [
-        pytest.param(*case, marks=[pytest.mark.exhaustive] * bool(index % every))
+        pytest.param(*case, marks=[pytest.mark.exhaustive] if index % every else [])
         for index, case in enumerate(combinations)
     ]
 
