@@ -56,11 +56,12 @@ def limits(job, longest=None):
 def test_slurms_warning_comes_in_time_wherever_it_finds_the_job(residues, gpus, more):
     job = rehearsal(residues, gpus, **more)
     _, warning = limits(job)
+    best_pass = job.handing_over if job.settings.patience else 0
     after_the_signal = {
         "while the weights load": job.loading + job.block + job.checkpoint,
         "while it resumes": job.resuming,
         "in a block, or during a checkpoint": job.block + job.checkpoint,
-        "as the best pass so far ends": job.block + job.handing_over * bool(job.settings.patience) + job.checkpoint,
+        "as the best pass so far ends": job.block + best_pass + job.checkpoint,
         "in the last block": job.block + job.handing_over + job.scoring + job.writing,
     }
     assert max(after_the_signal.values()) < warning <= 65_535, after_the_signal
