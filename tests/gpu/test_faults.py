@@ -96,7 +96,11 @@ def test_a_fault_in_the_only_job_is_one_message(flags, tmp_path):
     assert (tmp_path / "out" / "log.txt").read_text().count(ILLEGAL_ACCESS) == 1
 
 
-def test_a_fault_in_the_first_check_of_the_kernels_is_not_taken_for_the_slow_path(give_cards, jobs, flags, capsys):
+def test_a_fault_in_the_first_check_of_the_kernels_is_not_taken_for_the_slow_path(
+    give_cards, jobs, flags, capsys, monkeypatch
+):
+    # Compiling ahead launches nothing on a real card, but the stand-in would already fail there.
+    monkeypatch.setattr("foldchunk.device.setup.precompile", lambda *_: None)
     give_cards(faulty_length=CHECKED_SIZE[1])
     assert run("fold", jobs, jobs.parent / "out", *flags) == 1
     errors = capsys.readouterr().err
