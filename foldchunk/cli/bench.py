@@ -36,12 +36,6 @@ _FOLD_FLAGS = (
     "schedule",
     "block_rows",
 )
-# Typer would answer these with a flag of `bench time` that looks alike, such as --gpus.
-_NOT_FOR_TIMING = {
-    **{f"--{name}": f"Write `foldchunk bench {name}`." for name in ("traffic", "tune", "compare", "list")},
-    "--compile-only": "Write `foldchunk bench compile`.",
-    "--gpu": "It names a card for `bench compile` or `bench traffic`.",  # Last, as the fault may be one of the others.
-}
 
 
 def _option(text: str, metavar: str) -> Any:
@@ -64,16 +58,9 @@ Gpu = Annotated[str | None, _option("A card, such as a100-80gb. Default: this on
 def with_subcommand(words: list[str]) -> list[str]:
     """Return the command line with `time` after a `bench` that has no subcommand."""
     start = next((index + 1 for index, word in enumerate(words) if not word.startswith("-")), 0)
-    rest = words[start:]
-    if words[start - 1 : start] != ["bench"]:
+    if words[start - 1 : start] != ["bench"] or {*words[start : start + 1]} & {*COMMANDS, "-h", "--help"}:
         return words
-    if not rest or rest[0] not in (*COMMANDS, "-h", "--help"):
-        rest = ["time", *rest]
-    flags = [word.partition("=")[0].replace("_", "-") for word in rest]
-    for flag, advice in _NOT_FOR_TIMING.items():
-        if rest[0] == "time" and flag in flags:
-            raise InputError(f"`bench time`, or `bench` alone, does not take {flag}. {advice}")
-    return [*words[:start], *rest]
+    return [*words[:start], "time", *words[start:]]
 
 
 @contextmanager
