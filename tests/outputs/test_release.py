@@ -54,12 +54,7 @@ def test_its_files_that_were_cut_short_are_written_again(job, name):
     assert path.read_text().endswith(whole[-250:])
 
 
-def test_what_a_killed_run_of_it_left_is_removed(job):
-    for name in (
-        f".{job.finished(1).arrays_path.name}.12.partial",
-        ".job_pae.png.12.partial",
-        ".job2_pae.png.12.partial",
-    ):
-        (job.outdir / name).touch()
-    job.again().finish(1, 2)
-    assert job.names(".*") == [".job2_pae.png.12.partial"]
+def test_what_a_killed_run_of_it_left_is_no_part_of_the_job(job):
+    (job.outdir / f".{job.finished(1).arrays_path.name}.12.partial").touch()
+    assert len(job.again().finish(1, 2).models) == 2
+    assert [each.name for each in read_results(job.outdir)] == ["job"]

@@ -4,11 +4,9 @@ import json
 import logging
 import math
 import os
-import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,14 +14,7 @@ from typing import Any
 from foldchunk.base.errors import InputError, WriteError
 from foldchunk.base.files import version_of
 from foldchunk.outputs.archive import members, read_bytes
-from foldchunk.outputs.file_names import (
-    CONTENTS,
-    RELAXED,
-    JobFile,
-    Kind,
-    ModelFile,
-    parse,
-)
+from foldchunk.outputs.file_names import CONTENTS, RELAXED, JobFile, Kind, ModelFile, parse
 from foldchunk.outputs.folder.transaction import FolderChangedError, retry_on_change
 from foldchunk.outputs.results import (
     JobResult,
@@ -189,7 +180,7 @@ def read_results(outdir: str | os.PathLike[str]) -> list[JobResult]:
         raise InputError(f"{outdir} is not a folder.")
     try:
         listing = retry_on_change(partial(list_folder, outdir), outdir)
-        indexes = (JobIndex(outdir, job, listed.models) for job, listed in sorted(listing.items()))
+        indexes = (JobIndex(outdir, job, listed) for job, listed in sorted(listing.items()))
         jobs = [retry_on_change(partial(job_result, index), outdir) for index in indexes]
     except WriteError as error:
         raise InputError(f"Cannot read {error.filename or outdir}: {error.reason}.") from error
@@ -209,31 +200,12 @@ def job_result(index: JobIndex) -> JobResult:
     return JobResult(index.job, models[0].chains, tuple(results), finished, models[0].names, models[0].ranges)
 
 
-_PARTIAL_FILE = re.compile(r"\.(?P<name>.+)\.\d+\.partial")
-
-
-@dataclass
-class Listed:
-    """These are one job's files, as a listing of the folder showed them."""
-
-    models: list[ModelFile] = field(default_factory=list)
-    partials: list[Path] = field(default_factory=list)  # half written, by a killed run of release 0.1
-
-
-def list_folder(outdir: Path) -> dict[str, Listed]:
-    """List the whole folder. A screen leaves hundreds of thousands of files, so call this rarely."""
-    jobs: dict[str, Listed] = {}
+def list_folder(outdir: Path) -> dict[str, list[ModelFile]]:
+    """Return each job's model files. A screen leaves hundreds of thousands of files, so call this rarely."""
+    jobs: dict[str, list[ModelFile]] = {}
     for name in os.listdir(outdir) if outdir.is_dir() else ():  # noqa: PTH208
-        unfinished = _PARTIAL_FILE.fullmatch(name)
-        final = unfinished["name"] if unfinished else name
-        if file := parse(outdir, final):
-            listed = jobs.setdefault(file.job, Listed())
-            if not unfinished:
-                listed.models.append(file)
-        elif job_file := next((each for each in JobFile if final.endswith(each.value)), None):
-            listed = jobs.setdefault(final.removesuffix(job_file.value), Listed())
-        else:
-            continue
-        if unfinished:
-            listed.partials.append(outdir / name)
+        if file := parse(outdir, name):
+            jobs.setdefault(file.job, []).append(file)
+        elif job_file := next((each for each in JobFile if name.endswith(each.value)), None):
+            jobs.setdefault(name.removesuffix(job_file.value), [])
     return jobs

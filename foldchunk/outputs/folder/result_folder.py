@@ -5,7 +5,7 @@ from pathlib import Path
 from types import TracebackType
 
 from foldchunk.base.errors import ClaimLostError, StoppedError
-from foldchunk.outputs.folder.index import Listed, list_folder
+from foldchunk.outputs.folder.index import list_folder
 from foldchunk.outputs.folder.results_table import ResultsTables, RunDrawing
 from foldchunk.outputs.folder.transaction import retry_on_change
 from foldchunk.outputs.folder.writer import JobWriter
@@ -22,7 +22,7 @@ class ResultFolder:
 
     def writer(self, heading: Heading) -> JobWriter:
         self._table.jobs.add(heading.name)
-        return JobWriter(self.outdir, heading, self._listed.get(heading.name, Listed()), self._settings)
+        return JobWriter(self.outdir, heading, self._listed.get(heading.name, []), self._settings)
 
     def note_change(self) -> None:
         """Note that a job has been finished, and update the tables if that is due."""

@@ -14,7 +14,7 @@ from foldchunk.outputs.file_names import JobFile, Kind, ModelFile, preview_path
 from foldchunk.outputs.folder import edits, moves, zipping
 from foldchunk.outputs.folder.extras import Extras, asked_for, held_by
 from foldchunk.outputs.folder.finishing import Finisher, set_aside_stale, withdraw_ranking
-from foldchunk.outputs.folder.index import JobIndex, Listed, job_result
+from foldchunk.outputs.folder.index import JobIndex, job_result
 from foldchunk.outputs.folder.transaction import (
     FolderChangedError,
     Transaction,
@@ -45,7 +45,7 @@ class JobWriter:
 
     outdir: Path
     heading: Heading
-    listed: Listed
+    listed: Sequence[ModelFile]  # when the command began
     settings: Settings
     leases: Leases = ()
 
@@ -55,7 +55,7 @@ class JobWriter:
 
     @cached_property
     def _index(self) -> JobIndex:
-        return JobIndex(self.outdir, self.name, self.listed.models)
+        return JobIndex(self.outdir, self.name, self.listed)
 
     def finished(self, model: ModelId, *keys: str) -> ModelResult | None:
         """Return the model's result, if it was written in full under such a key, with all that is to be saved."""
@@ -140,7 +140,7 @@ class JobWriter:
         """Rank these models, write the job's files, relax and zip. The job's other models stay, without a rank."""
         tags = list(dict.fromkeys(model.tag for model in models))
         job = Finisher(self._index, self.heading, self.settings, self.leases, tags, msa).finish()
-        self._remove([*self.listed.partials, *(preview_path(self.outdir, self.name, model) for model in models)])
+        self._remove([preview_path(self.outdir, self.name, model) for model in models])
         best = job.models[0]
         log.info("%s: done. The best model is %s", self.name, best.result.cif_path)
         if len(job.chains) > 1:
@@ -221,7 +221,7 @@ class JobWriter:
                 own.discard(file.path)
         elif old_files:
             moves.supersede(old_files, own)
-        others = sorted({file.tag for file in self.listed.models} - {model.tag}) if first else []
+        others = sorted({file.tag for file in self.listed} - {model.tag}) if first else []
         if set_aside_stale(index, others, chains, own) or old_files:
             withdraw_ranking(index, own)  # It describes models that are gone.
 
