@@ -9,9 +9,10 @@ from foldchunk.base.errors import InputError
 from foldchunk.base.text import listed
 from foldchunk.comparing.assembly import Assembly, ChainPair
 from foldchunk.comparing.chain_map import ChainMap, map_chains
-from foldchunk.comparing.dockq import ACCEPTABLE_DOCKQ, Counterpart, ReferenceInterface
+from foldchunk.comparing.correspondence import ChainCorrespondence
+from foldchunk.comparing.dockq import ACCEPTABLE_DOCKQ, ReferenceInterface
 from foldchunk.comparing.kinds import repeats_of, sort_into_kinds
-from foldchunk.comparing.loose_ends import UNSEEN, Verdicts, add_verdicts, kept_rows, range_of, saving_of, trims_of
+from foldchunk.comparing.loose_ends import UNSEEN, Trimmer, add_verdicts, kept_rows, range_of, saving_of, verdicts_of
 from foldchunk.comparing.results import ComparedInterface, ComparedModel, Comparison, InterfaceKind
 from foldchunk.comparing.sources import JobModels
 from foldchunk.comparing.superposition import Motion, rmsd, superposition, tm_score
@@ -45,16 +46,17 @@ class Agreement:
         self.touching = {pair: [np.zeros(lengths[chain], int) for chain in pair] for pair in reference.interfaces}
         self._copies: list[list[int]] = [[] for _ in reference.kinds]
         self._dockqs: list[list[float | None]] = [[] for _ in reference.kinds]
-        self._predictions = [Verdicts.of(self.assembly)] if self.assembly.is_prediction else []
+        self._predictions = 0
+        self._trimmer: Trimmer | None = None
         self._verdicts = [np.full(length, UNSEEN) for length in lengths]
-        if self._predictions:
-            self._verdicts = [chain.copy() for chain in self._predictions[0].chains]
+        if self.assembly.is_prediction:
+            self._verdicts = self._add_prediction(self.assembly)
         self._untrained, self.tangled = self.assembly.untrained, self.assembly.tangled
 
     def add(self, assembly: Assembly) -> tuple[ChainMap, Motion]:
         """Returns what lays the model on the reference."""
-        reference, model = self.reference, Counterpart.of(self.assembly, assembly)
-        if not model.correspondence.blocks:
+        reference, model = self.reference, ChainCorrespondence(self.assembly.subunits, assembly)
+        if not model.blocks:
             raise NothingInCommonError(
                 f"{assembly.path} and {self.assembly.path} have no chain in common: no sequence of one resembles a "
                 f"sequence of the other. The first has {_chains(assembly)}; the second has {_chains(self.assembly)}."
@@ -65,10 +67,10 @@ class Agreement:
         self._untrained |= assembly.untrained
         self.tangled |= assembly.tangled
         if assembly.is_prediction:
-            self._predictions.append(verdicts := Verdicts.of(assembly))
+            verdicts = self._add_prediction(assembly)
             for ours, theirs in chain_map.items():
-                partners = model.correspondence.pairing(ours, theirs).partners
-                add_verdicts(self._verdicts[ours], partners, verdicts.chains[theirs])
+                partners = model.pairing(ours, theirs).partners
+                add_verdicts(self._verdicts[ours], partners, verdicts[theirs])
 
         labels = [subunit.label for subunit in assembly.subunits]
         expected = {frozenset((chain_map[a], chain_map[b])) for a, b in dockqs}
@@ -101,26 +103,33 @@ class Agreement:
         return list(map(kept_rows, self._verdicts))
 
     def result(self, job: JobModels) -> Comparison:
-        reference, predictions, numberings = self.reference, self._predictions, self.assembly.numberings
+        reference, subunits, trimmer = self.reference, self.assembly.subunits, self._trimmer
         # The job's names are for its own chains, so not for those of a prediction from elsewhere.
         is_own = any(file.path.resolve() == self.assembly.path.resolve() for file in job.files)
         names = job.names if is_own or not self.assembly.is_prediction else {}
-        trims = trims_of(job.name, predictions, names) if predictions else []
+        trims = trimmer.trims(job.name, names) if trimmer else []
         in_job = reference.labels if is_own or not self.models else list(self.models[0].chain_map.values())
         kinds = tuple(self._kind(index, job, in_job) for index in range(len(reference.kinds)))
-        ranges = (range_of(each.numbers[rows]) for each, rows in zip(numberings, self.kept, strict=True))
+        ranges = (range_of(each.numbers[rows]) for each, rows in zip(subunits, self.kept, strict=True))
         return Comparison(
             name=job.name,
             reference=self.assembly.path,
-            residues=sum(map(len, numberings)),
+            residues=sum(map(len, subunits)),
             models=tuple(self.models),
             kinds=kinds,
             ranges=dict(zip(reference.labels, ranges, strict=True)),
-            predictions=len(predictions),
+            predictions=self._predictions,
             trims=tuple(trims),
-            saving=saving_of(predictions[0], trims) if trims else None,
+            saving=saving_of(trimmer.residues, trims) if trimmer and trims else None,
             untrained=self._untrained,
         )
+
+    def _add_prediction(self, prediction: Assembly) -> list[np.ndarray]:
+        """Count a prediction toward the trims, and return its verdicts."""
+        self._predictions += 1
+        self._trimmer = self._trimmer or Trimmer(prediction)
+        self._trimmer.add(prediction, verdicts := verdicts_of(prediction))
+        return verdicts
 
     def _kind(self, index: int, job: JobModels, in_job: Sequence[str | None]) -> InterfaceKind:
         """`in_job` has the job's chain for each of the reference's."""
@@ -137,9 +146,9 @@ class Agreement:
             supplied=sum(any({in_job[a], in_job[b]} <= group for group in job.supplied) for a, b in pairs),
         )
 
-    def _superpose(self, model: Counterpart, chain_map: ChainMap) -> tuple[np.ndarray, np.ndarray, Motion]:
+    def _superpose(self, model: ChainCorrespondence, chain_map: ChainMap) -> tuple[np.ndarray, np.ndarray, Motion]:
         """The matched alpha carbons of the reference and of the model, and the motion between them."""
-        rows = {ours: model.correspondence.pairing(ours, theirs).rows.T for ours, theirs in chain_map.items()}
+        rows = {ours: model.pairing(ours, theirs).rows.T for ours, theirs in chain_map.items()}
         fixed = [self.assembly.subunits[ours].alphas[rows[ours][0]] for ours in chain_map]
         moving = [model.assembly.subunits[theirs].alphas[rows[ours][1]] for ours, theirs in chain_map.items()]
         motion = superposition(*(points := (np.concatenate(fixed), np.concatenate(moving))))
@@ -148,7 +157,7 @@ class Agreement:
             self._squares[ours][rows[ours][0]] += np.square(own - motion.moved(theirs)).sum(1)
         return *points, motion
 
-    def _score_interfaces(self, model: Counterpart, chain_map: ChainMap) -> dict[ChainPair, float]:
+    def _score_interfaces(self, model: ChainCorrespondence, chain_map: ChainMap) -> dict[ChainPair, float]:
         """The DockQ of each interface whose two chains the model has."""
         interfaces, dockqs = self.reference.interfaces, {}
         for (a, b), interface in interfaces.items():

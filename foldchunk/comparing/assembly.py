@@ -30,32 +30,13 @@ _OVERLAP_DISTANCE, _MOST_OVERLAPS_A_RESIDUE = 2.5, 0.05  # No two alpha carbons 
 ChainPair = tuple[int, int]
 
 
-@dataclass(frozen=True)
-class Numbering:
-    """Which residues of a chain have an alpha carbon. Copies that show the same residues are equal."""
-
-    sequence: str  # unresolved residues included
-    indices: tuple[int, ...]  # into `sequence`, for each row of the chain's arrays
-    numbers: tuple[int, ...]  # the author's
-    stretches: tuple[range, ...] = field(compare=False)  # unbroken runs of `sequence`. Noise breaks each copy elsewhere
-
-    @cached_property
-    def letters(self) -> str:
-        return "".join(self.sequence[index] for index in self.indices)
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    def __hash__(self) -> int:
-        return hash((self.letters, self.numbers[0]))
-
-
 @dataclass(frozen=True, eq=False)
 class Subunit:
     """A chain's L residues that have an alpha carbon."""
 
     label: str
-    numbering: Numbering
+    chain: StructureChain = field(repr=False)
+    row_of: np.ndarray  # for each residue of the chain's sequence, its row in these arrays, or -1
     residues: list[gemmi.Residue] = field(repr=False)
     backbone: np.ndarray  # [L, 4, 3], the alpha carbon first. A missing atom is NaN
     atoms: np.ndarray  # [A, 3], the heavy ones that can make contacts
@@ -68,12 +49,12 @@ class Subunit:
         indices = np.flatnonzero(mask[:, _BACKBONE[0]]).tolist()
         positions, mask = positions[indices].astype(float), mask[indices]
         residues = [chain.residues[index] for index in indices]
-        numbers = tuple(residue.seqid.num or 0 for residue in residues)
+        row_of = np.full(len(chain.sequence), -1)
+        row_of[indices] = range(len(indices))
         backbone = np.where(mask[:, _BACKBONE, None], positions[:, _BACKBONE], np.nan)
-        numbering = Numbering(chain.sequence, tuple(indices), numbers, chain.stretches)
         # A fold gives an unknown residue one atom of occupancy 0, wherever there is a place for it.
         mask[[residue.name == "UNK" and not residue[0].occ for residue in residues]] = False
-        return cls(label, numbering, residues, backbone, positions[mask], np.nonzero(mask)[0])
+        return cls(label, chain, row_of, residues, backbone, positions[mask], np.nonzero(mask)[0])
 
     def __len__(self) -> int:
         return len(self.backbone)
@@ -81,6 +62,10 @@ class Subunit:
     @property
     def alphas(self) -> np.ndarray:
         return self.backbone[:, 0]
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        return np.array([residue.seqid.num or 0 for residue in self.residues])
 
     @cached_property
     def tree(self) -> KDTree:
@@ -93,10 +78,6 @@ class Assembly:
     subunits: tuple[Subunit, ...]
     untrained: bool
     tangled: bool  # It passes through itself.
-
-    @property
-    def numberings(self) -> list[Numbering]:
-        return [subunit.numbering for subunit in self.subunits]
 
     @property
     def is_prediction(self) -> bool:

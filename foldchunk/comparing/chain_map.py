@@ -13,7 +13,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from foldchunk.comparing.assembly import Assembly, ChainPair
-from foldchunk.comparing.dockq import Counterpart, ReferenceInterface
+from foldchunk.comparing.correspondence import ChainCorrespondence
+from foldchunk.comparing.dockq import ReferenceInterface
 from foldchunk.comparing.superposition import COUNT, MOMENTS, Motion, closeness, moments_of, tm_scale
 
 ChainMap = dict[int, int]  # from the reference's chains to the model's
@@ -22,7 +23,9 @@ _STARTS, _FOLLOWED, _ROUNDS, _FINALISTS = 300, 30, 10, 4
 _WORTH_OF_A_PAIR = 0.1  # of a residue that is matched at all, where one in the right place is worth 1 more
 
 
-def map_chains(reference: Assembly, interfaces: Mapping[ChainPair, ReferenceInterface], model: Counterpart) -> ChainMap:
+def map_chains(
+    reference: Assembly, interfaces: Mapping[ChainPair, ReferenceInterface], model: ChainCorrespondence
+) -> ChainMap:
     places, contacts = _Places(reference, model), _Contacts(reference, interfaces, model)
     proposals = places.best_maps()
     proposals += [contacts.regrown(proposal, places) for proposal in proposals]
@@ -32,11 +35,11 @@ def map_chains(reference: Assembly, interfaces: Mapping[ChainPair, ReferenceInte
 class _Places:
     """Where each chain of the model lies, relative to each chain of the reference that it may stand for."""
 
-    def __init__(self, reference: Assembly, model: Counterpart) -> None:
-        self._related = related = model.correspondence.related
+    def __init__(self, reference: Assembly, model: ChainCorrespondence) -> None:
+        self._related = related = model.related
         self._moments, mismatches = np.zeros((*related.shape, MOMENTS)), np.full(related.shape, np.inf)
         ours, theirs = _centred(reference), _centred(model.assembly)
-        for rows, columns, pairing in model.correspondence.blocks:
+        for rows, columns, pairing in model.blocks:
             fixed = np.array([ours[row][pairing.rows[:, 0]] for row in rows])
             moving = np.array([theirs[column][pairing.rows[:, 1]] for column in columns])
             self._moments[np.ix_(rows, columns)] = moments_of(fixed[:, None], moving[None])
@@ -106,7 +109,7 @@ class _Contacts:
     """Which of the reference's contacts a map keeps."""
 
     def __init__(
-        self, reference: Assembly, interfaces: Mapping[ChainPair, ReferenceInterface], model: Counterpart
+        self, reference: Assembly, interfaces: Mapping[ChainPair, ReferenceInterface], model: ChainCorrespondence
     ) -> None:
         self._reference, self._interfaces, self._model = reference, interfaces, model
         self._known: dict[tuple[ChainPair, ChainPair], int] = {}

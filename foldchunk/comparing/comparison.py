@@ -62,5 +62,6 @@ def _compare_job(job: JobModels, known: Reference | None, writer: ComparisonWrit
             chain_map, motion = agreement.add(model := file.read())
             if writer:
                 writer.add(agreement.assembly, model, chain_map, motion)
+            del model  # before the next is read
     comparison = agreement.result(job)
     return replace(comparison, files=writer.finish(agreement, comparison)) if writer else comparison

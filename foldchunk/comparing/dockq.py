@@ -1,6 +1,5 @@
 """How well two chains repeat an interface of the reference: DockQ (Basu and Wallner 2016)."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -19,18 +18,6 @@ _INTERFACE_SCALE, _LIGAND_SCALE = 1.5, 8.5
 _FAR_APART, _SAMPLED_CONTACTS = 16.0, 15
 
 
-@dataclass(frozen=True, eq=False)
-class Counterpart:
-    """A structure whose chains may stand for the reference's. It can be the reference itself."""
-
-    assembly: Assembly
-    correspondence: ChainCorrespondence
-
-    @classmethod
-    def of(cls, reference: Assembly, assembly: Assembly) -> "Counterpart":
-        return cls(assembly, ChainCorrespondence(reference.numberings, assembly.numberings))
-
-
 class ReferenceInterface:
     """Two chains of the reference that touch."""
 
@@ -39,11 +26,11 @@ class ReferenceInterface:
         self.subunits = [reference.subunits[chain] for chain in chains]
         self._known_rows: dict[bytes, list[np.ndarray]] = {}
 
-    def partners(self, other: Counterpart, pair: ChainPair) -> list[np.ndarray]:
+    def partners(self, other: ChainCorrespondence, pair: ChainPair) -> list[np.ndarray]:
         """For each residue of either chain, its row in the chain of `pair` that stands for it, or -1."""
-        return [other.correspondence.pairing(*both).partners for both in zip(self.chains, pair, strict=True)]
+        return [other.pairing(*both).partners for both in zip(self.chains, pair, strict=True)]
 
-    def kept_contacts(self, other: Counterpart, pair: ChainPair) -> int:
+    def kept_contacts(self, other: ChainCorrespondence, pair: ChainPair) -> int:
         if not len(theirs := other.assembly.contacts_of(*pair)):
             return 0
         first, second = self.partners(other, pair)
@@ -51,16 +38,16 @@ class ReferenceInterface:
         ours = first[self.contacts[:, 0]] << 32 | second[self.contacts[:, 1]]
         return len(set(ours.tolist()).intersection((theirs[:, 0] << 32 | theirs[:, 1]).tolist()))
 
-    def may_be_repeated_by(self, other: Counterpart, pair: ChainPair) -> bool:
+    def may_be_repeated_by(self, other: ChainCorrespondence, pair: ChainPair) -> bool:
         """A quick test, before `dockq`."""
-        if not all(other.correspondence.related[both] for both in zip(self.chains, pair, strict=True)):
+        if not all(other.related[both] for both in zip(self.chains, pair, strict=True)):
             return False
         first, second = (rows[own] for rows, own in zip(self.partners(other, pair), self._sample.T, strict=True))
         one, another = (other.assembly.subunits[chain] for chain in pair)
         squares = np.square(one.alphas[first] - another.alphas[second]).sum(1)[(first >= 0) & (second >= 0)]
         return bool(2 * np.count_nonzero(squares < _FAR_APART**2) > len(squares))
 
-    def dockq(self, other: Counterpart, pair: ChainPair) -> float:
+    def dockq(self, other: ChainCorrespondence, pair: ChainPair) -> float:
         """As in the DockQ program, contacts of residues that the model lacks count as lost."""
         partners = self.partners(other, pair)
         fixed = [subunit.backbone for subunit in self.subunits]

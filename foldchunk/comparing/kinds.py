@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Mapping
 
 from foldchunk.comparing.assembly import Assembly, ChainPair
-from foldchunk.comparing.dockq import ACCEPTABLE_DOCKQ, Counterpart, ReferenceInterface
+from foldchunk.comparing.correspondence import ChainCorrespondence
+from foldchunk.comparing.dockq import ACCEPTABLE_DOCKQ, ReferenceInterface
 
 
 def sort_into_kinds(reference: Assembly, interfaces: Mapping[ChainPair, ReferenceInterface]) -> list[list[ChainPair]]:
     """The kind with the largest interface comes first, and that interface first in its kind."""
-    itself, kinds = Counterpart.of(reference, reference), []
+    itself, kinds = ChainCorrespondence(reference.subunits, reference), []
     left = sorted(interfaces, key=lambda pair: -len(interfaces[pair].contacts))
     while left:
         members = {left[0], *repeats_of(interfaces[left[0]], itself, left)}
@@ -17,7 +18,7 @@ def sort_into_kinds(reference: Assembly, interfaces: Mapping[ChainPair, Referenc
     return kinds
 
 
-def repeats_of(interface: ReferenceInterface, other: Counterpart, among: Iterable[ChainPair]) -> set[ChainPair]:
+def repeats_of(interface: ReferenceInterface, other: ChainCorrespondence, among: Iterable[ChainPair]) -> set[ChainPair]:
     """The pairs that repeat the interface acceptably, either way round.
 
     A chain takes each side of an interface only once, with the partner that repeats it best. That parts neighbours

@@ -24,7 +24,7 @@ class Scene:
     @classmethod
     def of(cls, agreement: Agreement, chains: Sequence[str], files: Sequence[Path]) -> "Scene":
         reference, selections = agreement.assembly, {}
-        numbers = [np.array(numbering.numbers) for numbering in reference.numberings]
+        numbers = [subunit.numbers for subunit in reference.subunits]
         for kind, pairs in enumerate(agreement.reference.kinds[:_MOST_KINDS], 1):
             residues = defaultdict(set)
             for pair in pairs:

@@ -17,10 +17,9 @@ from foldchunk.protein.residues import ATOM_INDEX, GAP, encode_sequence
 from foldchunk.search.hits import Hit
 from foldchunk.structures.backbones import backbones_of, by_position
 from foldchunk.structures.chain import StructureChain
+from foldchunk.structures.matching import best_copy
 from foldchunk.structures.pairwise import Match, align
-from foldchunk.structures.pieces import Piece, overlap
 from foldchunk.structures.reading import STRUCTURE_SUFFIXES, Structure, read_structure
-from foldchunk.structures.stretches import pieces_of
 
 log = logging.getLogger(__name__)
 
@@ -146,7 +145,11 @@ def _matches(chain: str, file: Path, structure: Structure) -> list[tuple[float, 
         for backbone in reversed(backbones_of(part))
         if (piece := by_position(chain, part, backbone))
     }
-    pieces = [piece for part in structure.chains if part not in designed and (piece := _one_copy(chain, part))]
+    pieces = [
+        piece
+        for part in structure.chains
+        if part not in designed and (piece := best_copy(chain, part, fragments=False))
+    ]
     found = []
     for piece in pieces or designed.values():
         part, name = piece.part, f"{file.name}:{piece.part.name}"
@@ -160,16 +163,6 @@ def _matches(chain: str, file: Path, structure: Structure) -> list[tuple[float, 
         if template.mask.sum() >= _MIN_ATOMS:
             found.append((piece.score, template))
     return sorted(found, key=lambda item: (-item[0], -item[1].mask.sum()))
-
-
-def _one_copy(chain: str, part: StructureChain) -> Piece | None:
-    """The best copy of the chain in a molecule, and whatever else of the molecule fills its gaps."""
-    pieces = sorted(pieces_of(chain, part, fragments=False), key=lambda piece: -piece.score)
-    best = pieces[0] if pieces else None
-    for piece in pieces[1:]:
-        if best and not overlap(piece.covered, best.covered):
-            best = Piece.of(chain, part, [best.pairs, piece.pairs], best.score + piece.score, best.doubtful)
-    return best
 
 
 def _is_too_short(chain: str, hit: Hit) -> bool:
@@ -226,6 +219,6 @@ def _place_by_position(chain: str, hit: Hit, structure: Structure) -> tuple[Stru
     inside = len(pairs) and pairs[0, 1] >= 0 and pairs[-1, 1] < len(part.sequence)
     if inside and Match.of(chain, part.sequence, pairs).identical >= hit.identity * len(pairs) / 2:
         return part, pairs
-    if piece := _one_copy(chain, part):
+    if piece := best_copy(chain, part, fragments=False):
         return part, piece.pairs
     raise InputError("the entry's sequence does not align to the chain.")

@@ -19,6 +19,7 @@ UNNAMED = "*"  # stands for a residue that the file skips without saying what it
 
 _MAX_SKIPPED_RESIDUES = 10_000
 _SAME_SEQUENCE = 0.95
+_RESIDUES_PER_BREAK = 5
 
 Stretch = list[Monomer]  # each bonded to the next
 
@@ -63,8 +64,21 @@ class StructureChain:
         """[L]. A residue of a coarse-grained model has none that the network knows."""
         return np.asarray(self.atoms[1].any(1))
 
+    @cached_property
+    def numbering(self) -> np.ndarray:
+        """Return [R, 2]: each resolved residue's index, and its number and insertion code as one integer."""
+        seqids = ((index, residue.seqid) for index, residue in self.residues.items())
+        return np.array([(index, 256 * (seqid.num or 0) + ord(seqid.icode)) for index, seqid in seqids])
+
+    @cached_property
+    def hidden_breaks(self) -> list[int]:
+        """Return the indices before which the backbone breaks though `sequence` skips nothing."""
+        cuts = [after.start for before, after in pairwise(self.stretches) if before.stop == after.start]
+        is_badly_built = len(cuts) > max(3, len(self.residues) / _RESIDUES_PER_BREAK)
+        return [] if is_badly_built else cuts
+
     def number(self, index: int) -> str:
-        """The author's, of a resolved residue."""
+        """Return the author's number of a resolved residue, with its insertion code."""
         return str(self.residues[index].seqid)
 
     def as_template(self, name: str, length: int, pairs: np.ndarray) -> Template:

@@ -4,7 +4,7 @@ The closest sequence wins, and copies go in file order. Where the file offers a 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import islice
@@ -14,13 +14,11 @@ from foldchunk.protein.constructs import Construct
 from foldchunk.protein.features import residue_indices
 from foldchunk.structures.backbones import backbones_of, by_position
 from foldchunk.structures.chain import StructureChain
-from foldchunk.structures.pairwise import NEARLY_ALL, words_of
-from foldchunk.structures.pieces import Neighbourhood, Piece, can_span, overlap
+from foldchunk.structures.matching import find_pieces, without_paralogues
+from foldchunk.structures.pieces import Neighbourhood, Piece, can_span, overlap, sources_of
 from foldchunk.structures.stretches import SHORTEST_FRAGMENT, pieces_of
 
-# A homologue gives way to a match of similar extent whose identity is higher by this factor.
-_CLEARLY_CLOSER = 1.1
-_LONGEST_TAG = 25
+_CLEARLY_CLOSER = 1.1  # A homologue gives way to a match whose identity is higher by this factor.
 _MOST_STARTS = 50
 
 Copy = list[Piece]  # what lies on one chain of the job
@@ -36,18 +34,17 @@ def match_chains(
     stretches share a copy.
     """
     chains, number_of = [each.sequence for each in constructs], {part: number for number, part in enumerate(parts)}
-    sequences: dict[str, Construct] = {}
-    for chain, construct in zip(chains, constructs, strict=True):
-        sequences.setdefault(chain, construct)
+    sequences = {constructs[chains.index(chain)]: chain for chain in chains}
     backbones = [
-        [piece for chain in sequences if (piece := by_position(chain, part, backbone))]
+        [piece for chain in sequences.values() if (piece := by_position(chain, part, backbone))]
         for part in parts
         for backbone in backbones_of(part)
     ]
-    designed = _sources(fits[0] for fits in backbones if fits)
-    offered = [piece for piece in _offered(sequences, parts) if not overlap(piece.source, designed[piece.part])]
+    designed = sources_of(fits[0] for fits in backbones if fits)
+    found = find_pieces(sequences, parts, _pieces_on, SHORTEST_FRAGMENT)
+    offered = [piece for piece in found if not overlap(piece.source, designed[piece.part])]
     free = [index for index in range(len(chains)) if index not in taken]
-    copies = _CopyChooser(_in_turn(offered, number_of), Counter(chains[index] for index in free)).best()
+    copies = _CopyChooser(_with_tiers(offered, number_of), Counter(chains[index] for index in free)).best()
     copies.sort(key=lambda copy: min((number_of[piece.part], piece.pairs[:, 1].min()) for piece in copy))
 
     matched: list[Copy] = [[] for _ in chains]
@@ -62,37 +59,12 @@ def match_chains(
     return matched
 
 
-def _sources(pieces: Iterable[Piece]) -> dict[StructureChain, int]:
-    sources: dict[StructureChain, int] = defaultdict(int)
-    for piece in pieces:
-        sources[piece.part] |= piece.source
-    return sources
-
-
 def _pieces(copies: list[Copy]) -> list[Piece]:
     return [piece for copy in copies for piece in copy]
 
 
 def _covered(pieces: Iterable[Piece]) -> int:
     return reduce(or_, (piece.covered for piece in pieces), 0)
-
-
-def _offered(sequences: Mapping[str, Construct], parts: Sequence[StructureChain]) -> list[Piece]:
-    """A molecule is aligned first to the sequences that share a word with it, and to the rest only if those fail."""
-    with_word = defaultdict(set)
-    for chain in sequences:
-        for word in words_of(chain, SHORTEST_FRAGMENT):
-            with_word[word].add(chain)
-    peptides, pieces = {chain for chain in sequences if len(chain) < 2 * SHORTEST_FRAGMENT}, []
-    for part in parts:
-        likely = peptides.union(*(with_word.get(word, ()) for word in words_of(part.sequence, SHORTEST_FRAGMENT)))
-        found = [piece for chain, each in sequences.items() if chain in likely for piece in _pieces_on(each, part)]
-        close = [piece for piece in found if piece.identity >= NEARLY_ALL]
-        explained = _sources(close)[part].bit_count() + max((len(piece.cut_off) for piece in close), default=0)
-        if len(part.residues) - explained > min(_LONGEST_TAG, explained // 2):
-            found += [p for chain, each in sequences.items() if chain not in likely for p in _pieces_on(each, part)]
-        pieces += found
-    return pieces
 
 
 def _pieces_on(construct: Construct, part: StructureChain) -> list[Piece]:
@@ -105,27 +77,14 @@ def _pieces_on(construct: Construct, part: StructureChain) -> list[Piece]:
     return pieces_of(chain, part, fragments=True)
 
 
-def _in_turn(pieces: list[Piece], number_of: dict[StructureChain, int]) -> dict[Piece, Tier]:
-    """In the order in which they get their turn, and without a paralogue where the protein itself is present."""
+def _with_tiers(pieces: list[Piece], number_of: dict[StructureChain, int]) -> dict[Piece, Tier]:
+    """Return the tier of each piece that is no paralogue, in the order in which the pieces are given out."""
     by_chain: dict[str, list[Piece]] = defaultdict(list)
-    by_part: dict[StructureChain, list[Piece]] = defaultdict(list)
     copy_of = {}
     for piece in pieces:
-        copy_of[piece] = sum(other.chain == piece.chain for other in by_part[piece.part])
+        copy_of[piece] = sum(other.part is piece.part for other in by_chain[piece.chain])
         by_chain[piece.chain].append(piece)
-        by_part[piece.part].append(piece)
-
-    def outclassed(one: Piece) -> bool:
-        def closer(rivals: list[Piece]) -> list[Piece]:
-            least = _CLEARLY_CLOSER * one.identity
-            return [rival for rival in rivals if rival.identity > least and 2 * rival.score >= one.score]
-
-        # Copies that resolve different residues differ in identity too, but not where both have the residue.
-        return any(
-            overlap(one.covered, rival.covered) and rival.same & one.different for rival in closer(by_chain[one.chain])
-        ) or any(overlap(one.source, rival.source) for rival in closer(by_part[one.part]))
-
-    kept = [piece for piece in pieces if not outclassed(piece)]
+    kept = without_paralogues(pieces, lambda piece: _CLEARLY_CLOSER * piece.identity)
     matchable: dict[str, int] = defaultdict(int)
     for piece in kept:
         matchable[piece.chain] |= piece.same
@@ -155,7 +114,7 @@ class _CopyChooser:
     def best(self) -> list[Copy]:
         """File order, unless it takes pieces that lie apart and an equally good choice hangs together better."""
         best = self._in_order(self.tiers, self.free)
-        used = _sources(_pieces(best))
+        used = sources_of(_pieces(best))
         if all(overlap(piece.source, used[piece.part]) for piece in self.tiers):
             return best
         apart, quality = len(self.space.groups(_pieces(best))), self._quality(best)

@@ -1,5 +1,6 @@
 """Residues of a file laid on a chain of a job, and how such pieces lie in space."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -68,6 +69,10 @@ class Piece:
     def different(self) -> int:
         return _bits(self.pairs[self._types != ord(UNNAMED), 0]) & ~self.same
 
+    @property
+    def mismatches(self) -> int:
+        return self.different.bit_count()
+
     @cached_property
     def identity(self) -> float:
         return self.same.bit_count() / (self.same | self.different).bit_count()
@@ -85,6 +90,14 @@ class Piece:
 
 def _bits(indices: np.ndarray) -> int:
     return int.from_bytes(np.packbits(np.bincount(indices) > 0, bitorder="little").tobytes(), "little")
+
+
+def sources_of(pieces: Iterable[Piece]) -> dict[StructureChain, int]:
+    """Return the residues of each molecule that the pieces use."""
+    sources: dict[StructureChain, int] = defaultdict(int)
+    for piece in pieces:
+        sources[piece.part] |= piece.source
+    return sources
 
 
 def overlap(own: int, others: int) -> bool:

@@ -65,13 +65,10 @@ class _StretchPlacer:
     @cached_property
     def spans(self) -> list[range]:
         """The stretches. Where a sequence record says what lies between two, they count as one."""
-        cuts = [after.start for before, after in pairwise(self.part.stretches) if before.stop == after.start]
-        if len(cuts) > max(3, len(self.part.residues) / SHORTEST_FRAGMENT):
-            cuts = []  # So many breaks are those of a badly built backbone.
         named = re.compile(f"[^{UNNAMED}]+")
         return [
             range(*found.span())
-            for start, stop in pairwise([0, *cuts, len(self.part.sequence)])
+            for start, stop in pairwise([0, *self.part.hidden_breaks, len(self.part.sequence)])
             for found in named.finditer(self.part.sequence, start, stop)
         ]
 

@@ -10,7 +10,9 @@ from scipy.spatial.transform import Rotation
 import foldchunk
 from foldchunk.protein.chain_names import chain_names
 from tests.comparing.assemblies import globule, relation, rod, scrambled, shell
+from tests.outputs.synthetic import random_sequence
 from tests.paths import external
+from tests.search.complexes import as_pdb, molecule, numbered
 
 INDEX = {name: index for index, name in enumerate(chain_names(60))}
 ROUNDING = 0.002  # Files hold thousandths of an Å.
@@ -114,6 +116,7 @@ VARIANTS = {
     "mutations at the ends and at a gap": (WHOLE.only((11, 40), (61, 90)).mutated(11, 40, 90), 60),
     "mutations and other numbers": (renumbered(WHOLE.mutated(1, 45), 101), 90),
     "a homologue": (renumbered(WHOLE.mutated(*range(5, 86, 2)), 7), 90),
+    "a mutation and a gap that the numbers hide": (renumbered(WHOLE.only((11, 40), (44, 90)).mutated(60), 1), 77),
 }
 
 
@@ -123,6 +126,43 @@ def test_residues_are_paired_with_themselves(compared, name):
     for structures in ([WHOLE], [variant]), ([variant], [WHOLE]):
         (model,) = compared(*structures).models
         assert (model.matched_residues, model.rmsd) == (count, 0)
+
+
+SWAYING = molecule(random_sequence(20, 1) + "WAWAWAW" + random_sequence(20, 2), rng=np.random.default_rng(0))
+RELABELLED = {
+    "a lone residue under other numbers": [
+        replace(one, number=one.number + 300) for one in [*SWAYING[:19], SWAYING[24], *SWAYING[28:]]
+    ],
+    "a mutation, and an insertion code near the end": [
+        *SWAYING[:20],
+        replace(SWAYING[20], name="GLY"),
+        *SWAYING[21:44],
+        replace(SWAYING[44], number=44, insertion="A"),
+        *numbered(SWAYING[45:], 45),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", RELABELLED)
+def test_the_numbers_count_only_where_the_sequence_agrees(tmp_path, name):
+    files = [tmp_path / "whole.pdb", tmp_path / "variant.pdb"]
+    for file, residues in zip(files, (SWAYING, RELABELLED[name]), strict=True):
+        file.write_text(as_pdb(residues))
+    for order in files, files[::-1]:
+        (model,) = foldchunk.compare(order)[0].models
+        assert (model.matched_residues, model.rmsd) == (len(RELABELLED[name]), 0)
+
+
+def test_a_lone_end_that_the_numbers_do_not_place_is_left_out(compared):
+    (model,) = compared([WHOLE], [renumbered(WHOLE.only((11, 60), (70, 70)), 1)]).models
+    assert (model.matched_residues, model.rmsd) == (50, 0)
+
+
+@pytest.mark.parametrize("changed", [[5], [2, 3, 4]])
+def test_a_mutant_peptide_stands_for_a_spare_copy_of_the_wild_type(compared, changed):
+    one, other = rod(11), rod(11, start=(0, 4, 0))
+    (model,) = compared([one, other.mutated(*changed)], [one, other]).models
+    assert (model.chain_map, model.matched_residues) == ({"A": "A", "B": "B"}, 22)
 
 
 def test_a_mutated_peptide_is_matched(compared):

@@ -24,6 +24,7 @@ class Residue:
     number: int = 1
     segment: str = ""
     record: str = "ATOM"
+    insertion: str = " "
 
 
 def molecule(sequence, start=(0, 0, 0), rng=None, **labels):
@@ -55,7 +56,7 @@ def as_pdb(*parts, ter=True, end="END\n"):
     lines = []
     for part in parts:
         lines += [
-            f"{one.record:<6}{1:5d}  {atom:<3} {one.name:>3}{one.chain:>2}{one.number:4d}    "
+            f"{one.record:<6}{1:5d}  {atom:<3} {one.name:>3}{one.chain:>2}{one.number:4d}{one.insertion}   "
             f"{x:8.3f}{y:8.3f}{z:8.3f}  1.00 20.00      {one.segment:<4} {atom[0]}\n"
             for one in part
             for atom, (x, y, z) in one.atoms.items()
