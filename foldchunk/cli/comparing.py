@@ -1,6 +1,6 @@
 """`compare`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated
@@ -42,7 +42,9 @@ def compare(
         typer.echo(as_json(comparisons))
         return
     for index, each in enumerate(comparisons):
-        for part in [""] * bool(index) + list(_report(each)):
+        if index:
+            stdout().print()
+        for part in _report(each):
             stdout().print(part, soft_wrap=isinstance(part, str))
 
 
@@ -74,21 +76,24 @@ def _summary(comparison: Comparison) -> str:
     scores = sorted(f"{model.tm_score:.2f}" for model in models)
     span = " to ".join(dict.fromkeys((scores[0], scores[-1])))
     summary = f"{counted(len(models), 'model')} beside the reference, with a TM-score of {span}."
-    everywhere = sum(kind.found_in == len(models) for kind in kinds)
-    summary += f" Kinds of interface found in every model: {everywhere} of {len(kinds)}." * bool(kinds)
-    supplied = sum(kind.found_in == len(models) for kind in kinds if kind.supplied)
-    return summary + f" You supplied {supplied} of those, in whole or in part, which is no evidence." * bool(supplied)
+    everywhere = [kind for kind in kinds if kind.found_in == len(models)]
+    if kinds:
+        summary += f" Kinds of interface found in every model: {len(everywhere)} of {len(kinds)}."
+    if supplied := sum(1 for kind in everywhere if kind.supplied):
+        summary += f" You supplied {supplied} of those, in whole or in part, which is no evidence."
+    return summary
 
 
-def _table(headings: Sequence[str], text: str) -> Table:
+def _table(*headings: str) -> Table:
+    """Make a table whose last column is text, and whose others are numbers."""
     table = Table(box=None, pad_edge=False)
     for heading in headings:
-        table.add_column(heading, justify="left" if heading == text else "right", overflow="fold")
+        table.add_column(heading, justify="left" if heading == headings[-1] else "right", overflow="fold")
     return table
 
 
 def _models_table(comparison: Comparison) -> Table:
-    table = _table(("model", "RMSD (Å)", "TM-score", "mean DockQ", "residues", "file"), "file")
+    table = _table("model", "RMSD (Å)", "TM-score", "mean DockQ", "residues", "file")
     one_folder = len({model.path.parent for model in comparison.models}) == 1
     for number, model in enumerate(comparison.models, 1):
         held = [each.dockq for each in model.interfaces if all(map(model.chain_map.get, (each.chain_a, each.chain_b)))]
@@ -113,15 +118,17 @@ def _chain_notes(comparison: Comparison) -> Iterator[str]:
 
 def _kinds_table(comparison: Comparison) -> Table:
     count, steered = len(comparison.models), any(kind.supplied for kind in comparison.kinds)
-    headings = "kind", "copies", *["supplied"] * steered, "contacts", *("found in", "mean DockQ") * bool(count)
-    table = _table((*headings, "chains"), "chains")
+    headings = ["kind", "copies", "supplied", "contacts"] if steered else ["kind", "copies", "contacts"]
+    if count:
+        headings += "found in", "mean DockQ"
+    table = _table(*headings, "chains")
     for kind in comparison.kinds[:_MOST_KINDS]:
         scores = [score for score in kind.dockq if score is not None]
-        found = (f"{kind.found_in} of {count}", f"{fmean(scores):.2f}" if scores else "") * bool(count)
+        cells = {"kind": kind.kind, "copies": len(kind.pairs), "supplied": kind.supplied, "contacts": kind.contacts}
+        found = {"found in": f"{kind.found_in} of {count}", "mean DockQ": f"{fmean(scores):.2f}" if scores else ""}
         chains = listed(["–".join(pair) for pair in kind.pairs], 3)
-        named = f"{' with '.join(kind.names)}: " * all(kind.names)
-        counts = kind.kind, len(kind.pairs), *[kind.supplied] * steered, kind.contacts
-        table.add_row(*map(str, counts), *found, named + chains)
+        named = f"{' with '.join(kind.names)}: " if all(kind.names) else ""
+        table.add_row(*(str((cells | found)[heading]) for heading in headings), named + chains)
     return table
 
 
@@ -134,7 +141,8 @@ def _loose_ends(comparison: Comparison) -> Iterator[str]:
         yield "To fold without the loose ends, add these words to the chains' FASTA headers:"
         width = max(len(trim.range) for trim in comparison.trims)
         for trim in comparison.trims:
-            chains = f"chain{'s' * (len(trim.chains) > 1)} {listed(trim.chains)}" + f" ({trim.name})" * bool(trim.name)
+            chains = f"{'chains' if len(trim.chains) > 1 else 'chain'} {listed(trim.chains)}"
+            chains += f" ({trim.name})" if trim.name else ""
             yield f"  range={trim.range:<{width}}  for {chains}: {counted(trim.removed, 'residue')} fewer"
         if comparison.saving:
             yield _saving(comparison.saving)

@@ -32,13 +32,13 @@ def chain_colours(count: int) -> list[str]:
 
 
 def draw(path: Path, agreement: Agreement, comparison: Comparison) -> None:
-    title = f"{_short(comparison.name)}: "
-    title += f"{counted(len(comparison.models), 'model')} beside " * bool(comparison.models)
-    title += (
-        _short(comparison.reference.name.removeprefix(f"{comparison.name}_"))
-        + f"\n{UNTRAINED_NOTICE}" * comparison.untrained
-        + "\nA structure passes through itself, so the scores mean little." * agreement.tangled
-    )
+    beside = f"{counted(len(comparison.models), 'model')} beside " if comparison.models else ""
+    reference = comparison.reference.name.removeprefix(f"{comparison.name}_")
+    title = f"{_short(comparison.name)}: {beside}{_short(reference)}"
+    if comparison.untrained:
+        title += f"\n{UNTRAINED_NOTICE}"
+    if agreement.tangled:
+        title += "\nA structure passes through itself, so the scores mean little."
     rows = ["TM-score of the whole", *map(_kind_label, comparison.kinds[:_MOST_KINDS])]
     by_chain = Box(_GAP, _HEAD, _SIDE, _SIDE)
     by_distance = by_chain.moved(_SIDE + _GAP, 0)
@@ -57,8 +57,11 @@ def draw(path: Path, agreement: Agreement, comparison: Comparison) -> None:
 
 
 def _kind_label(kind: InterfaceKind) -> str:
-    notes = [f"×{len(kind.pairs)}"] * (len(kind.pairs) > 1) + [f"{kind.supplied} supplied"] * bool(kind.supplied)
-    return f"kind {kind.kind}: {_short('–'.join(kind.pairs[0]), 16)}" + f" ({', '.join(notes)})" * bool(notes)
+    label = f"kind {kind.kind}: {_short('–'.join(kind.pairs[0]), 16)}"
+    notes = [f"×{len(kind.pairs)}"] if len(kind.pairs) > 1 else []
+    if kind.supplied:
+        notes.append(f"{kind.supplied} supplied")
+    return f"{label} ({', '.join(notes)})" if notes else label
 
 
 def _short(name: str, most: int = _LONGEST_NAME) -> str:
@@ -117,7 +120,7 @@ def _draw_scores(sheet: Sheet, box: Box, rows: Sequence[str], comparison: Compar
     values = np.array([[model.tm_score for model in comparison.models], *dockqs], float)
     count, hidden = len(comparison.models), len(comparison.kinds) - len(dockqs)
     sheet.fill(box, coloured(values, _SCORE_COLOURS))
-    axes = sheet.panel(box, "Model" + f" ({counted(hidden, 'smaller kind')} not shown)" * bool(hidden))
+    axes = sheet.panel(box, f"Model ({counted(hidden, 'smaller kind')} not shown)" if hidden else "Model")
     axes.set_title("TM-score and mean DockQ" if dockqs else "TM-score", size=10)
     ticks = range(1, count + 1, ceil_div(count, 12))
     axes.set(xlim=(0.5, count + 0.5), ylim=(len(rows) - 0.5, -0.5), xticks=ticks)

@@ -1,7 +1,7 @@
 """Scripts that open the superposed models in PyMOL and in ChimeraX."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,7 +51,7 @@ def pymol_script(scene: Scene) -> str:
         "set ignore_case_chain, off",
         "hide everything",
         "show cartoon, reference",
-        *["show ribbon, model_*"] * (len(scene.files) > 1),
+        *(["show ribbon, model_*"] if len(scene.files) > 1 else []),
         "color grey70",
         *(f'color 0x{colour}, chain "{chain}"' for chain, colour in scene.colours.items()),
     ]
@@ -61,8 +61,9 @@ def pymol_script(scene: Scene) -> str:
             for start in range(0, len(numbers), 100):  # PyMOL limits the length of a word.
                 listed = "+".join(str(number).replace("-", "\\-") for number in numbers[start : start + 100])
                 lines.append(f'select {name}, reference and chain "{chain}" and resi {listed}, merge=1')
-    lines += ["color grey90, loose_ends"] * ("loose_ends" in scene.selections)
-    return _text([*lines, "deselect", "orient reference"])
+    if "loose_ends" in scene.selections:
+        lines.append("color grey90, loose_ends")
+    return "\n".join([*lines, "deselect", "orient reference", ""])
 
 
 def chimerax_script(scene: Scene) -> str:
@@ -78,14 +79,12 @@ def chimerax_script(scene: Scene) -> str:
             f"color /{chain} rgb({','.join(map(str, bytes.fromhex(colour)))})"
             for chain, colour in scene.colours.items()
         ),
-        *[f"transparency #2-{len(scene.files)} 60 target c"] * (len(scene.files) > 1),
     ]
+    if len(scene.files) > 1:
+        lines.append(f"transparency #2-{len(scene.files)} 60 target c")
     for name, chains in scene.selections.items():
         residues = "".join(f"/{chain}:{','.join(map(str, numbers))}" for chain, numbers in chains.items())
         lines.append(f"name frozen {name} #1{residues}")
-    lines += ["color loose_ends light gray"] * ("loose_ends" in scene.selections)
-    return _text([*lines, "view #1"])
-
-
-def _text(lines: Iterable[str]) -> str:
-    return "".join(f"{line}\n" for line in lines)
+    if "loose_ends" in scene.selections:
+        lines.append("color loose_ends light gray")
+    return "\n".join([*lines, "view #1", ""])

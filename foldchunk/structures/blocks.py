@@ -81,7 +81,7 @@ def _pdb_files(text: str) -> Iterator[tuple[list[str], int]]:
             yield lines, models
             lines, models, model_open = [""] * number, 0, False
         if record in _ATOM_RECORDS:
-            models, model_open = models + (not model_open), True
+            models, model_open = models if model_open else models + 1, True
         elif record in ("MODEL", "ENDMDL", "END"):
             first_model = line.split()[1:] if record == "MODEL" and not models else first_model
             record, model_open = "", False

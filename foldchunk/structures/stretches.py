@@ -206,7 +206,8 @@ class _StretchPlacer:
         found = reached or (found if is_inside or len(span) >= SHORTEST_FRAGMENT else [])
         if len(found) > 1:
             self.doubtful.append(span)
-            found.sort(key=lambda run: (not np.array_equal(run.pairs, along.pairs), -run.pairs[0, 0] * (not before)))
+            nearest_first = found if before else found[::-1]
+            found = sorted(nearest_first, key=lambda run: not np.array_equal(run.pairs, along.pairs))
         return found[:1]
 
     def _by_numbers(self, span: range, neighbours: list[tuple[int, int]], fits_somewhere: bool) -> Match | None:
