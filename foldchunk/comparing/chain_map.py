@@ -56,8 +56,7 @@ class _Places:
     def best_maps(self) -> list[ChainMap]:
         scores: dict[tuple[ChainPair, ...], float] = {}
         motions = [Motion.fitting(self._moments[start]) for start in self._starts()]
-        # Each chain's best partner, taken or not, shows which starts are worth an assignment.
-        for motion in heapq.nlargest(_FOLLOWED, motions, key=lambda each: _bound(self._worth(each))):
+        for motion in heapq.nlargest(_FOLLOWED, motions, key=self._upper_bound):
             worth = self._worth(motion)
             for _ in range(_ROUNDS):
                 if (pairs := tuple((chain_map := self.assigned(worth, {})).items())) in scores:
@@ -95,6 +94,11 @@ class _Places:
     def _worth(self, motion: Motion) -> np.ndarray:
         errors = motion.squared_error(self._moments.reshape(-1, MOMENTS)).reshape(self._counts.shape)
         return self._counts * (_WORTH_OF_A_PAIR + closeness(errors / np.maximum(self._counts, 1), self._scale))
+
+    def _upper_bound(self, motion: Motion) -> float:
+        """Sum each chain's best partner, taken or not, which shows whether a start deserves an assignment."""
+        worth = self._worth(motion)
+        return float(min(worth.max(0).sum(), worth.max(1).sum()))
 
     def _starts(self) -> list[ChainPair]:
         """The longest chains of the structure that has fewer, each with all its copies in the other."""
@@ -148,10 +152,6 @@ def _centred(assembly: Assembly) -> list[np.ndarray]:
     """Moments lose digits far from the origin."""
     centre = np.concatenate([subunit.alphas for subunit in assembly.subunits]).mean(0)
     return [subunit.alphas - centre for subunit in assembly.subunits]
-
-
-def _bound(worth: np.ndarray) -> float:
-    return float(min(worth.max(0).sum(), worth.max(1).sum()))
 
 
 def _cells(chain_map: ChainMap) -> tuple[list[int], list[int]]:

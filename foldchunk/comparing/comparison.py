@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import listed
@@ -56,7 +55,7 @@ def compare(
 
 def _compare_job(job: JobModels, known: Reference | None, writer: ComparisonWriter | None) -> Comparison:
     agreement = Agreement(known or Reference(job.files[0].read()))
-    itself: Path = agreement.assembly.path.resolve()
+    itself = agreement.assembly.path.resolve()
     for file in job.files if known else job.files[1:]:
         if file.path.resolve() != itself:
             chain_map, motion = agreement.add(model := file.read())

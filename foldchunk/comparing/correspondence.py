@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,18 +16,10 @@ _BEYOND_CHANCE, _BEYOND_A_TAG = 8, 40  # residues
 _WORD = 6  # Unrelated chains too often share a shorter one, and every model would align them again.
 
 
-@dataclass(frozen=True, eq=False)
-class Pairing:
+class Pairing(NamedTuple):
     rows: np.ndarray  # [M, 2], in the first and in the second chain
+    partners: np.ndarray  # for each row of the first chain, that of the second, or -1
     mismatches: int
-    length: int  # of the first
-
-    @cached_property
-    def partners(self) -> np.ndarray:
-        """Return the second chain's row for each row of the first, or -1."""
-        partners = np.full(self.length, -1)
-        partners[self.rows[:, 0]] = self.rows[:, 1]
-        return partners
 
 
 class ChainCorrespondence:
@@ -48,8 +39,10 @@ class ChainCorrespondence:
             first, second = firsts[rows[0]], seconds[columns[0]]
             pairs = np.column_stack([first.row_of[piece.pairs[:, 1]], second.row_of[piece.pairs[:, 0]]])
             if len(pairs := pairs[(pairs >= 0).all(1)]):
+                partners = np.full(len(first), -1)
+                partners[pairs[:, 0]] = pairs[:, 1]
                 self._block_of[np.ix_(rows, columns)] = len(self.blocks)
-                self.blocks.append((rows, columns, Pairing(pairs, piece.mismatches, len(first))))
+                self.blocks.append((rows, columns, Pairing(pairs, partners, piece.mismatches)))
         self.related = self._block_of >= 0
 
     def pairing(self, first: int, second: int) -> Pairing:

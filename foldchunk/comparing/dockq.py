@@ -1,7 +1,5 @@
 """How well two chains repeat an interface of the reference: DockQ (Basu and Wallner 2016)."""
 
-from functools import cached_property
-
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -24,6 +22,7 @@ class ReferenceInterface:
     def __init__(self, reference: Assembly, chains: ChainPair) -> None:
         self.chains, self.contacts = chains, reference.contacts_of(*chains)
         self.subunits = [reference.subunits[chain] for chain in chains]
+        self._sample = self.contacts[:: ceil_div(len(self.contacts), _SAMPLED_CONTACTS)]
         self._known_rows: dict[bytes, list[np.ndarray]] = {}
 
     def partners(self, other: ChainCorrespondence, pair: ChainPair) -> list[np.ndarray]:
@@ -74,10 +73,6 @@ class ReferenceInterface:
             1 / (1 + (ligand_rmsd / _LIGAND_SCALE) ** 2),
         )
         return sum(terms) / 3
-
-    @cached_property
-    def _sample(self) -> np.ndarray:
-        return self.contacts[:: ceil_div(len(self.contacts), _SAMPLED_CONTACTS)]
 
     def _interface_rows(self, paired: list[np.ndarray]) -> list[np.ndarray]:
         """Of each chain, the paired residues near a paired residue of the other."""

@@ -18,7 +18,7 @@ from foldchunk.protein.job_names import safe_name
 from foldchunk.protein.residues import GAP
 from foldchunk.search.templates import read_coordinates
 from foldchunk.structures.chain import StructureChain
-from foldchunk.structures.copies import match_chains
+from foldchunk.structures.copies import Copy, match_chains
 from foldchunk.structures.pieces import Neighbourhood, Piece
 from foldchunk.structures.reading import STRUCTURE_SUFFIXES, Structure
 from foldchunk.structures.stretches import SHORTEST_FRAGMENT
@@ -26,8 +26,6 @@ from foldchunk.structures.stretches import SHORTEST_FRAGMENT
 log = logging.getLogger(__name__)
 
 _SHORTEST_PARTNER = 20  # A shorter end that matches nothing is a tag or a linker.
-
-Matched = list[list[Piece]]  # for each chain of the job
 
 
 def read_steering(
@@ -107,7 +105,7 @@ def _laid_on(
 
 def _matched(
     job: str, constructs: Sequence[Construct], flag: str, path: Path, taken: dict[int, int]
-) -> tuple[Structure, Matched]:
+) -> tuple[Structure, list[Copy]]:
     if not path.is_file():
         raise InputError(f"{flag} needs a PDB or mmCIF file, and {path} is not a file.")
     structure = read_coordinates(path)
@@ -135,7 +133,7 @@ def _lay(path: Path, pieces: list[Piece], aatype: np.ndarray, positions: np.ndar
 
 
 def _report_matches(
-    title: str, structure: Structure, matched: Matched, constructs: Sequence[Construct], labels: Sequence[str]
+    title: str, structure: Structure, matched: list[Copy], constructs: Sequence[Construct], labels: Sequence[str]
 ) -> None:
     for pieces, construct, own_label in zip(matched, constructs, labels, strict=True):
         for piece in pieces:

@@ -44,7 +44,8 @@ def read_blocks(source: Source) -> list[StructureBlock]:
     text = text.encode("ascii", "replace").decode()  # PDB columns count bytes
     try:
         if "_atom_site." in text and re.search(r"^\s*_atom_site\.", text, re.MULTILINE):
-            blocks = [_from_cif(block) for block in _cif_blocks(text)]
+            document = gemmi.cif.read_string(text, check_level=0)  # Joined files may repeat a block's name.
+            blocks = [_from_cif(block) for block in document if len(block.find_mmcif_category("_atom_site."))]
         else:
             blocks = [_from_pdb(lines, models) for lines, models in _pdb_files(text)]
     except (RuntimeError, ValueError, IndexError) as error:
@@ -104,11 +105,6 @@ def _from_pdb(lines: list[str], models: int) -> StructureBlock:
         name: [dict(enumerate(names, 1)) for names in dict.fromkeys(map(tuple, own))] for name, own in records.items()
     }
     return StructureBlock(structure, models, {}, by_chain)
-
-
-def _cif_blocks(text: str) -> list[gemmi.cif.Block]:
-    document = gemmi.cif.read_string(text, check_level=0)  # Joined files may repeat a block's name.
-    return [block for block in document if len(block.find_mmcif_category("_atom_site."))]
 
 
 def _from_cif(block: gemmi.cif.Block) -> StructureBlock:
