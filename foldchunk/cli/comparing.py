@@ -1,4 +1,4 @@
-"""`compare`."""
+"""This is the command `compare`."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""Models set beside each other, or beside a known structure. Nothing here imports torch."""
+"""This folder compares models with each other, or with a known structure. Nothing here imports torch."""

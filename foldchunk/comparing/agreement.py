@@ -1,4 +1,4 @@
-"""One reference, and what the models that have been set beside it say of it. Only one model is held at a time."""
+"""Gather how well each model agrees with one reference. Only one model is held at a time."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -23,7 +23,7 @@ class NothingInCommonError(InputError):
 
 
 class Reference:
-    """A reference with its interfaces. One may serve many jobs."""
+    """A reference holds a structure and its interfaces. One may serve many jobs."""
 
     def __init__(self, assembly: Assembly) -> None:
         self.assembly, self.labels = assembly, [subunit.label for subunit in assembly.subunits]
@@ -54,7 +54,7 @@ class Agreement:
         self._untrained, self.tangled = self.assembly.untrained, self.assembly.tangled
 
     def add(self, assembly: Assembly) -> tuple[ChainMap, Motion]:
-        """Returns what lays the model on the reference."""
+        """Score a model, and return the map and the motion that lay it on the reference."""
         reference, model = self.reference, ChainCorrespondence(self.assembly.subunits, assembly)
         if not model.blocks:
             raise NothingInCommonError(
@@ -91,7 +91,7 @@ class Agreement:
 
     @property
     def deviations(self) -> list[np.ndarray]:
-        """For each chain, each residue's root-mean-square distance from the superposed models. NaN if none has it."""
+        """Return each residue's RMS distance from the superposed models, by chain. It is NaN if no model has it."""
         return [
             np.sqrt(squares / np.where(seen, seen, np.nan))
             for squares, seen in zip(self._squares, self._seen, strict=True)
@@ -99,7 +99,7 @@ class Agreement:
 
     @property
     def kept(self) -> list[slice]:
-        """Each chain's rows, without its loose ends."""
+        """Return each chain's rows, without its loose ends."""
         return list(map(kept_rows, self._verdicts))
 
     def result(self, job: JobModels) -> Comparison:
@@ -132,7 +132,7 @@ class Agreement:
         return verdicts
 
     def _kind(self, index: int, job: JobModels, in_job: Sequence[str | None]) -> InterfaceKind:
-        """`in_job` has the job's chain for each of the reference's."""
+        """Describe one kind of interface. `in_job` has the job's chain for each of the reference's."""
         pairs, copies = self.reference.kinds[index], self._copies[index]
         name_a, name_b = (job.names.get(in_job[chain] or "", "") for chain in pairs[0])
         return InterfaceKind(
@@ -147,7 +147,7 @@ class Agreement:
         )
 
     def _superpose(self, model: ChainCorrespondence, chain_map: ChainMap) -> tuple[np.ndarray, np.ndarray, Motion]:
-        """The matched alpha carbons of the reference and of the model, and the motion between them."""
+        """Add to the deviations, and return the matched alpha carbons of both and the motion between them."""
         rows = {ours: model.pairing(ours, theirs).rows.T for ours, theirs in chain_map.items()}
         fixed = [self.assembly.subunits[ours].alphas[rows[ours][0]] for ours in chain_map]
         moving = [model.assembly.subunits[theirs].alphas[rows[ours][1]] for ours, theirs in chain_map.items()]
@@ -158,7 +158,7 @@ class Agreement:
         return *points, motion
 
     def _score_interfaces(self, model: ChainCorrespondence, chain_map: ChainMap) -> dict[ChainPair, float]:
-        """The DockQ of each interface whose two chains the model has."""
+        """Count the kinds that the model has, and return the DockQ of each interface whose chains it has."""
         interfaces, dockqs = self.reference.interfaces, {}
         for (a, b), interface in interfaces.items():
             if a in chain_map and b in chain_map:

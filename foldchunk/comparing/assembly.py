@@ -1,4 +1,4 @@
-"""A structure file as a comparison needs it: arrays for each chain, and the residues of two chains that touch."""
+"""Read a structure as a comparison needs it: arrays for each chain, and the residues of two chains that touch."""
 
 import logging
 from dataclasses import dataclass, field, replace
@@ -32,7 +32,7 @@ ChainPair = tuple[int, int]
 
 @dataclass(frozen=True, eq=False)
 class Subunit:
-    """A chain's L residues that have an alpha carbon."""
+    """A subunit holds those L residues of a chain that have an alpha carbon."""
 
     label: str
     chain: StructureChain = field(repr=False)
@@ -85,7 +85,7 @@ class Assembly:
 
     @cached_property
     def contacts(self) -> dict[ChainPair, np.ndarray]:
-        """For each two chains that touch, the earlier first: [C, 2] rows of residues with heavy atoms in contact."""
+        """Return [C, 2] rows of residues in contact for each two chains that touch, the earlier chain first."""
         lows = np.array([subunit.atoms.min(0, initial=np.inf) for subunit in self.subunits])
         highs = np.array([subunit.atoms.max(0, initial=-np.inf) for subunit in self.subunits]) + CONTACT_DISTANCE
         overlap = (lows[:, None] <= highs).all(-1)
@@ -94,7 +94,7 @@ class Assembly:
         return {pair: rows for pair, rows in found.items() if len(rows)}
 
     def contacts_of(self, a: int, b: int) -> np.ndarray:
-        """In either order, and empty for chains that do not touch."""
+        """Return the contacts of two chains in the order given, which are none if the chains do not touch."""
         rows = self.contacts.get((min(a, b), max(a, b)), np.empty((0, 2), int))
         return rows if a < b else rows[:, ::-1]
 
@@ -142,7 +142,7 @@ def read_assembly(path: Path, source: Source) -> Assembly:
 
 
 def _is_tangled(path: Path, alphas: np.ndarray) -> bool:
-    """Warns if so, and refuses what is too crowded to compare."""
+    """Return whether the structure passes through itself, with a warning. Refuse one too crowded to compare."""
     tree = KDTree(alphas)
     if (pairs := (tree.count_neighbors(tree, CONTACT_DISTANCE) - len(alphas)) // 2) > _MOST_CROWDED_PAIRS:
         raise InputError(

@@ -1,4 +1,4 @@
-"""Which copy is which.
+"""Decide which copy of a chain in a model stands for which in the reference.
 
 Copies can be ordered in too many ways to try, so two searches propose a few orders. One lays a chain of the model on a
 chain of the reference, and gives every other chain its nearest. The other follows the interfaces outward, and so keeps
@@ -33,7 +33,7 @@ def map_chains(
 
 
 class _Places:
-    """Where each chain of the model lies, relative to each chain of the reference that it may stand for."""
+    """This scores where each chain of the model lies, relative to each of the reference's that it may stand for."""
 
     def __init__(self, reference: Assembly, model: ChainCorrespondence) -> None:
         self._related = related = model.related
@@ -66,7 +66,7 @@ class _Places:
         return [dict(pairs) for pairs in heapq.nlargest(_FINALISTS, scores, key=scores.__getitem__)]
 
     def assigned(self, worth: np.ndarray, settled: ChainMap) -> ChainMap:
-        """The best map that holds `settled`."""
+        """Return the best map that holds `settled`."""
         rows, columns = (np.arange(count) for count in worth.shape)
         rows, columns = np.delete(rows, list(settled)), np.delete(columns, list(settled.values()))
         chosen = linear_sum_assignment((self._priority + worth)[np.ix_(rows, columns)], maximize=True)
@@ -74,7 +74,7 @@ class _Places:
         return dict(sorted([*settled.items(), *(pair for pair in pairs if self._related[pair])]))
 
     def worth_under(self, chain_map: ChainMap) -> np.ndarray:
-        """Of every pair of chains, once the mapped ones are superposed. Those that lie far off count for little."""
+        """Score every pair of chains once the mapped ones are superposed, with little weight on those far off."""
         moments = self._moments[_cells(chain_map)]
         motion = Motion.fitting(moments.sum(0))
         for _ in range(3):
@@ -101,7 +101,7 @@ class _Places:
         return float(min(worth.max(0).sum(), worth.max(1).sum()))
 
     def _starts(self) -> list[ChainPair]:
-        """The longest chains of the structure that has fewer, each with all its copies in the other."""
+        """Pair the longest chains of the structure that has fewer with all their copies in the other."""
         flipped = self._related.any(1).sum() > self._related.any(0).sum()
         counts = self._counts.T if flipped else self._counts
         anchors = np.argsort(-counts.max(1), kind="stable").tolist()
@@ -110,7 +110,7 @@ class _Places:
 
 
 class _Contacts:
-    """Which of the reference's contacts a map keeps."""
+    """This counts which of the reference's contacts a map keeps."""
 
     def __init__(
         self, reference: Assembly, interfaces: Mapping[ChainPair, ReferenceInterface], model: ChainCorrespondence
@@ -125,7 +125,7 @@ class _Contacts:
         return kept / max(1, min(totals))
 
     def regrown(self, proposal: ChainMap, places: _Places) -> ChainMap:
-        """From the best-placed chain, the interface that keeps most contacts is added again and again."""
+        """Grow a map from the best-placed chain, always adding the interface that keeps most contacts."""
         worth, grown = places.worth_under(proposal), ChainMap()
         while left := [pair for pair in places.assigned(worth, grown).items() if pair[0] not in grown]:
             queue = [(0, *max(left, key=lambda pair: worth[pair]))]
@@ -149,7 +149,7 @@ class _Contacts:
 
 
 def _centred(assembly: Assembly) -> list[np.ndarray]:
-    """Moments lose digits far from the origin."""
+    """Return each chain's alpha carbons about the common centre, since moments lose digits far from the origin."""
     centre = np.concatenate([subunit.alphas for subunit in assembly.subunits]).mean(0)
     return [subunit.alphas - centre for subunit in assembly.subunits]
 

@@ -1,4 +1,4 @@
-"""The public function. docs/comparing.md explains what it finds."""
+"""This is the public function `compare`. docs/comparing.md explains what it finds."""
 
 import logging
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ def compare(
     reference: str | PathLike[str] | None = None,
     output: str | PathLike[str] | None = None,
 ) -> list[Comparison]:
-    """One comparison for each job of an output folder. PDB and mmCIF files count as one job.
+    """Return one comparison for each job of an output folder. PDB and mmCIF files count as one job.
 
     The reference is by default the job's best model, or the first file. With `output`, that folder gets the models
     superposed, the residues of each interface, a picture, and scripts for PyMOL and ChimeraX.

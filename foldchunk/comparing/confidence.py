@@ -1,4 +1,4 @@
-"""Whether the B-factors of a file are pLDDT, and on which scale."""
+"""Tell whether the B-factors of a file are pLDDT, and on which scale."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _CLEARLY_LOWER = 0.5
 
 
 def plddt_factor(text: str, residues: Sequence[gemmi.Residue], values: np.ndarray) -> float | None:
-    """What turns `values`, the B-factors of the alpha carbons, into pLDDT. None if they are something else."""
+    """Return what turns `values`, the alpha carbons' B-factors, into pLDDT, or None if they are something else."""
     if _EXPERIMENT.search(f"\n{text}") or not 0 <= values.min() <= values.max() <= 100 or not values.any():
         return None
     factor = 100 if values.max() <= 1 else 1

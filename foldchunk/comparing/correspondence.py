@@ -1,4 +1,4 @@
-"""Which chains of two structures are the same protein, and which rows of their arrays are the same residue."""
+"""Find which chains of two structures are the same protein, and which rows of their arrays are the same residue."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ class Pairing(NamedTuple):
 
 
 class ChainCorrespondence:
-    """Which chains of an assembly may stand for which of the reference's. Equal chains are matched once."""
+    """This says which chains of an assembly may stand for which of `firsts`. Equal chains are matched once."""
 
     def __init__(self, firsts: Sequence[Subunit], assembly: Assembly) -> None:
         self.assembly, seconds = assembly, assembly.subunits

@@ -1,4 +1,4 @@
-"""How well two chains repeat an interface of the reference: DockQ (Basu and Wallner 2016)."""
+"""Score how well two chains repeat an interface of the reference, by DockQ (Basu and Wallner 2016)."""
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -17,7 +17,7 @@ _FAR_APART, _SAMPLED_CONTACTS = 16.0, 15
 
 
 class ReferenceInterface:
-    """Two chains of the reference that touch."""
+    """An interface is two chains of the reference that touch."""
 
     def __init__(self, reference: Assembly, chains: ChainPair) -> None:
         self.chains, self.contacts = chains, reference.contacts_of(*chains)
@@ -26,7 +26,7 @@ class ReferenceInterface:
         self._known_rows: dict[bytes, list[np.ndarray]] = {}
 
     def partners(self, other: ChainCorrespondence, pair: ChainPair) -> list[np.ndarray]:
-        """For each residue of either chain, its row in the chain of `pair` that stands for it, or -1."""
+        """Return, for each residue of either chain, its row in the chain of `pair` that stands for it, or -1."""
         return [other.pairing(*both).partners for both in zip(self.chains, pair, strict=True)]
 
     def kept_contacts(self, other: ChainCorrespondence, pair: ChainPair) -> int:
@@ -38,7 +38,7 @@ class ReferenceInterface:
         return len(set(ours.tolist()).intersection((theirs[:, 0] << 32 | theirs[:, 1]).tolist()))
 
     def may_be_repeated_by(self, other: ChainCorrespondence, pair: ChainPair) -> bool:
-        """A quick test, before `dockq`."""
+        """Test quickly, on a sample of the contacts, whether the pair's DockQ could be acceptable."""
         if not all(other.related[both] for both in zip(self.chains, pair, strict=True)):
             return False
         first, second = (rows[own] for rows, own in zip(self.partners(other, pair), self._sample.T, strict=True))
@@ -47,14 +47,14 @@ class ReferenceInterface:
         return bool(2 * np.count_nonzero(squares < _FAR_APART**2) > len(squares))
 
     def dockq(self, other: ChainCorrespondence, pair: ChainPair) -> float:
-        """As in the DockQ program, contacts of residues that the model lacks count as lost."""
+        """Return the pair's DockQ. As in the DockQ program, contacts of residues that it lacks count as lost."""
         partners = self.partners(other, pair)
         fixed = [subunit.backbone for subunit in self.subunits]
         moving = [other.assembly.subunits[chain].backbone[rows] for chain, rows in zip(pair, partners, strict=True)]
         paired = [rows >= 0 for rows in partners]
 
         def atoms(side: int, rows: np.ndarray) -> np.ndarray:
-            """[2, n, 3]: the backbone atoms that both structures have."""
+            """Return the backbone atoms that both structures have, as [2, n, 3]."""
             both = np.array([fixed[side][rows], moving[side][rows]]).reshape(2, -1, 3)
             return both[:, ~np.isnan(both[0, :, 0] + both[1, :, 0])]
 
@@ -75,7 +75,7 @@ class ReferenceInterface:
         return sum(terms) / 3
 
     def _interface_rows(self, paired: list[np.ndarray]) -> list[np.ndarray]:
-        """Of each chain, the paired residues near a paired residue of the other."""
+        """Return each chain's paired residues that lie near a paired residue of the other."""
         if (key := np.concatenate(paired).tobytes()) not in self._known_rows:
             first, second = zip(self.subunits, paired, strict=True)
             self._known_rows[key] = [_rows_near(*first, *second), _rows_near(*second, *first)]

@@ -1,4 +1,4 @@
-"""Interfaces that repeat one another, between other copies of the same chains."""
+"""Find the interfaces that repeat one another, between other copies of the same chains."""
 
 from collections.abc import Iterable, Mapping
 
@@ -8,7 +8,7 @@ from foldchunk.comparing.dockq import ACCEPTABLE_DOCKQ, ReferenceInterface
 
 
 def sort_into_kinds(reference: Assembly, interfaces: Mapping[ChainPair, ReferenceInterface]) -> list[list[ChainPair]]:
-    """The kind with the largest interface comes first, and that interface first in its kind."""
+    """Group the interfaces. The kind with the largest comes first, and that interface first in its kind."""
     itself, kinds = ChainCorrespondence(reference.subunits, reference), []
     left = sorted(interfaces, key=lambda pair: -len(interfaces[pair].contacts))
     while left:
@@ -19,7 +19,7 @@ def sort_into_kinds(reference: Assembly, interfaces: Mapping[ChainPair, Referenc
 
 
 def repeats_of(interface: ReferenceInterface, other: ChainCorrespondence, among: Iterable[ChainPair]) -> set[ChainPair]:
-    """The pairs that repeat the interface acceptably, either way round.
+    """Return the pairs that repeat the interface acceptably, either way round.
 
     A chain takes each side of an interface only once, with the partner that repeats it best. That parts neighbours
     from chains that lie across an axis, which can meet with the same few residues.

@@ -1,4 +1,4 @@
-"""The ends of chains that no prediction places, and the time that a fold without them would save."""
+"""Find the ends of chains that no prediction places, and the time that a fold without them would save."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -37,7 +37,7 @@ def add_verdicts(so_far: np.ndarray, partners: np.ndarray, theirs: np.ndarray) -
 
 
 def kept_rows(verdicts: np.ndarray) -> slice:
-    """A chain that is loose from end to end has no ends to name, and is kept whole."""
+    """Return the rows between the loose ends. A chain that is loose from end to end is kept whole."""
     firm, loose = np.flatnonzero(verdicts == FIRM), np.flatnonzero(verdicts == LOOSE)
     if not len(firm):
         return slice(0, len(verdicts))
@@ -45,13 +45,13 @@ def kept_rows(verdicts: np.ndarray) -> slice:
 
 
 def range_of(numbers: np.ndarray) -> str:
-    """Such as 45-120,150-290."""
+    """Write residue numbers as ranges, such as 45-120,150-290."""
     runs = np.split(numbers, np.flatnonzero(~np.isin(np.diff(numbers), (0, 1))) + 1)
     return ranges_text(tuple((run[0], run[-1]) for run in runs))
 
 
 class Trimmer:
-    """Finds the `range=` words for the chains of the first prediction.
+    """A trimmer finds the `range=` words for the chains of the first prediction.
 
     Copies are written once in an input, and may change places in the next fold. So what any copy needs is kept.
     """

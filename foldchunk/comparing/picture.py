@@ -1,4 +1,4 @@
-"""One picture: the reference by chain, the reference by how far the models stray, and each model's scores."""
+"""Draw the reference by chain, the reference by how far the models lie from it, and each model's scores."""
 
 from collections.abc import Sequence
 from itertools import cycle, islice
@@ -26,7 +26,7 @@ _LONGEST_NAME = 70
 
 
 def chain_colours(count: int) -> list[str]:
-    """The strong colours first, and no grey, which is for loose ends."""
+    """Return a colour for each chain, the strong ones first. Grey is kept for loose ends."""
     palette = [to_hex(matplotlib.colormaps["tab20"](index)) for index in (*range(0, 20, 2), *range(1, 20, 2))]
     return list(islice(cycle(colour for colour in palette if colour[1:3] != colour[3:5]), count))
 
@@ -69,7 +69,7 @@ def _short(name: str, most: int = _LONGEST_NAME) -> str:
 
 
 def _flattened(chains: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Turned so that the flattest side faces the reader."""
+    """Turn the chains so that their flattest side faces the reader."""
     points = np.concatenate(chains)
     centre = points.mean(0)
     axes = np.linalg.eigh((points - centre).T @ (points - centre))[1][:, ::-1]
@@ -97,7 +97,7 @@ def _draw_chains(axes: Axes, traces: Sequence[np.ndarray], agreement: Agreement)
 
 
 def _draw_traces(axes: Axes, traces: Sequence[np.ndarray], colours: Sequence[np.ndarray]) -> None:
-    """From back to front, and paler with depth. No line crosses a gap."""
+    """Draw the chains from back to front, and paler with depth. No line crosses a gap."""
     segments = np.concatenate([np.stack([trace[:-1], trace[1:]], 1) for trace in traces])
     shades = np.concatenate([colour[:-1, :3] for colour in colours])
     steps, depths = np.linalg.norm(segments[:, 0] - segments[:, 1], axis=1), segments[..., 2].mean(1)

@@ -1,4 +1,4 @@
-"""What a comparison finds. The fields are the keys of `compare --json`."""
+"""These classes hold what a comparison finds. Their fields are the keys of `compare --json`."""
 
 import json
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class ComparedInterface:
-    """An interface of the reference, in one model."""
+    """This is how one model repeats one interface of the reference."""
 
     chain_a: str
     chain_b: str
@@ -41,7 +41,7 @@ class InterfaceKind:
 
 @dataclass(frozen=True)
 class Trim:
-    """One range for all copies of a chain, in the numbers of the first prediction."""
+    """A trim is one range for all copies of a chain, in the numbers of the first prediction."""
 
     chains: tuple[str, ...]
     name: str  # the user's, or ""
@@ -51,7 +51,7 @@ class Trim:
 
 @dataclass(frozen=True)
 class Saving:
-    """The planner's estimate of one pass, with and without the loose ends."""
+    """A saving is the planner's estimate of one pass, with and without the loose ends."""
 
     residues: int
     trimmed_residues: int
@@ -62,7 +62,7 @@ class Saving:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Of one job. Files that are given by name count as one job."""
+    """A comparison covers one job. Files that are given by name count as one job."""
 
     name: str
     reference: Path

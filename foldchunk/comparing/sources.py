@@ -1,4 +1,4 @@
-"""From the folders and files that were given to the models of each job. It only reads."""
+"""Find the models of each job in the folders and files that were given, without changing them."""
 
 import logging
 import re
@@ -43,7 +43,7 @@ class GivenFile:
 
 @dataclass(frozen=True)
 class FoldedFile(GivenFile):
-    """A running fold renames its files when it ranks them, or moves them into a zip file."""
+    """This file is found again if a running fold renames it when it ranks, or moves it into a zip file."""
 
     outdir: Path
     job: str
@@ -64,7 +64,7 @@ class FoldedFile(GivenFile):
 
 @dataclass(frozen=True)
 class JobModels:
-    """The files of one job, the best first."""
+    """This lists the files of one job, the best first."""
 
     name: str
     files: Sequence[GivenFile]
@@ -106,7 +106,7 @@ def _of_folder(folder: Path) -> list[JobModels]:
 
 
 def _each_once(structures: Sequence[Path]) -> list[GivenFile]:
-    """Programs write a model in two formats, and AlphaFold writes it again under its rank."""
+    """Return one file for each model. Programs write two formats, and AlphaFold a further copy under its rank."""
     by_stem: dict[str, Path] = {}
     for path in structures:
         by_stem.setdefault(split_name(path)[0], path)
@@ -135,7 +135,7 @@ def _of_archive(archive: Path) -> list[JobModels]:
 
 
 def _by_names(folder: Path, names: Iterable[str]) -> list[JobModels]:
-    """Files that are named as ours and ColabFold's are: one for each model, by rank."""
+    """Sort files that are named as ours and ColabFold's are into jobs, with one for each model, by rank."""
     parsed = [file for name in names if (file := parse(folder, name)) and file.kind in _PREFERRED]
     jobs: dict[str, dict[str, ModelFile]] = defaultdict(dict)
     for file in sorted(parsed, key=lambda file: (file.job, file.rank is None, file.rank, _PREFERRED.index(file.kind))):

@@ -1,4 +1,4 @@
-"""Least-squares superposition, and the TM-score.
+"""Superpose points by least squares, and find their TM-score.
 
 Both the best motion and its error are linear in 17 sums over the pairs of points, their *moments*. So a chain or a
 whole assembly is fitted again, with other weights or other partners, without another look at its atoms.
@@ -23,7 +23,7 @@ class Motion(NamedTuple):
 
     @classmethod
     def fitting(cls, moments: np.ndarray) -> "Motion":
-        """Kabsch's solution for [..., 17]: it takes the moving points closest to the fixed ones."""
+        """Return the motion that takes the moving points of [..., 17] moments closest to the fixed ones (Kabsch)."""
         means = moments / moments[..., COUNT, None]
         fixed, moving = means[..., _FIXED], means[..., _MOVING]
         products = means[..., _PRODUCTS].reshape(*means.shape[:-1], 3, 3)
@@ -36,7 +36,7 @@ class Motion(NamedTuple):
         return points @ self.rotation.T + self.shift
 
     def squared_error(self, moments: np.ndarray) -> np.ndarray:
-        """The sum of squared distances that each of [S] motions leaves in each of [N, 17] moments: [S, N]."""
+        """Return [S, N]: the sum of squared distances that each of S motions leaves in each of [N, 17] moments."""
         rotation, shift = self
         factors = np.ones((*shift.shape[:-1], MOMENTS))
         factors[..., COUNT] = np.square(shift).sum(-1)
@@ -47,7 +47,7 @@ class Motion(NamedTuple):
 
 
 def moments_of(fixed: np.ndarray, moving: np.ndarray) -> np.ndarray:
-    """From [..., n, 3] twice, [..., 17]. The leading dimensions broadcast."""
+    """Return the [..., 17] moments of two sets of [..., n, 3] points. The leading dimensions broadcast."""
     products = fixed.swapaxes(-1, -2) @ moving
     moments = np.empty((*products.shape[:-2], MOMENTS))
     moments[..., COUNT] = fixed.shape[-2]
@@ -66,17 +66,17 @@ def rmsd(fixed: np.ndarray, moved: np.ndarray) -> float:
 
 
 def tm_scale(length: float) -> float:
-    """Zhang and Skolnick's d0, in Å."""
+    """Return Zhang and Skolnick's d0, in Å."""
     return max(0.5, 1.24 * float(np.cbrt(length - 15)) - 1.8)
 
 
 def closeness(squared_distances: np.ndarray, scale: float) -> np.ndarray:
-    """The TM-score's term. A fit that is weighted by its square can only raise its sum."""
+    """Return the TM-score's term for each distance. A fit that is weighted by its square can only raise its sum."""
     return 1 / (1 + squared_distances / scale**2)
 
 
 def tm_score(fixed: np.ndarray, moving: np.ndarray) -> float:
-    """Of these pairs of points, on the scale of their number. The search starts from windows of every size."""
+    """Return the TM-score of paired points, on the scale of their number. Windows of all sizes start the search."""
     moments, scale = moments_of(fixed[:, None], moving[:, None]), tm_scale(len(fixed))
     sample = moments[:: ceil_div(len(moments), _SAMPLED_POINTS)]
     scores, motions = _refine(Motion.fitting(_windows(sample)), sample, scale, _FIRST_ROUNDS)

@@ -1,4 +1,4 @@
-"""Scripts that open the superposed models in PyMOL and in ChimeraX."""
+"""Write the scripts that open the superposed models in PyMOL and in ChimeraX."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _MOST_KINDS = 20  # A selection for each of hundreds would bury the list of obje
 
 @dataclass(frozen=True)
 class Scene:
-    """Every name in it must be made of letters, digits, "_" and "-"."""
+    """A scene is what both scripts show. Every name in it must be made of letters, digits, "_" and "-"."""
 
     files: Sequence[Path]  # relative to the script, the reference first
     colours: dict[str, str]  # by chain, as six hexadecimal digits
@@ -39,7 +39,7 @@ class Scene:
 
 
 def pymol_script(scene: Scene) -> str:
-    """The folder's own name is the user's text, so it is found when the script runs, and goes to Python alone."""
+    # The folder's own name is the user's text, so it is found when the script runs, and goes to Python alone.
     lines = [
         "# Open this file in PyMOL. The models are already superposed, and have the chain names of the reference.",
         "python",
@@ -67,7 +67,7 @@ def pymol_script(scene: Scene) -> str:
 
 
 def chimerax_script(scene: Scene) -> str:
-    """ChimeraX runs a script in the script's own folder."""
+    # ChimeraX runs a script in the script's own folder.
     lines = [
         "# Open this file in a new ChimeraX session. The models are already superposed, and have the chain names of",
         "# the reference, which is model 1.",

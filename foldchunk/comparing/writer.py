@@ -1,4 +1,4 @@
-"""The files that --output writes for a job. Their names, and the chains' names in them, are safe in any script."""
+"""Write the files of --output for a job. Their names, and the chains' names in them, are safe in any script."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -36,7 +36,7 @@ class ComparisonWriter:
         self._models: list[Path] = []
 
     def add(self, reference: Assembly, model: Assembly, chain_map: ChainMap, motion: Motion) -> None:
-        """Each chain takes the name of the one that it stands for, and the others take names that are still free."""
+        """Write a superposed model. Each chain is named after the one that it stands for, or else takes a free name."""
         ours = _plain_chains(reference)
         given = {theirs: ours[chain] for chain, theirs in chain_map.items()}
         spare = (name for name in chain_names(len(ours) + len(model.subunits)) if name not in ours)

@@ -1,4 +1,4 @@
-"""Template hits, from HHsearch (.hhr), hmmsearch (.sto) and MMseqs2 (.m8)."""
+"""Read template hits from HHsearch (.hhr), hmmsearch (.sto) and MMseqs2 (.m8)."""
 
 import logging
 import re
@@ -42,7 +42,7 @@ class Hit:
 
 
 def read_hits(source: Source, chain: str, index: int | None, *, for_batch: bool = False) -> list[Hit]:
-    """A chain's hits, best first. `index` picks among the queries of an .m8 table; None takes them all.
+    """Return a chain's hits, best first. `index` picks among the queries of an .m8 table; None takes them all.
 
     With `for_batch`, the table may hold other jobs' rows under the same numbers.
     """
@@ -62,7 +62,7 @@ def _identify(source: Source, name: str) -> tuple[str, str] | None:
 
 
 def _pairs(in_query: np.ndarray, in_hit: np.ndarray, query_start: int) -> np.ndarray:
-    """From which alignment columns hold a residue of each side."""
+    """Return the pairs of indices, given which columns of an alignment hold a residue of each side."""
     both = in_query & in_hit
     return np.stack([np.cumsum(in_query)[both] - 1 + query_start, np.cumsum(in_hit)[both] - 1], 1)
 
@@ -124,7 +124,7 @@ def _read_hmmsearch(source: Source, chain: str) -> list[Hit]:
 
 
 def _read_m8(source: Source, chain: str, index: int | None, for_batch: bool) -> list[Hit]:
-    """One query's rows stand together, best first, and fit it. Where they do not, the table has several jobs'."""
+    """Read a table of hits. It has several jobs' unless one query's rows stand together, best first, and fit it."""
     hits, misfits, is_mixed = [], [], False
     last_query, last_e_value = 0, None
     for number, line in read_lines(source, MAX_DOCUMENT_BYTES):
@@ -154,7 +154,7 @@ def _read_m8(source: Source, chain: str, index: int | None, for_batch: bool) -> 
 
 
 def _cigar_pairs(steps: list[tuple[str, str]], query_start: int, query_span: int, hit_span: int) -> np.ndarray:
-    """No pairs if the CIGAR is absent or disagrees with the spans; the hit is then aligned afresh."""
+    """Return a CIGAR's pairs, or none if it is absent or disagrees with the spans. The hit is then aligned afresh."""
     spans = tuple(sum(int(count) for count, kind in steps if kind != other) for other in "DI")
     columns = codes_of("".join(kind * int(count) for count, kind in steps) if spans == (query_span, hit_span) else "")
     return _pairs(columns != ord("D"), columns != ord("I"), query_start)

@@ -1,4 +1,4 @@
-"""--initial-guess and --complex-template: the user's structures, laid on the chains of a job."""
+"""Lay the user's structures on the chains of a job, for --initial-guess and --complex-template."""
 
 import logging
 from collections import defaultdict
@@ -39,7 +39,7 @@ def read_steering(
     names: Sequence[str] = (),
     constructs: Sequence[Construct] = (),
 ) -> Steering:
-    """`configs` are those of the job's models, and `source` is its file. The log says which chain matched which."""
+    """Read a job's structures and log which chain matched which. `configs` are its models', and `source` its file."""
     labels, constructs = chain_labels(names or [""] * len(chains)), constructs or list(map(Construct, chains))
     files = [complex_template] if isinstance(complex_template, Path) else list(complex_template or ())
     if files:
@@ -66,7 +66,7 @@ def _require_template_stack(job: str, configs: Sequence[FrozenConfigDict]) -> No
 
 
 def _own_guess(job: str, source: Path | None, folder: Path) -> Path:
-    """The structure in the folder that the job was read from, or else the one with the job's name."""
+    """Return the structure in the folder that the job was read from, or else the one with the job's name."""
     if source and split_name(source)[1] in STRUCTURE_SUFFIXES and source.parent.resolve() == folder.resolve():
         return source
     structures = [path for path in visible_files(folder) if split_name(path)[1] in STRUCTURE_SUFFIXES]
@@ -82,7 +82,7 @@ def _own_guess(job: str, source: Path | None, folder: Path) -> Path:
 def _laid_on(
     job: str, constructs: Sequence[Construct], flag: str, files: list[Path], labels: Sequence[str]
 ) -> tuple[Templates, TemplateFiles]:
-    """As in AlphaFold's templates, a chain with no match has type 0, and the rest of a matched chain has gaps."""
+    """Lay the files on the job. As in AlphaFold, an unmatched chain has type 0, and the rest of a matched one gaps."""
     starts = list(accumulate((len(each.fragment) for each in constructs), initial=0))
     laid, file_of = Templates.empty(1, starts[-1]), dict[int, int]()
     for number, path in enumerate(files):

@@ -1,4 +1,4 @@
-"""Templates from the hits of a search, under AlphaFold's rules, and from the user's own structures."""
+"""Make templates from the hits of a search, under AlphaFold's rules, and from the user's own structures."""
 
 import logging
 import re
@@ -40,7 +40,7 @@ def templates_from_hits(
     max_date: str | None,
     limit: int = MAX_TEMPLATES,
 ) -> list[Template]:
-    """The first usable hits. One that cannot be used is skipped, with the reason in the log."""
+    """Return templates for the first usable hits. One that cannot be used is skipped, with the reason in the log."""
     templates: list[Template] = []
     unusable = 0
     for hit in hits:
@@ -74,7 +74,7 @@ def templates_from_hits(
 
 
 def _is_own(chain: str, hit: Hit, template: Template, earlier: list[Template]) -> bool:
-    """A row of a batch's table is this chain's if the entry is as like the chain as the row says."""
+    """Return whether a row of a batch's table is new and this chain's: its entry is as like the chain as it says."""
     aligned = template.aatype != GAP
     identity = (template.aatype == encode_sequence(chain))[aligned].mean()
     is_new = all(other.name != template.name or not np.array_equal(other.aatype, template.aatype) for other in earlier)
@@ -82,7 +82,7 @@ def _is_own(chain: str, hit: Hit, template: Template, earlier: list[Template]) -
 
 
 def structure_in(folder: Path, hit: Hit) -> Path:
-    """In a flat folder, or in the PDB's own layout of two-letter subfolders."""
+    """Find a hit's file in a flat folder, or in the PDB's own layout of two-letter subfolders."""
     for place in (folder, *(folder / part / hit.entry[1:3] for part in ("", "divided", "obsolete"))):
         for entry in (hit.entry, hit.entry.upper()):
             for path in (place / f"{entry}.cif", place / f"{entry}.cif.gz"):
@@ -101,7 +101,7 @@ def structure_files(path: Path) -> list[Path]:
 
 
 def read_coordinates(path: Path) -> Structure:
-    """A user's file, for its atoms. The log names what is in doubt, and the chains that have nothing to give."""
+    """Read a user's file for its atoms, and log what is in doubt and which chains have nothing to give."""
     structure = read_structure(path)
     structure.warn_of_doubts(path)
     bare = [label for part, label in structure.labels.items() if not part.has_atoms.any()]
@@ -138,7 +138,7 @@ def own_templates(chains: Sequence[str], path: Path) -> dict[str, list[Template]
 
 
 def _matches(chain: str, file: Path, structure: Structure) -> list[tuple[float, Template]]:
-    """Best first; among copies of one sequence, the more complete first. Designed backbones are the last resort."""
+    """Return scored templates, the best and then the most complete first. Designed backbones are the last resort."""
     designed = {
         part: piece
         for part in structure.chains
@@ -196,7 +196,7 @@ def _named_chain(hit: Hit, structure: Structure) -> StructureChain:
 
 
 def _place_by_sequence(hit: Hit, stretch: str, structure: Structure) -> tuple[StructureChain, np.ndarray]:
-    """Search databases lag behind the PDB, so chain names and sequences may have changed since."""
+    """Find a hit's sequence in its entry, whose chain names and sequences may be newer than the search database."""
     parts = sorted(structure.chains, key=lambda part: part.name != hit.chain)
     with_unknowns = "".join("." if letter == "X" else f"[{letter}X]" for letter in stretch)
     for pattern in map(re.compile, (stretch, with_unknowns)):
@@ -214,7 +214,7 @@ def _place_by_sequence(hit: Hit, stretch: str, structure: Structure) -> tuple[St
 
 
 def _place_by_position(chain: str, hit: Hit, structure: Structure) -> tuple[StructureChain, np.ndarray]:
-    """MMseqs2 gives only positions. Far less identity than it reported means that they have shifted."""
+    """Take MMseqs2's positions, or align afresh if they give far less identity than it reported."""
     part, pairs = _named_chain(hit, structure), hit.pairs + np.array([0, hit.start])
     inside = len(pairs) and pairs[0, 1] >= 0 and pairs[-1, 1] < len(part.sequence)
     if inside and Match.of(chain, part.sequence, pairs).identical >= hit.identity * len(pairs) / 2:

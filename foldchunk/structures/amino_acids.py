@@ -1,4 +1,4 @@
-"""What one residue of a structure is, whether it is bonded to the next, and where its atoms go."""
+"""Tell what one residue of a structure is, whether it is bonded to the next, and where its atoms go."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ def is_amino_acid(name: str) -> bool:
 
 @cache
 def letter_of(name: str) -> str:
-    """That of the parent, for a modified residue."""
+    """Return a residue's letter, which for a modified residue is its parent's."""
     if name in _FORCE_FIELD_LETTERS:
         return _FORCE_FIELD_LETTERS[name]
     return gemmi.find_tabulated_residue(name).one_letter_code.upper().replace(" ", "X") if is_amino_acid(name) else "X"
@@ -37,14 +37,14 @@ def letter_of(name: str) -> str:
 
 @cache
 def may_be_amino_acid(name: str) -> bool:
-    """gemmi's table has only the commoner modified residues."""
+    """Return whether a name is an amino acid's or unknown to gemmi, which has only the commoner modified ones."""
     known = gemmi.find_tabulated_residue(name)
     return is_amino_acid(name) or not (name in _CAPS or (known and known.found()))
 
 
 @dataclass(slots=True, eq=False)
 class Monomer:
-    """A residue, with what is asked of it again and again."""
+    """A monomer holds a residue, and what is asked of it again and again."""
 
     residue: gemmi.Residue
     part: int  # changes at each TER, and wherever another chain comes between
@@ -71,7 +71,7 @@ class Monomer:
         return (self.alpha or self.residue[0]).pos.dist((other.alpha or other.residue[0]).pos)
 
     def is_bonded_to(self, after: "Monomer") -> bool:
-        """The ends at a gap can lie as near as neighbours, so there the peptide bond itself must show."""
+        # The ends at a gap can lie as near as neighbours, so there the peptide bond itself must show.
         if self.distance(after) < MAX_CA_STEP and after.number - self.number == 1:
             return True
         carbon, nitrogen = self.residue.find_atom("C", "*"), after.residue.find_atom("N", "*")
@@ -84,7 +84,7 @@ class Monomer:
 
 
 def atoms_of(residues: Sequence[gemmi.Residue]) -> tuple[np.ndarray, np.ndarray]:
-    """[R, 37, 3] and [R, 37], in the model's order. Of alternate locations, the first of the most occupied."""
+    """Return [R, 37, 3] positions and their mask. Of alternate locations, the first of the most occupied counts."""
     slots, occupancies, coordinates = [], [], []
     for row, residue in enumerate(residues):
         index_of, start = _MSE_INDEX if residue.name == "MSE" else ATOM_INDEX, row * len(ATOM_NAMES)

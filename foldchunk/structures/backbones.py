@@ -1,4 +1,4 @@
-"""Designed backbones, which have no sequence to match and are laid by position, as in ColabFold."""
+"""Lay designed backbones by position, as ColabFold does, since they have no sequence to match."""
 
 import numpy as np
 
@@ -10,13 +10,13 @@ _PLACEHOLDERS = "GAX"  # what design programs write before there is a sequence
 
 
 def backbones_of(part: StructureChain) -> list[list[int]]:
-    """The indices of the whole molecule, and of each stretch, if most of its residues are one placeholder."""
+    """Return the indices of the whole molecule, and of each stretch, if most of its residues are one placeholder."""
     runs = [list(part.residues), *(map(list, part.stretches) if len(part.stretches) > 1 else ())]
     return [run for run in runs if len(run) >= SHORTEST_FRAGMENT and _placeholder(part, run)]
 
 
 def by_position(chain: str, part: StructureChain, backbone: list[int]) -> Piece | None:
-    """A designed backbone fits a chain of its length that has any residues it does name."""
+    """Lay a designed backbone on a chain, if that has its length and any residues that it does name."""
     if len(chain) != len(backbone):
         return None
     letters, placeholder = "".join(part.sequence[index] for index in backbone), _placeholder(part, backbone)

@@ -1,4 +1,4 @@
-"""PDB and mmCIF text, handed to gemmi so that no atom is lost or lands in another molecule's residue."""
+"""Hand PDB and mmCIF text to gemmi so that no atom is lost or lands in another molecule's residue."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,7 +20,7 @@ Declared = dict[int, str]  # a sequence record: the residues' names, by number
 
 @dataclass(frozen=True)
 class StructureBlock:
-    """One data block, or one of several joined PDB files. A name may come again on a later chain."""
+    """A block is one of an mmCIF file's, or one of several joined PDB files. Its chains may share names."""
 
     structure: gemmi.Structure
     models: int
@@ -29,7 +29,7 @@ class StructureBlock:
     released: str | None = None
 
     def declared(self, chain: str, residue: gemmi.Residue) -> list[Declared]:
-        """The sequences that the file gives for this residue's molecule, or for molecules of its name."""
+        """Return the sequences that the file gives for this residue's molecule, or for molecules of its name."""
         return (
             [self.by_entity[residue.entity_id]] if residue.entity_id in self.by_entity else self.by_chain.get(chain, [])
         )
@@ -54,7 +54,7 @@ def read_blocks(source: Source) -> list[StructureBlock]:
 
 
 def _restarts(numbers: Sequence[str], residues: Sequence[str], atoms: Sequence[str]) -> list[int]:
-    """The rows where the numbers go back, if atoms then come again. In one chain, gemmi would merge their residues."""
+    """Return the rows where the numbers go back and atoms then come again. gemmi would merge those residues."""
     if len(set(atoms)) == len(atoms):
         return []
     restarts, seen = [0], set[str]()
@@ -71,7 +71,7 @@ def _restarts(numbers: Sequence[str], residues: Sequence[str], atoms: Sequence[s
 
 
 def _pdb_files(text: str) -> Iterator[tuple[list[str], int]]:
-    """The lines of each file's first model, and its number of models. Other lines are blank, to keep their numbers."""
+    """Yield each file's first model and its number of models. Other lines are blank, to keep the line numbers."""
     lines: list[str] = []
     models, model_open = 0, False
     first_model: list[str] = []

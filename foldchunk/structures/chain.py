@@ -1,4 +1,4 @@
-"""One protein molecule of a structure: its sequence, and where its resolved residues lie in it."""
+"""Build one protein molecule of a structure: its sequence, and where its resolved residues lie in it."""
 
 import re
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ class StructureChain:
 
     @cached_property
     def named(self) -> list[int]:
-        """The indices of the residues to fold. A record may count a cap at either end as a residue."""
+        """Return the indices of the residues to fold. A record may count a cap at either end as a residue."""
         ends = [index for index in (0, len(self.sequence) - 1) if index not in self.residues]
         return [
             index
@@ -48,12 +48,12 @@ class StructureChain:
 
     @property
     def is_unknown(self) -> bool:
-        """A backbone with no residue's type."""
+        """Return whether this is a backbone that gives no residue's type."""
         return all(self.sequence[index] == "X" for index in self.residues)
 
     @cached_property
     def atoms(self) -> tuple[np.ndarray, np.ndarray]:
-        """[L, 37, 3] positions and their [L, 37] mask, over `sequence`."""
+        """Return [L, 37, 3] positions and their [L, 37] mask, over `sequence`."""
         positions = np.zeros((len(self.sequence), len(ATOM_NAMES), 3), np.float32)
         mask = np.zeros(positions.shape[:2], bool)
         positions[list(self.residues)], mask[list(self.residues)] = atoms_of(list(self.residues.values()))
@@ -61,7 +61,7 @@ class StructureChain:
 
     @cached_property
     def has_atoms(self) -> np.ndarray:
-        """[L]. A residue of a coarse-grained model has none that the network knows."""
+        """Return whether each residue has an atom that the network knows, as those of coarse-grained models do not."""
         return np.asarray(self.atoms[1].any(1))
 
     @cached_property
@@ -95,7 +95,7 @@ class StructureChain:
 
 
 def chain_of(name: str, stretches: list[Stretch], records: list[Declared]) -> StructureChain:
-    """A mutation changes a few residues. A record that differs in most is another molecule's."""
+    """Build a molecule on its best sequence record. A record that differs in most residues is another molecule's."""
     monomers = [monomer for stretch in stretches for monomer in stretch]
     fits = [(*_indices_in(declared, monomers), declared) for declared in records or [{}]]
     indices, share, declared = max(fits, key=lambda fit: fit[1])
@@ -114,13 +114,13 @@ def chain_of(name: str, stretches: list[Stretch], records: list[Declared]) -> St
 
 
 def holds(records: list[Declared], stretches: list[Stretch]) -> bool:
-    """Whether one sequence record has room for all of these, one after another."""
+    """Return whether one sequence record has room for all of these stretches, one after another."""
     monomers = [monomer for stretch in stretches for monomer in stretch]
     return any(_indices_in(declared, monomers)[1] >= _SAME_SEQUENCE for declared in records)
 
 
 def _indices_in(declared: Declared, monomers: list[Monomer]) -> tuple[list[int], float]:
-    """Each residue's place in the record, and the share that agree with it. Numbers count only where they agree."""
+    """Return each residue's place in the record, and the share that agree. Numbers count only where they agree."""
     letters, own = [letter_of(name) for name in declared.values()], [letter_of(monomer.name) for monomer in monomers]
 
     def agreeing(indices: Sequence[int]) -> float:
@@ -145,7 +145,7 @@ def _indices_in(declared: Declared, monomers: list[Monomer]) -> tuple[list[int],
 
 
 def _aligned(names: list[str], monomers: list[Monomer]) -> list[int]:
-    """gemmi's alignment opens gaps where the backbone breaks. Residues that the record lacks get no index."""
+    """Return the indices from gemmi's alignment, which opens gaps at breaks. Residues not in the record get none."""
     chain = gemmi.Chain("")
     chain.append_residues([monomer.residue for monomer in monomers])
     alignment = gemmi.align_sequence_to_polymer(names, chain.whole(), gemmi.PolymerType.PeptideL)
@@ -154,7 +154,7 @@ def _aligned(names: list[str], monomers: list[Monomer]) -> list[int]:
 
 
 def _indices_from_numbering(stretches: list[Stretch]) -> list[int]:
-    """A jump in the numbers is a missing stretch only where the backbone breaks too."""
+    """Return each residue's index. A jump in the numbers leaves a gap only where the backbone breaks too."""
     indices = list(range(len(stretches[0])))
     for earlier, later in pairwise(stretches):
         before, after = earlier[-1], later[0]

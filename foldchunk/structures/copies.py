@@ -1,4 +1,4 @@
-"""Which molecule of a structure is which chain of a job.
+"""Decide which molecule of a structure is which chain of a job.
 
 The closest sequence wins, and copies go in file order. Where the file offers a choice, what touches stays together.
 """
@@ -28,7 +28,7 @@ Tier = tuple[bool, int]  # whether a piece is a minor one, and its mismatches th
 def match_chains(
     constructs: Sequence[Construct], parts: Sequence[StructureChain], taken: Collection[int] = ()
 ) -> list[Copy]:
-    """The pieces that lie on each chain of the job. `taken` are the chains that another file has filled.
+    """Return the pieces that lie on each chain of the job. `taken` are the chains that another file has filled.
 
     Only where the file has more pieces of a sequence than there are free copies do several that cover different
     stretches share a copy.
@@ -68,7 +68,7 @@ def _covered(pieces: Iterable[Piece]) -> int:
 
 
 def _pieces_on(construct: Construct, part: StructureChain) -> list[Piece]:
-    """A short range has no sure place by itself. So the whole chain is matched, unless the molecule is already cut."""
+    """Place a molecule on a construct. A short range has no sure place, so an uncut molecule goes on the whole."""
     chain, ranges = construct.sequence, construct.ranges
     is_cut = part.letters in chain or (len(ranges) > 1 and chain in part.letters)
     if ranges and not is_cut and (pieces := pieces_of(construct.mutant, part, fragments=True)):
@@ -112,7 +112,7 @@ class _CopyChooser:
         return Counter(piece.chain for piece in self.tiers)
 
     def best(self) -> list[Copy]:
-        """File order, unless it takes pieces that lie apart and an equally good choice hangs together better."""
+        """Choose in file order, unless those pieces lie apart and an equally good choice hangs together better."""
         best = self._in_order(self.tiers, self.free)
         used = sources_of(_pieces(best))
         if all(overlap(piece.source, used[piece.part]) for piece in self.tiers):
@@ -143,7 +143,7 @@ class _CopyChooser:
         return Counter((piece.chain, self.tiers[piece]) for piece in _pieces(copies))
 
     def _in_order(self, pieces: Iterable[Piece], room: Counter[str]) -> list[Copy]:
-        """No residue of the file is used twice. A piece that waits in vain for a better partner takes what is left."""
+        """Fill copies in turn, using no residue twice. A piece that finds no better partner takes what is left."""
         copies: dict[str, list[Copy]] = defaultdict(list)
         used: dict[StructureChain, int] = defaultdict(int)
         turns = [(piece, True) for piece in pieces]
@@ -164,7 +164,7 @@ class _CopyChooser:
         return [copy for own in copies.values() for copy in own]
 
     def _grown(self, copies: list[Copy], start: int) -> list[Copy]:
-        """The next turn goes to the copy with the most contacts to those that are taken."""
+        """Choose copies from a start, always taking the one with the most contacts to those that are taken."""
         waiting, touching, room, taken = dict(enumerate(copies)), Counter({start: 1}), self.free.copy(), []
         copy_of = {piece: at for at, copy in waiting.items() for piece in copy}
         used: dict[StructureChain, int] = defaultdict(int)
@@ -187,7 +187,7 @@ class _CopyChooser:
         return not any(self._has_better(piece, other) or self._has_better(other, piece) for other in copy)
 
     def _has_better(self, piece: Piece, partner: Piece) -> bool:
-        """Whether another piece, in the partner's stead, is more surely of one molecule with this one."""
+        """Return whether another piece, in the partner's stead, is more surely of one molecule with this one."""
         fit = self._fit(piece, partner)
         return fit < (True, True) and any(
             self._fit(piece, rival) > fit
@@ -198,7 +198,7 @@ class _CopyChooser:
         )
 
     def _fit(self, one: Piece, other: Piece) -> tuple[bool, bool]:
-        """Whether the residues between two pieces can join their ends, and whether they touch."""
+        """Return whether the residues between two pieces can join their ends, and whether the pieces touch."""
         first, second = sorted((one, other), key=lambda piece: piece.resolved[0, 0])
         (end, end_index), (start, start_index) = first.resolved[-1].tolist(), second.resolved[0].tolist()
         joins = can_span(first.part, end_index, second.part, start_index, max(start - end, 1))

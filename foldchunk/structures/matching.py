@@ -1,4 +1,4 @@
-"""Finding which molecules of a structure hold which sequences, for steering, templates and comparisons alike.
+"""Find which molecules of a structure hold which sequences, for steering, templates and comparisons alike.
 
 `stretches.py` places the residues. Which copy is which is left to the caller: a job has only an order to go by
 (`copies.py`), and a second structure has a shape.
@@ -106,7 +106,7 @@ def pair_molecules(other: StructureChain, part: StructureChain) -> Piece | None:
 
 
 def _likely_shifts(other: StructureChain, part: StructureChain) -> Iterator[int]:
-    """Yield what may turn the other's labels into the molecule's: nothing, what most words say, and the first's."""
+    """Yield shifts of the other's numbers to try: none, that of most shared words, and that of the first residues."""
     yield 0
     ours, theirs = (
         {each.sequence[index : index + _SHORT_WORD]: label for index, label in each.numbering.tolist()}

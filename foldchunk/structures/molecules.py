@@ -1,4 +1,4 @@
-"""Which residues of a file make one protein molecule.
+"""Decide which residues of a file make one protein molecule.
 
 The backbone speaks first: bonded residues of one chain name are one molecule, whatever else their labels say. Only
 at a break do the sequence records, the numbers and the other labels decide between a missing loop and a new molecule.
@@ -26,7 +26,7 @@ _WATERS = ("SOL", "TIP")  # of simulations; gemmi knows the others
 
 @dataclass
 class Contents:
-    """Of one block's first model."""
+    """This lists what the first model of one block holds."""
 
     chains: list[StructureChain] = field(default_factory=list)
     nucleic_acids: list[str] = field(default_factory=list)  # the chains' names
@@ -64,7 +64,7 @@ def contents_of(block: StructureBlock) -> Contents:
 
 
 def _without_alternatives(name: str, monomers: list[Monomer]) -> list[Monomer]:
-    """Of residues that are alternatives at one site, the first. Atoms listed apart from their residue go too."""
+    """Keep the first of the residues at one site, and drop atoms that are listed apart from their residue."""
     kept: list[Monomer] = []
     seen, mixed = set(), 0
     for monomer in monomers:
@@ -86,7 +86,7 @@ def _without_alternatives(name: str, monomers: list[Monomer]) -> list[Monomer]:
 
 
 def _amino_acids(block: StructureBlock, name: str, monomers: list[Monomer]) -> list[Monomer]:
-    """Known by name, or else by an alpha carbon, by the sequence record, or by a bond on either side."""
+    """Return the amino acids, known by name, by an alpha carbon, by the sequence record, or by bonds on both sides."""
 
     def is_one(index: int, monomer: Monomer) -> bool:
         if is_amino_acid(monomer.name):
@@ -104,7 +104,7 @@ def _amino_acids(block: StructureBlock, name: str, monomers: list[Monomer]) -> l
 
 
 def _stretches(monomers: list[Monomer]) -> list[Stretch]:
-    """Some programs list modified residues after the chain. Then the order of the numbers has fewer breaks."""
+    """Cut at the breaks, in the order of the numbers if that has fewer: some programs list modified residues last."""
 
     def cut(ordered: list[Monomer]) -> list[Stretch]:
         breaks = [index for index, pair in enumerate(pairwise(ordered), 1) if not Monomer.is_bonded_to(*pair)]
@@ -131,7 +131,7 @@ def _molecules(block: StructureBlock, name: str, stretches: list[Stretch]) -> li
 
 
 def _without_ligands(stretches: list[Stretch]) -> list[Stretch]:
-    """An amino acid can be a ligand, and a modified residue of the chain can be cut off by gaps on both sides."""
+    """Drop the amino acids that are ligands, but keep a modified residue that gaps cut off on both sides."""
     plain = {index for index, stretch in enumerate(stretches) if any(map(_is_plain, stretch))}
     if not plain:
         return [stretch for stretch in stretches if len(stretch) > 1]
@@ -153,7 +153,7 @@ def _is_plain(monomer: Monomer) -> bool:
 
 
 def _continues(name: str, molecule: list[Stretch], rest: list[Stretch]) -> bool:
-    """Whether the break before the rest of the chain is a gap in the molecule."""
+    """Return whether the break before the rest of the chain is a gap in the molecule."""
     stretch = rest[0]
     before, after = molecule[-1][-1], stretch[0]
     # Biopython starts a new subchain at each modified residue.
@@ -178,7 +178,7 @@ def _continues(name: str, molecule: list[Stretch], rest: list[Stretch]) -> bool:
 
 
 def _doubts(block: StructureBlock, name: str, molecules: list[list[Stretch]]) -> Iterator[str]:
-    """Where only a TER marks a break, and no sequence record settles what it is."""
+    """Yield a warning wherever only a TER marks a break, and no sequence record settles what it is."""
     if not name or not molecules or block.declared(name, molecules[0][0][0].residue):
         return
     stretches = [(number, stretch) for number, molecule in enumerate(molecules) for stretch in molecule]

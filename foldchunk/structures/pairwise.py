@@ -1,4 +1,4 @@
-"""Aligning one sequence to another, for templates that come without an alignment."""
+"""Align one sequence to another, and score the match."""
 
 import math
 from dataclasses import dataclass
@@ -30,14 +30,14 @@ class Match:
         return cls(pairs, float(score), int((ours == theirs).sum()))
 
     def is_significant(self, first: str, second: str) -> bool:
-        """A short peptide cannot reach significance even against itself, so nearly all of `first` counts too."""
+        """Return whether chance is ruled out, or nearly all of `first` is found, which is all that a peptide can do."""
         log_e_value = math.log(_K * len(first) * len(second)) - _LAMBDA * self.score
         return log_e_value <= math.log(_MAX_E_VALUE) or self.identical >= NEARLY_ALL * len(first)
 
 
 @lru_cache(maxsize=1024)  # Copies of a chain ask the same again.
 def align(first: str, second: str) -> Match | None:
-    """The best local alignment, or None if chance could explain it."""
+    """Return the best local alignment, or None if chance could explain it."""
     best = next(iter(_aligner().align(first.translate(_AS_UNKNOWN), second.translate(_AS_UNKNOWN))), None)
     if best is None:
         return None
@@ -50,7 +50,7 @@ def codes_of(sequence: str) -> np.ndarray:
 
 
 def words_of(sequence: str, length: int) -> set[str]:
-    """Every run of so many letters. Sequences that share none are seldom worth aligning."""
+    """Return every run of so many letters. Sequences that share none are seldom worth aligning."""
     return {sequence[start : start + length] for start in range(len(sequence) - length + 1)}
 
 
@@ -69,7 +69,7 @@ def _aligner() -> PairwiseAligner:
 
 @cache
 def _scores() -> np.ndarray:
-    """The aligner's, by the letters' codes."""
+    """Return the aligner's scores, indexed by the letters' codes."""
     matrix = _aligner().substitution_matrix
     index = [max(matrix.alphabet.find(chr(code).translate(_AS_UNKNOWN)), 0) for code in range(128)]
     return np.array(matrix)[np.ix_(index, index)]

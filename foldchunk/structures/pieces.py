@@ -1,4 +1,4 @@
-"""Residues of a file laid on a chain of a job, and how such pieces lie in space."""
+"""Hold the residues of a file that lie on a sequence, and find how such pieces lie in space."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ _CA = ATOM_INDEX["CA"]
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """Residues of one molecule of a file, on one sequence of the job. Sets of residues are the bits of an integer."""
+    """A piece lays residues of one molecule on one sequence, `chain`. Sets of residues are the bits of an integer."""
 
     chain: str
     part: StructureChain
@@ -33,12 +33,12 @@ class Piece:
     def of(
         cls, chain: str, part: StructureChain, runs: list[np.ndarray], score: float, doubtful: tuple[range, ...]
     ) -> "Piece":
-        """From several sets of pairs. Where they claim one residue of the chain, the first has it."""
+        """Join several sets of pairs into a piece. Where they claim one residue of the chain, the first has it."""
         pairs = np.concatenate(runs)
         return cls(chain, part, pairs[np.unique(pairs[:, 0], return_index=True)[1]], score, doubtful)
 
     def cut(self, chain: str, kept: np.ndarray) -> "Piece":
-        """On `chain`, which is the residues `kept` of this piece's own."""
+        """Return this piece on `chain`, which consists of the residues `kept` of its own chain."""
         inside = np.isin(self.pairs[:, 0], kept)
         pairs = np.stack([kept.searchsorted(self.pairs[inside, 0]), self.pairs[inside, 1]], 1)
         doubtful = tuple(span for span in self.doubtful if np.isin(pairs[:, 1], span).any())
@@ -47,22 +47,22 @@ class Piece:
 
     @cached_property
     def resolved(self) -> np.ndarray:
-        """The pairs that bring atoms."""
+        """Return the pairs that bring atoms."""
         return self.pairs[self.part.has_atoms[self.pairs[:, 1]]]
 
     @cached_property
     def covered(self) -> int:
-        """The residues of the job's chain that get atoms."""
+        """Return the residues of the chain that get atoms."""
         return _bits(self.resolved[:, 0])
 
     @cached_property
     def source(self) -> int:
-        """The residues of the molecule that give them."""
+        """Return the residues of the molecule that give atoms."""
         return _bits(self.resolved[:, 1])
 
     @cached_property
     def same(self) -> int:
-        """The residues of the job's chain that have the type that the file has there."""
+        """Return the residues of the chain that have the type that the file has there."""
         return _bits(self.pairs[self._types == codes_of(self.chain)[self.pairs[:, 0]], 0])
 
     @cached_property
@@ -105,7 +105,7 @@ def overlap(own: int, others: int) -> bool:
 
 
 def can_span(first: StructureChain, end: int, second: StructureChain, start: int, steps: int) -> bool:
-    """Whether two residues can lie that many steps apart in one chain. Of unresolved ones, nothing says otherwise."""
+    """Return whether two residues can lie that many steps apart in one chain, as unresolved ones always can."""
     if end not in first.residues or start not in second.residues:
         return True
     one, other = (
@@ -115,7 +115,7 @@ def can_span(first: StructureChain, end: int, second: StructureChain, start: int
 
 
 class Neighbourhood:
-    """Which of some pieces touch. Only those whose boxes meet are compared, and only when asked."""
+    """This finds which pieces touch. Only those whose boxes meet are compared, and only when asked."""
 
     def __init__(self, pieces: Sequence[Piece]) -> None:
         self._pieces = pieces
@@ -144,7 +144,7 @@ class Neighbourhood:
         return alphas[((alphas >= self._low[row] - TOUCHING_DISTANCE) & (alphas <= self._high[row])).all(1)]
 
     def groups(self, pieces: Iterable[Piece]) -> list[list[Piece]]:
-        """Each hangs together, and touches no other."""
+        """Sort the pieces into groups that each hang together, and touch no other."""
         waiting, groups = dict.fromkeys(pieces), []
         while waiting:
             group = [next(iter(waiting))]

@@ -1,4 +1,4 @@
-"""Protein chains from PDB and mmCIF files, whether from the archive or from someone's own program."""
+"""Read protein chains from PDB and mmCIF files, whether from the archive or from someone's own program."""
 
 import logging
 from collections import Counter
@@ -32,7 +32,7 @@ class Structure:
 
     @cached_property
     def labels(self) -> dict[StructureChain, str]:
-        """For messages. Molecules that share a name are A#1, A#2 and so on."""
+        """Return each molecule's name for messages. Molecules that share a name are A#1, A#2 and so on."""
         counts, seen, labels = Counter(chain.name for chain in self.chains), Counter[str](), {}
         for chain in self.chains:
             seen[chain.name] += 1
@@ -73,7 +73,7 @@ def read_structure(source: Source) -> Structure:
 
 
 def _lies_on(later: Contents, earlier: Contents) -> bool:
-    """Frames of a simulation follow one another as joined files do, but they hold the same molecules in one place."""
+    """Return whether a block has an earlier one's molecules in the same place, as the frames of a simulation do."""
     if not later.chains or [chain.sequence for chain in later.chains] != [chain.sequence for chain in earlier.chains]:
         return False
     distances = [

@@ -1,4 +1,4 @@
-"""Where the residues of one molecule of a file lie on one sequence of a job.
+"""Find where the residues of one molecule of a file lie on one sequence.
 
 What is unbroken stays together, and each stretch finds its own place. A stretch that is long enough does so by its
 sequence alone, and a short one between its neighbours. The numbers across a break are only a hint, since people
@@ -27,7 +27,7 @@ _MISMATCH_COST = 3  # in matches
 
 
 def pieces_of(chain: str, part: StructureChain, *, fragments: bool) -> list[Piece]:
-    """One for each copy of `chain` that the molecule holds, in file order.
+    """Return a piece for each copy of `chain` that the molecule holds, in file order.
 
     With `fragments`, a molecule too short to be significant counts if nearly all of it is found.
     """
@@ -55,7 +55,7 @@ def _is_close(run: Match) -> bool:
 
 @dataclass
 class _StretchPlacer:
-    """A run is a `Match` of the job's chain with some of the molecule's sequence."""
+    """This places one molecule on one chain. A run is a `Match` of the chain with some of the molecule's sequence."""
 
     chain: str
     part: StructureChain
@@ -64,7 +64,7 @@ class _StretchPlacer:
 
     @cached_property
     def spans(self) -> list[range]:
-        """The stretches. Where a sequence record says what lies between two, they count as one."""
+        """Return the stretches. Where a sequence record says what lies between two, they count as one."""
         named = re.compile(f"[^{UNNAMED}]+")
         return [
             range(*found.span())
@@ -74,7 +74,7 @@ class _StretchPlacer:
 
     @cached_property
     def whole(self) -> Match | None:
-        """The best alignment of the chain as it is numbered."""
+        """Return the best alignment of the whole molecule as it is numbered."""
         sequence = self.part.sequence
         if self.fragments and SHORTEST_FRAGMENT <= len(sequence) < len(self.chain):
             match = align(sequence, self.chain)
@@ -108,17 +108,17 @@ class _StretchPlacer:
         return Match.of(self.chain, self.part.sequence, pairs)
 
     def _agreeing(self, run: Match) -> np.ndarray:
-        """The residues of the chain at which the run has the same type."""
+        """Return the residues of the chain at which the run has the same type."""
         positions, indices = run.pairs.T
         return positions[codes_of(self.chain)[positions] == codes_of(self.part.sequence)[indices]]
 
     def _diagonal(self, start: int, span: range) -> Match:
-        """The span with no gap, from that residue of the chain, as far as the chain has room."""
+        """Lay the span with no gap from that residue of the chain, as far as the chain has room."""
         pairs = np.stack([start + np.arange(len(span)), np.array(span)], 1)
         return self._run(pairs[(pairs[:, 0] >= 0) & (pairs[:, 0] < len(self.chain))])
 
     def _runs_in(self, span: range) -> list[Match]:
-        """The best alignment, then that of what is left on either side: a fusion may hold the chain again."""
+        """Align the span, and then what is left on either side, since a fusion may hold the chain again."""
         runs, waiting = [], [span]
         while waiting:
             if run := self._best_in(span := waiting.pop()):
@@ -139,7 +139,7 @@ class _StretchPlacer:
         return match and replace(match, pairs=match.pairs + np.array([0, span.start]))
 
     def _of_one_copy(self, run: Match) -> Match:
-        """An alignment can leap from one copy of a fusion into the next. What it leaps over is then the chain again."""
+        """End a run where it leaps into the next copy of a fusion. What it leaps over is then the chain again."""
         for row in np.flatnonzero(np.diff(run.pairs[:, 1]) > _SHORTEST_REPEAT).tolist():
             (position, index), stop = run.pairs[row].tolist(), int(run.pairs[row + 1, 1])
             again = align(self.chain, self._text(range(index + 1, stop)))
@@ -153,7 +153,7 @@ class _StretchPlacer:
         return run
 
     def _trimmed(self, run: Match, span: range) -> Match:
-        """Where the protein itself is fused to something else, its alignment can run on into that by chance."""
+        """Cut off the ends of a run that go on by chance into something that the protein is fused to."""
         if run.identical == len(run.pairs):
             return run
         same = np.isin(run.pairs[:, 0], self._agreeing(run))
@@ -172,7 +172,7 @@ class _StretchPlacer:
         return pairs[(pairs[:, 1] >= span.start) & (pairs[:, 1] < span.stop)]
 
     def _widened(self, run: Match, span: range) -> Match:
-        """By itself a stretch loses a mutation at its end. The whole chain's alignment carries that across."""
+        """Give a run back a mutation at the end of its stretch, which only the whole chain's alignment crosses."""
         if len(run.pairs) == len(span):
             return run
         along = self._run(self._along_whole(span))
@@ -181,7 +181,7 @@ class _StretchPlacer:
         return along if is_same and along.identical >= run.identical else run
 
     def _between_neighbours(self, span: range, runs: list[Match]) -> list[Match]:
-        """For a stretch that is too short, or occurs too often, to have a place by itself."""
+        """Place a stretch that is too short, or occurs too often, to have a place by itself."""
         ends = sorted((index, position) for run in runs for position, index in run.pairs[[0, -1]].tolist())
         before = [(index, position) for index, position in ends if index < span.start][-1:]
         after = [(index, position) for index, position in ends if index >= span.stop][:1]
@@ -211,7 +211,7 @@ class _StretchPlacer:
         return found[:1]
 
     def _by_numbers(self, span: range, neighbours: list[tuple[int, int]], fits_somewhere: bool) -> Match | None:
-        """The place that the residues' numbers give a stretch, unless its sequence speaks against it."""
+        """Return the place that the residues' numbers give a stretch, unless its sequence speaks against it."""
         starts = [position + span.start - index for index, position in neighbours]
         if len(starts) == 2 and starts[0] == starts[1]:
             run = self._diagonal(starts[0], span)
@@ -248,7 +248,7 @@ class _StretchPlacer:
             yield Piece.of(self.chain, self.part, [run.pairs for run in surest_first], score, doubtful)
 
     def _continues(self, copy: list[Match], run: Match) -> bool:
-        """Whether this run belongs to the same copy as those before it in the file."""
+        """Return whether this run belongs to the same copy as those before it in the file."""
         own, earlier = self._agreeing(run), np.concatenate([self._agreeing(other) for other in copy])
         smaller = min(len(own), len(earlier))
         if np.isin(own, earlier).sum() > max((1 - NEARLY_ALL) * smaller, min(SHORTEST_FRAGMENT, smaller // 2)):
