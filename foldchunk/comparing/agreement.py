@@ -12,7 +12,7 @@ from foldchunk.comparing.chain_map import ChainMap, map_chains
 from foldchunk.comparing.correspondence import ChainCorrespondence
 from foldchunk.comparing.dockq import ACCEPTABLE_DOCKQ, ReferenceInterface
 from foldchunk.comparing.kinds import repeats_of, sort_into_kinds
-from foldchunk.comparing.loose_ends import UNSEEN, Trimmer, add_verdicts, kept_rows, range_of, saving_of, verdicts_of
+from foldchunk.comparing.loose_ends import UNSEEN, Trimmer, kept_rows, merge_states, range_of, saving_of, states_of
 from foldchunk.comparing.results import ComparedInterface, ComparedModel, Comparison, InterfaceKind
 from foldchunk.comparing.sources import JobModels
 from foldchunk.comparing.superposition import Motion, rmsd, superposition, tm_score
@@ -48,9 +48,9 @@ class Agreement:
         self._dockqs: list[list[float | None]] = [[] for _ in reference.kinds]
         self._predictions = 0
         self._trimmer: Trimmer | None = None
-        self._verdicts = [np.full(length, UNSEEN) for length in lengths]
+        self._states = [np.full(length, UNSEEN) for length in lengths]
         if self.assembly.is_prediction:
-            self._verdicts = self._add_prediction(self.assembly)
+            self._states = self._add_prediction(self.assembly)
         self._untrained, self.tangled = self.assembly.untrained, self.assembly.tangled
 
     def add(self, assembly: Assembly) -> tuple[ChainMap, Motion]:
@@ -67,10 +67,10 @@ class Agreement:
         self._untrained |= assembly.untrained
         self.tangled |= assembly.tangled
         if assembly.is_prediction:
-            verdicts = self._add_prediction(assembly)
+            states = self._add_prediction(assembly)
             for ours, theirs in chain_map.items():
                 partners = model.pairing(ours, theirs).partners
-                add_verdicts(self._verdicts[ours], partners, verdicts[theirs])
+                merge_states(self._states[ours], partners, states[theirs])
 
         labels = [subunit.label for subunit in assembly.subunits]
         expected = {frozenset((chain_map[a], chain_map[b])) for a, b in dockqs}
@@ -100,7 +100,7 @@ class Agreement:
     @property
     def kept(self) -> list[slice]:
         """Return each chain's rows, without its loose ends."""
-        return list(map(kept_rows, self._verdicts))
+        return list(map(kept_rows, self._states))
 
     def result(self, job: JobModels) -> Comparison:
         reference, subunits, trimmer = self.reference, self.assembly.subunits, self._trimmer
@@ -125,11 +125,11 @@ class Agreement:
         )
 
     def _add_prediction(self, prediction: Assembly) -> list[np.ndarray]:
-        """Count a prediction toward the trims, and return its verdicts."""
+        """Count a prediction toward the trims, and return its states."""
         self._predictions += 1
         self._trimmer = self._trimmer or Trimmer(prediction)
-        self._trimmer.add(prediction, verdicts := verdicts_of(prediction))
-        return verdicts
+        self._trimmer.add(prediction, states := states_of(prediction))
+        return states
 
     def _kind(self, index: int, job: JobModels, in_job: Sequence[str | None]) -> InterfaceKind:
         """Describe one kind of interface. `in_job` has the job's chain for each of the reference's."""

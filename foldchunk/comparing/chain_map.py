@@ -20,7 +20,7 @@ from foldchunk.comparing.superposition import COUNT, MOMENTS, Motion, closeness,
 ChainMap = dict[int, int]  # from the reference's chains to the model's
 
 _STARTS, _FOLLOWED, _ROUNDS, _FINALISTS = 300, 30, 10, 4
-_WORTH_OF_A_PAIR = 0.1  # of a residue that is matched at all, where one in the right place is worth 1 more
+_SCORE_FOR_A_PAIR = 0.1  # of a residue that is matched at all, where one in the right place scores 1 more
 
 
 def map_chains(
@@ -28,7 +28,7 @@ def map_chains(
 ) -> ChainMap:
     places, contacts = _Places(reference, model), _Contacts(reference, interfaces, model)
     proposals = places.best_maps()
-    proposals += [contacts.regrown(proposal, places) for proposal in proposals]
+    proposals += [contacts.along_interfaces(proposal, places) for proposal in proposals]
     return max(proposals, key=lambda each: (-places.mutations(each), places.share(each) + contacts.share(each)))
 
 
@@ -54,36 +54,36 @@ class _Places:
         self._priority = related * 2 * self._residues * (self._mutations.max() * len(related) + 1 - self._mutations)
 
     def best_maps(self) -> list[ChainMap]:
-        scores: dict[tuple[ChainPair, ...], float] = {}
+        totals: dict[tuple[ChainPair, ...], float] = {}
         motions = [Motion.fitting(self._moments[start]) for start in self._starts()]
         for motion in heapq.nlargest(_FOLLOWED, motions, key=self._upper_bound):
-            worth = self._worth(motion)
+            scores = self._scores_after(motion)
             for _ in range(_ROUNDS):
-                if (pairs := tuple((chain_map := self.assigned(worth, {})).items())) in scores:
+                if (pairs := tuple((chain_map := self.assigned(scores, {})).items())) in totals:
                     break
-                worth = self.worth_under(chain_map)
-                scores[pairs] = worth[_cells(chain_map)].sum()
-        return [dict(pairs) for pairs in heapq.nlargest(_FINALISTS, scores, key=scores.__getitem__)]
+                scores = self.scores_under(chain_map)
+                totals[pairs] = scores[_cells(chain_map)].sum()
+        return [dict(pairs) for pairs in heapq.nlargest(_FINALISTS, totals, key=totals.__getitem__)]
 
-    def assigned(self, worth: np.ndarray, settled: ChainMap) -> ChainMap:
+    def assigned(self, scores: np.ndarray, settled: ChainMap) -> ChainMap:
         """Return the best map that holds `settled`."""
-        rows, columns = (np.arange(count) for count in worth.shape)
+        rows, columns = (np.arange(count) for count in scores.shape)
         rows, columns = np.delete(rows, list(settled)), np.delete(columns, list(settled.values()))
-        chosen = linear_sum_assignment((self._priority + worth)[np.ix_(rows, columns)], maximize=True)
+        chosen = linear_sum_assignment((self._priority + scores)[np.ix_(rows, columns)], maximize=True)
         pairs = zip(rows[chosen[0]].tolist(), columns[chosen[1]].tolist(), strict=True)
         return dict(sorted([*settled.items(), *(pair for pair in pairs if self._related[pair])]))
 
-    def worth_under(self, chain_map: ChainMap) -> np.ndarray:
+    def scores_under(self, chain_map: ChainMap) -> np.ndarray:
         """Score every pair of chains once the mapped ones are superposed, with little weight on those far off."""
         moments = self._moments[_cells(chain_map)]
         motion = Motion.fitting(moments.sum(0))
         for _ in range(3):
             weights = closeness(motion.squared_error(moments) / moments[:, COUNT], self._scale) ** 2
             motion = Motion.fitting(weights @ moments)
-        return self._worth(motion)
+        return self._scores_after(motion)
 
     def share(self, chain_map: ChainMap) -> float:
-        return float(self.worth_under(chain_map)[_cells(chain_map)].sum() / self._residues)
+        return float(self.scores_under(chain_map)[_cells(chain_map)].sum() / self._residues)
 
     def mutations(self, chain_map: ChainMap) -> float:
         return float(self._mutations[_cells(chain_map)].sum())
@@ -91,14 +91,14 @@ class _Places:
     def allows(self, chain: int, other: int) -> bool:
         return bool(self._related[chain, other] and not self._mutations[chain, other])
 
-    def _worth(self, motion: Motion) -> np.ndarray:
+    def _scores_after(self, motion: Motion) -> np.ndarray:
         errors = motion.squared_error(self._moments.reshape(-1, MOMENTS)).reshape(self._counts.shape)
-        return self._counts * (_WORTH_OF_A_PAIR + closeness(errors / np.maximum(self._counts, 1), self._scale))
+        return self._counts * (_SCORE_FOR_A_PAIR + closeness(errors / np.maximum(self._counts, 1), self._scale))
 
     def _upper_bound(self, motion: Motion) -> float:
         """Sum each chain's best partner, taken or not, which shows whether a start deserves an assignment."""
-        worth = self._worth(motion)
-        return float(min(worth.max(0).sum(), worth.max(1).sum()))
+        scores = self._scores_after(motion)
+        return float(min(scores.max(0).sum(), scores.max(1).sum()))
 
     def _starts(self) -> list[ChainPair]:
         """Pair the longest chains of the structure that has fewer with all their copies in the other."""
@@ -124,11 +124,11 @@ class _Contacts:
         totals = (sum(map(len, each.contacts.values())) for each in (self._reference, self._model.assembly))
         return kept / max(1, min(totals))
 
-    def regrown(self, proposal: ChainMap, places: _Places) -> ChainMap:
+    def along_interfaces(self, proposal: ChainMap, places: _Places) -> ChainMap:
         """Grow a map from the best-placed chain, always adding the interface that keeps most contacts."""
-        worth, grown = places.worth_under(proposal), ChainMap()
-        while left := [pair for pair in places.assigned(worth, grown).items() if pair[0] not in grown]:
-            queue = [(0, *max(left, key=lambda pair: worth[pair]))]
+        scores, grown = places.scores_under(proposal), ChainMap()
+        while left := [pair for pair in places.assigned(scores, grown).items() if pair[0] not in grown]:
+            queue = [(0, *max(left, key=lambda pair: scores[pair]))]
             while queue:
                 _, chain, other = heapq.heappop(queue)
                 if chain in grown or other in grown.values():

@@ -20,11 +20,11 @@ from foldchunk.settings.fold import Settings
 
 log = logging.getLogger(__name__)
 
-UNSEEN, LOOSE, FIRM = range(3)  # Of several verdicts on a residue, the highest holds.
+UNSEEN, LOOSE, FIRM = range(3)  # Of several states of a residue, the highest holds.
 _CARD = "a100-80gb"
 
 
-def verdicts_of(prediction: Assembly) -> list[np.ndarray]:
+def states_of(prediction: Assembly) -> list[np.ndarray]:
     """Return whether each residue of each chain is LOOSE or FIRM."""
     chains = [np.where(np.asarray(subunit.plddt) < LOW_PLDDT, LOOSE, FIRM) for subunit in prediction.subunits]
     for (a, b), rows in prediction.contacts.items():
@@ -32,16 +32,16 @@ def verdicts_of(prediction: Assembly) -> list[np.ndarray]:
     return chains
 
 
-def add_verdicts(so_far: np.ndarray, partners: np.ndarray, theirs: np.ndarray) -> None:
+def merge_states(so_far: np.ndarray, partners: np.ndarray, theirs: np.ndarray) -> None:
     np.maximum(so_far, np.where(partners >= 0, theirs[partners], UNSEEN), out=so_far)
 
 
-def kept_rows(verdicts: np.ndarray) -> slice:
+def kept_rows(states: np.ndarray) -> slice:
     """Return the rows between the loose ends. A chain that is loose from end to end is kept whole."""
-    firm, loose = np.flatnonzero(verdicts == FIRM), np.flatnonzero(verdicts == LOOSE)
+    firm, loose = np.flatnonzero(states == FIRM), np.flatnonzero(states == LOOSE)
     if not len(firm):
-        return slice(0, len(verdicts))
-    return slice(loose[loose < firm[0]].max(initial=-1) + 1, loose[loose > firm[-1]].min(initial=len(verdicts)))
+        return slice(0, len(states))
+    return slice(loose[loose < firm[0]].max(initial=-1) + 1, loose[loose > firm[-1]].min(initial=len(states)))
 
 
 def range_of(numbers: np.ndarray) -> str:
@@ -61,18 +61,18 @@ class Trimmer:
         self.residues = sum(map(len, first.subunits))
         self._subunits = [first.subunits[group[0]] for group in groups]
         self._labels = [tuple(first.subunits[index].label for index in group) for group in groups]
-        self._verdicts = [np.full(len(subunit), UNSEEN) for subunit in self._subunits]
+        self._states = [np.full(len(subunit), UNSEEN) for subunit in self._subunits]
 
-    def add(self, prediction: Assembly, verdicts: list[np.ndarray]) -> None:
+    def add(self, prediction: Assembly, states: list[np.ndarray]) -> None:
         for (row,), columns, pairing in ChainCorrespondence(self._subunits, prediction).blocks:
-            add_verdicts(self._verdicts[row], pairing.partners, np.max([verdicts[at] for at in columns], axis=0))
+            merge_states(self._states[row], pairing.partners, np.max([states[at] for at in columns], axis=0))
 
     def trims(self, job: str, names: Mapping[str, str]) -> list[Trim]:
         trims, wholly_loose = [], list[str]()
-        for subunit, labels, verdicts in zip(self._subunits, self._labels, self._verdicts, strict=True):
-            if FIRM not in verdicts:
+        for subunit, labels, states in zip(self._subunits, self._labels, self._states, strict=True):
+            if FIRM not in states:
                 wholly_loose += labels
-            if len(kept := subunit.numbers[kept_rows(verdicts)]) < len(subunit):
+            if len(kept := subunit.numbers[kept_rows(states)]) < len(subunit):
                 name = ", ".join(dict.fromkeys(filter(None, map(names.get, labels))))
                 shift = max(0, 1 - subunit.numbers.min())  # A range counts from 1, whatever the file does.
                 trims.append(Trim(labels, name, range_of(kept + shift), len(subunit) - len(kept)))

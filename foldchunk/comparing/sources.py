@@ -76,9 +76,9 @@ def list_jobs(sources: Sequence[Path]) -> list[JobModels]:
     jobs, files = [], []
     for source in {source.resolve(): source for source in sources}.values():
         if source.is_dir():
-            jobs += _of_folder(source)
+            jobs += _jobs_in_folder(source)
         elif _is_archive(source):
-            jobs += _of_archive(source)
+            jobs += _jobs_in_archive(source)
         elif source.exists() or _is_archive(source.parent):
             files.append(GivenFile(source))
         else:
@@ -86,26 +86,26 @@ def list_jobs(sources: Sequence[Path]) -> list[JobModels]:
     return [*jobs, JobModels(FILES_JOB, files)] if files else jobs
 
 
-def _of_folder(folder: Path) -> list[JobModels]:
+def _jobs_in_folder(folder: Path) -> list[JobModels]:
     if results := read_results(folder):
-        return [_of_job(folder, result) for result in results]
+        return [_models_of(folder, result) for result in results]
     entries = visible_files(folder)
     structures = [
         path
         for path in entries
         if split_name(path)[1] in STRUCTURE_SUFFIXES and path.is_file() and not _PREVIEW.fullmatch(path.name)
     ]
-    jobs = _by_names(folder, (path.name for path in structures))
-    jobs += [job for path in entries if _is_archive(path) for job in _of_archive(path)]
+    jobs = _jobs_by_name(folder, (path.name for path in structures))
+    jobs += [job for path in entries if _is_archive(path) for job in _jobs_in_archive(path)]
     if not jobs and not structures:
         raise InputError(
             f"{folder} holds no finished model, and no PDB or mmCIF file. "
             "If a fold is writing there, `foldchunk status` shows how far it is."
         )
-    return jobs or [JobModels(folder.resolve().name or FILES_JOB, _each_once(structures))]
+    return jobs or [JobModels(folder.resolve().name or FILES_JOB, _one_per_model(structures))]
 
 
-def _each_once(structures: Sequence[Path]) -> list[GivenFile]:
+def _one_per_model(structures: Sequence[Path]) -> list[GivenFile]:
     """Return one file for each model. Programs write two formats, and AlphaFold a further copy under its rank."""
     by_stem: dict[str, Path] = {}
     for path in structures:
@@ -114,7 +114,7 @@ def _each_once(structures: Sequence[Path]) -> list[GivenFile]:
     return [GivenFile(by_stem[stem]) for stem in [stem for _, stem in ranked] or by_stem]
 
 
-def _of_job(folder: Path, job: JobResult) -> JobModels:
+def _models_of(folder: Path, job: JobResult) -> JobModels:
     if not job.finished:
         log.info("%s is not finished. It has %s so far.", job.name, counted(len(job.models), "model"))
     files = [FoldedFile(model.cif_path, folder, job.name, model.model) for model in job.models]
@@ -124,9 +124,9 @@ def _of_job(folder: Path, job: JobResult) -> JobModels:
     return JobModels(job.name, files, dict(zip(chains, job.names, strict=True)), list(supplied))
 
 
-def _of_archive(archive: Path) -> list[JobModels]:
+def _jobs_in_archive(archive: Path) -> list[JobModels]:
     try:
-        jobs = _by_names(archive, members(archive))
+        jobs = _jobs_by_name(archive, members(archive))
     except (OSError, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read {archive}: {error}. Unpack it, and give the folder.") from error
     if not jobs:
@@ -134,7 +134,7 @@ def _of_archive(archive: Path) -> list[JobModels]:
     return jobs
 
 
-def _by_names(folder: Path, names: Iterable[str]) -> list[JobModels]:
+def _jobs_by_name(folder: Path, names: Iterable[str]) -> list[JobModels]:
     """Sort files that are named as ours and ColabFold's are into jobs, with one for each model, by rank."""
     parsed = [file for name in names if (file := parse(folder, name)) and file.kind in _PREFERRED]
     jobs: dict[str, dict[str, ModelFile]] = defaultdict(dict)

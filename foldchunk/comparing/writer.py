@@ -25,7 +25,7 @@ from foldchunk.outputs.formats.tables import as_csv
 from foldchunk.protein.chain_names import chain_names
 
 _LONGEST_NAME = 120
-_PLAIN_CHAIN = re.compile(r"[A-Za-z0-9]{1,4}")
+_SAFE_CHAIN_NAME = re.compile(r"[A-Za-z0-9]{1,4}")
 _COLUMNS = ("kind", "chain_a", "chain_b", "chain", "residue", "amino_acid", "contacts", "models_in_contact")
 
 
@@ -37,15 +37,15 @@ class ComparisonWriter:
 
     def add(self, reference: Assembly, model: Assembly, chain_map: ChainMap, motion: Motion) -> None:
         """Write a superposed model. Each chain is named after the one that it stands for, or else takes a free name."""
-        ours = _plain_chains(reference)
+        ours = _safe_chain_names(reference)
         given = {theirs: ours[chain] for chain, theirs in chain_map.items()}
         spare = (name for name in chain_names(len(ours) + len(model.subunits)) if name not in ours)
         names = given | {chain: next(spare) for chain in range(len(model.subunits)) if chain not in given}
-        path = self.structures / f"model_{len(self._models) + 1}_{_plain(split_name(model.path)[0])}.cif"
+        path = self.structures / f"model_{len(self._models) + 1}_{_safe_name(split_name(model.path)[0])}.cif"
         self._models.append(self._write_structure(path, model, names, motion))
 
     def finish(self, agreement: Agreement, comparison: Comparison) -> tuple[Path, ...]:
-        reference, chains = agreement.assembly, _plain_chains(agreement.assembly)
+        reference, chains = agreement.assembly, _safe_chain_names(agreement.assembly)
         path, still = self.structures / "reference.cif", Motion(np.eye(3), np.zeros(3))
         structures = [self._write_structure(path, reference, dict(enumerate(chains)), still), *self._models]
         scene = Scene.of(agreement, chains, [each.relative_to(self._folder) for each in structures])
@@ -95,7 +95,7 @@ def writers_for(folder: Path, jobs: Sequence[JobModels], sources: Sequence[Path]
     if folder.exists() and not folder.is_dir():
         raise InputError(f"--output needs a folder, and {folder} is a file.")
     stems: dict[str, str] = {}  # by their lower case, which is all that some disks tell apart
-    for name in (_plain(job.name) for job in jobs):
+    for name in (_safe_name(job.name) for job in jobs):
         choices = (name if number == 1 else f"{name}_{number}" for number in count(1))
         stem = next(each for each in choices if each.lower() not in stems)
         stems[stem.lower()] = stem
@@ -125,11 +125,11 @@ def _residue_rows(agreement: Agreement) -> Iterator[dict[str, Any]]:
                     )
 
 
-def _plain(name: str) -> str:
+def _safe_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("-")[:_LONGEST_NAME] or "_"
 
 
-def _plain_chains(reference: Assembly) -> list[str]:
+def _safe_chain_names(reference: Assembly) -> list[str]:
     labels = [subunit.label for subunit in reference.subunits]
     spare = (name for name in chain_names(2 * len(labels)) if name not in labels)
-    return [label if _PLAIN_CHAIN.fullmatch(label) else next(spare) for label in labels]
+    return [label if _SAFE_CHAIN_NAME.fullmatch(label) else next(spare) for label in labels]

@@ -46,10 +46,10 @@ def read_steering(
         _require_template_stack(job, configs)
     guess = template = numbers = None
     if initial_guess:
-        path = _own_guess(job, source, initial_guess) if initial_guess.is_dir() else initial_guess
-        guess, _ = _laid_on(job, constructs, "--initial-guess", [path], labels)
+        path = _guess_in_folder(job, source, initial_guess) if initial_guess.is_dir() else initial_guess
+        guess, _ = _lay_files(job, constructs, "--initial-guess", [path], labels)
     if files:
-        template, numbers = _laid_on(job, constructs, "--complex-template", files, labels)
+        template, numbers = _lay_files(job, constructs, "--complex-template", files, labels)
     return Steering(guess, template, numbers if len(files) > 1 else None)
 
 
@@ -65,7 +65,7 @@ def _require_template_stack(job: str, configs: Sequence[FrozenConfigDict]) -> No
         log.warning("%s: %s cannot read templates, and will not see --complex-template.", job, names)
 
 
-def _own_guess(job: str, source: Path | None, folder: Path) -> Path:
+def _guess_in_folder(job: str, source: Path | None, folder: Path) -> Path:
     """Return the structure in the folder that the job was read from, or else the one with the job's name."""
     if source and split_name(source)[1] in STRUCTURE_SUFFIXES and source.parent.resolve() == folder.resolve():
         return source
@@ -79,14 +79,14 @@ def _own_guess(job: str, source: Path | None, folder: Path) -> Path:
     return named[0]
 
 
-def _laid_on(
+def _lay_files(
     job: str, constructs: Sequence[Construct], flag: str, files: list[Path], labels: Sequence[str]
 ) -> tuple[Templates, TemplateFiles]:
     """Lay the files on the job. As in AlphaFold, an unmatched chain has type 0, and the rest of a matched one gaps."""
     starts = list(accumulate((len(each.fragment) for each in constructs), initial=0))
     laid, file_of = Templates.empty(1, starts[-1]), dict[int, int]()
     for number, path in enumerate(files):
-        structure, matched = _matched(job, constructs, flag, path, file_of)
+        structure, matched = _match_file(job, constructs, flag, path, file_of)
         for index, pieces in enumerate(matched):
             if pieces:
                 file_of[index] = number
@@ -99,11 +99,11 @@ def _laid_on(
             log.info("%s: %s nothing for the job's chain %s.", title, has, ", ".join(absent))
         if absent and structure.other_assembly:
             log.warning("%s: only the chains of its first model are read, but %s.", title, structure.other_assembly)
-        _report_rest(title, structure, [piece for pieces in matched for piece in pieces])
+        _report_unused(title, structure, [piece for pieces in matched for piece in pieces])
     return laid, TemplateFiles(np.repeat([file_of.get(index, -1) for index in range(len(constructs))], np.diff(starts)))
 
 
-def _matched(
+def _match_file(
     job: str, constructs: Sequence[Construct], flag: str, path: Path, taken: dict[int, int]
 ) -> tuple[Structure, list[Copy]]:
     if not path.is_file():
@@ -150,11 +150,11 @@ def _report_matches(
                 log.warning(
                     "%s: the place of %s is in doubt, since the job's chain %s has that sequence more than once. "
                     "To settle it, number the residues as in the job.",
-                    *(title, _residues(structure, piece.part, span), own_label),
+                    *(title, _describe_residues(structure, piece.part, span), own_label),
                 )
 
 
-def _report_rest(title: str, structure: Structure, pieces: list[Piece]) -> None:
+def _report_unused(title: str, structure: Structure, pieces: list[Piece]) -> None:
     used: dict[StructureChain, set[int]] = defaultdict(set)
     for piece in pieces:
         used[piece.part].update(piece.resolved[:, 1].tolist(), piece.cut_off)
@@ -165,7 +165,7 @@ def _report_rest(title: str, structure: Structure, pieces: list[Piece]) -> None:
         log.warning(
             "%s: its chain %s is not used: the job has no such chain, or fewer copies.", title, ", ".join(unused)
         )
-    if left := [_residues(structure, part, run) for part, own in used.items() for run in _left_out(part, own)]:
+    if left := [_describe_residues(structure, part, run) for part, own in used.items() for run in _left_out(part, own)]:
         log.warning("%s: not used, with no sure place in the job's free chains: %s.", title, listed(left, 12))
     if len(groups := Neighbourhood(pieces).groups(pieces)) > 1:
         names = ["+".join(dict.fromkeys(structure.labels[piece.part] for piece in group)) for group in groups]
@@ -183,7 +183,7 @@ def _left_out(part: StructureChain, used: set[int]) -> Iterator[Sequence[int]]:
                 yield run
 
 
-def _residues(structure: Structure, part: StructureChain, indices: Sequence[int]) -> str:
+def _describe_residues(structure: Structure, part: StructureChain, indices: Sequence[int]) -> str:
     numbers = [part.number(index) for index in indices if index in part.residues] or ["?"]
     which = f"residues {numbers[0]} to {numbers[-1]}" if len(numbers) > 1 else f"residue {numbers[0]}"
     return f"{which} of its chain {structure.labels[part]}"

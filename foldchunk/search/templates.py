@@ -62,7 +62,7 @@ def templates_from_hits(
             level = logging.WARNING if unusable <= _SKIPS_LOGGED else logging.DEBUG
             log.log(level, "Skipping template %s: %s", hit.name, error)
             continue
-        if hit.of_batch and not _is_own(chain, hit, template, templates):
+        if hit.of_batch and not _is_for_chain(chain, hit, template, templates):
             log.debug("Passing over template %s: it is another job's hit.", hit.name)
             continue
         repeated = any(np.array_equal(template.aatype, other.aatype) for other in templates)
@@ -73,7 +73,7 @@ def templates_from_hits(
     return templates
 
 
-def _is_own(chain: str, hit: Hit, template: Template, earlier: list[Template]) -> bool:
+def _is_for_chain(chain: str, hit: Hit, template: Template, earlier: list[Template]) -> bool:
     """Return whether a row of a batch's table is new and this chain's: its entry is as like the chain as it says."""
     aligned = template.aatype != GAP
     identity = (template.aatype == encode_sequence(chain))[aligned].mean()
@@ -120,7 +120,7 @@ def own_templates(chains: Sequence[str], path: Path) -> dict[str, list[Template]
     for file in files:
         structure = read_coordinates(file)
         for chain in chains:
-            ranked = enumerate(_matches(chain, file, structure))
+            ranked = enumerate(_scored_templates(chain, file, structure))
             candidates[chain] += [(rank, -score, file, template) for rank, (score, template) in ranked]
     # Every file's best chain comes before any file's second, so that one oligomer cannot fill all slots.
     chosen = {chain: sorted(found, key=lambda item: item[:2])[:MAX_TEMPLATES] for chain, found in candidates.items()}
@@ -137,7 +137,7 @@ def own_templates(chains: Sequence[str], path: Path) -> dict[str, list[Template]
     return {chain: [item[3] for item in found] for chain, found in chosen.items()}
 
 
-def _matches(chain: str, file: Path, structure: Structure) -> list[tuple[float, Template]]:
+def _scored_templates(chain: str, file: Path, structure: Structure) -> list[tuple[float, Template]]:
     """Return scored templates, the best and then the most complete first. Designed backbones are the last resort."""
     designed = {
         part: piece

@@ -113,7 +113,7 @@ def chain_of(name: str, stretches: list[Stretch], records: list[Declared]) -> St
     return StructureChain(name, "".join(letters), residues, runs, is_declared)
 
 
-def holds(records: list[Declared], stretches: list[Stretch]) -> bool:
+def fits_one_record(records: list[Declared], stretches: list[Stretch]) -> bool:
     """Return whether one sequence record has room for all of these stretches, one after another."""
     monomers = [monomer for stretch in stretches for monomer in stretch]
     return any(_indices_in(declared, monomers)[1] >= _SAME_SEQUENCE for declared in records)

@@ -104,7 +104,7 @@ class _CopyChooser:
     free: Counter[str]
 
     @cached_property
-    def space(self) -> Neighbourhood:
+    def nearby(self) -> Neighbourhood:
         return Neighbourhood(list(self.tiers))
 
     @cached_property
@@ -117,7 +117,7 @@ class _CopyChooser:
         used = sources_of(_pieces(best))
         if all(overlap(piece.source, used[piece.part]) for piece in self.tiers):
             return best
-        apart, quality = len(self.space.groups(_pieces(best))), self._quality(best)
+        apart, quality = len(self.nearby.groups(_pieces(best))), self._tier_counts(best)
         if apart < 2:
             return best
         equals = defaultdict(list)
@@ -128,18 +128,18 @@ class _CopyChooser:
         copies = [copy for pieces in equals.values() for copy in self._in_order(pieces, self.offered)]
         copies.sort(key=lambda copy: turn_of[copy[0]])
         tried: set[Piece] = set()
-        starts = (at for at, copy in enumerate(copies) if copy[0] not in tried and self.space.near(copy[0]))
+        starts = (at for at, copy in enumerate(copies) if copy[0] not in tried and self.nearby.near(copy[0]))
         for start in islice(starts, _MOST_STARTS):
-            grown = self._grown(copies, start)
-            groups = self.space.groups(_pieces(grown))
+            grown = self._by_contacts(copies, start)
+            groups = self.nearby.groups(_pieces(grown))
             tried.update(groups[0])
-            if len(groups) < apart and self._quality(grown) == quality:
+            if len(groups) < apart and self._tier_counts(grown) == quality:
                 best, apart = grown, len(groups)
             if apart == 1:
                 break
         return best
 
-    def _quality(self, copies: list[Copy]) -> Counter[tuple[str, Tier]]:
+    def _tier_counts(self, copies: list[Copy]) -> Counter[tuple[str, Tier]]:
         return Counter((piece.chain, self.tiers[piece]) for piece in _pieces(copies))
 
     def _in_order(self, pieces: Iterable[Piece], room: Counter[str]) -> list[Copy]:
@@ -163,7 +163,7 @@ class _CopyChooser:
             used[piece.part] |= piece.source
         return [copy for own in copies.values() for copy in own]
 
-    def _grown(self, copies: list[Copy], start: int) -> list[Copy]:
+    def _by_contacts(self, copies: list[Copy], start: int) -> list[Copy]:
         """Choose copies from a start, always taking the one with the most contacts to those that are taken."""
         waiting, touching, room, taken = dict(enumerate(copies)), Counter({start: 1}), self.free.copy(), []
         copy_of = {piece: at for at, copy in waiting.items() for piece in copy}
@@ -178,8 +178,8 @@ class _CopyChooser:
             taken.append(copy)
             for piece in copy:
                 used[piece.part] |= piece.source
-                for other in self.space.near(piece):
-                    if copy_of.get(other) in waiting and (contacts := self.space.contacts(piece, other)):
+                for other in self.nearby.near(piece):
+                    if copy_of.get(other) in waiting and (contacts := self.nearby.contacts(piece, other)):
                         touching[copy_of[other]] += contacts
         return taken
 
@@ -202,4 +202,4 @@ class _CopyChooser:
         first, second = sorted((one, other), key=lambda piece: piece.resolved[0, 0])
         (end, end_index), (start, start_index) = first.resolved[-1].tolist(), second.resolved[0].tolist()
         joins = can_span(first.part, end_index, second.part, start_index, max(start - end, 1))
-        return joins, other in self.space.near(one) and self.space.contacts(one, other) > 0
+        return joins, other in self.nearby.near(one) and self.nearby.contacts(one, other) > 0

@@ -15,7 +15,7 @@ from foldchunk.base.errors import InputError
 from foldchunk.base.text import listed
 from foldchunk.structures.amino_acids import MAX_CA_STEP, Monomer, is_amino_acid, letter_of, may_be_amino_acid
 from foldchunk.structures.blocks import StructureBlock
-from foldchunk.structures.chain import Stretch, StructureChain, chain_of, holds
+from foldchunk.structures.chain import Stretch, StructureChain, chain_of, fits_one_record
 
 _LONGEST_LONE_STEP = 50  # Ligands are numbered well past their chain.
 _REPEAT_LENGTH, _REPEAT_LETTERS = 15, 6  # a sequence this long and this varied does not come again by chance
@@ -125,7 +125,7 @@ def _molecules(block: StructureBlock, name: str, stretches: list[Stretch]) -> li
     molecules = [molecule for molecule in molecules if sum(map(len, molecule)) > 1]
     if len(molecules) > 1 and len({molecule[0][0].residue.subchain for molecule in molecules}) == 1:
         whole = [stretch for molecule in molecules for stretch in molecule]
-        if holds(block.declared(name, whole[0][0].residue), whole):
+        if fits_one_record(block.declared(name, whole[0][0].residue), whole):
             return [whole]
     return molecules
 

@@ -55,7 +55,7 @@ def read_structure(source: Source) -> Structure:
             contents = contents_of(block)
         except InputError as error:
             raise InputError(f"{source}: {error}") from error
-        if any(_lies_on(contents, earlier) for earlier in kept):
+        if any(_is_another_frame(contents, earlier) for earlier in kept):
             models += 1
         else:
             kept.append(contents)
@@ -72,7 +72,7 @@ def read_structure(source: Source) -> Structure:
     return Structure(chains, blocks[0].released, tuple(others), other_assembly, tuple(doubts), models)
 
 
-def _lies_on(later: Contents, earlier: Contents) -> bool:
+def _is_another_frame(later: Contents, earlier: Contents) -> bool:
     """Return whether a block has an earlier one's molecules in the same place, as the frames of a simulation do."""
     if not later.chains or [chain.sequence for chain in later.chains] != [chain.sequence for chain in earlier.chains]:
         return False

@@ -122,7 +122,7 @@ class _StretchPlacer:
         runs, waiting = [], [span]
         while waiting:
             if run := self._best_in(span := waiting.pop()):
-                runs.append(run := self._trimmed(self._of_one_copy(run), span))
+                runs.append(run := self._trimmed(self._within_one_copy(run), span))
                 rests = range(span.start, run.pairs[0, 1]), range(run.pairs[-1, 1] + 1, span.stop)
                 waiting += [rest for rest in rests if min(len(rest), len(self.chain)) >= SHORTEST_FRAGMENT]
         return runs
@@ -138,7 +138,7 @@ class _StretchPlacer:
         match = align(self.chain, text) if len(text) >= SHORTEST_FRAGMENT or text == self.chain else None
         return match and replace(match, pairs=match.pairs + np.array([0, span.start]))
 
-    def _of_one_copy(self, run: Match) -> Match:
+    def _within_one_copy(self, run: Match) -> Match:
         """End a run where it leaps into the next copy of a fusion. What it leaps over is then the chain again."""
         for row in np.flatnonzero(np.diff(run.pairs[:, 1]) > _SHORTEST_REPEAT).tolist():
             (position, index), stop = run.pairs[row].tolist(), int(run.pairs[row + 1, 1])
