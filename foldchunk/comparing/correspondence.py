@@ -30,7 +30,8 @@ class ChainCorrespondence:
         ours = {firsts[copies[0]].chain: copies for copies in equal_chains(firsts)}
         theirs = {seconds[copies[0]].chain: copies for copies in equal_chains(seconds)}
         # A known structure resolves less than a model does, so its molecules are laid on the model's sequences.
-        found = find_pieces({chain: chain.sequence for chain in theirs}, list(ours), _same_protein, _WORD)
+        sequences = {chain: chain.sequence for chain in theirs}
+        found = find_pieces(sequences, list(ours), _same_protein, _WORD, FEW_MUTATIONS)
         # Each holds chains of the first structure, chains of the second, and how any two of them pair.
         self.blocks: list[tuple[list[int], list[int], Pairing]] = []
         self._block_of = np.full((len(firsts), len(seconds)), -1)

@@ -41,7 +41,7 @@ def match_chains(
         for backbone in backbones_of(part)
     ]
     designed = sources_of(fits[0] for fits in backbones if fits)
-    found = find_pieces(sequences, parts, _pieces_on, SHORTEST_FRAGMENT)
+    found = find_pieces(sequences, parts, _pieces_on, SHORTEST_FRAGMENT, mutations=1)
     offered = [piece for piece in found if not overlap(piece.source, designed[piece.part])]
     free = [index for index in range(len(chains)) if index not in taken]
     copies = _CopyChooser(_with_tiers(offered, number_of), Counter(chains[index] for index in free)).best()

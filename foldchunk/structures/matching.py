@@ -28,16 +28,18 @@ def find_pieces(
     parts: Sequence[StructureChain],
     place: Callable[[Target, StructureChain], list[Piece]],
     word_length: int,
+    mutations: int,
 ) -> dict[Piece, Target]:
     """Return the pieces that `place` finds of each molecule, each with the owner of the sequence that it lies on.
 
     A molecule is placed first on the sequences that share a word with it, and on the rest only if those fail.
+    A sequence so short that so many `mutations` could leave it no whole word is always tried.
     """
     with_word = defaultdict(set)
     for target, sequence in sequences.items():
         for word in words_of(sequence, word_length):
             with_word[word].add(target)
-    peptides = {target for target, sequence in sequences.items() if len(sequence) < 2 * word_length}
+    peptides = {target for target, sequence in sequences.items() if len(sequence) < (mutations + 1) * word_length}
     pieces: dict[Piece, Target] = {}
     for part in parts:
         likely = peptides.union(*(with_word.get(word, ()) for word in words_of(part.sequence, word_length)))

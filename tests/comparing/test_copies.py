@@ -158,11 +158,11 @@ def test_a_lone_end_that_the_numbers_do_not_place_is_left_out(compared):
     assert (model.matched_residues, model.rmsd) == (50, 0)
 
 
-@pytest.mark.parametrize("changed", [[5], [2, 3, 4]])
+@pytest.mark.parametrize("changed", [[5], [3, 7, 11]])
 def test_a_mutant_peptide_stands_for_a_spare_copy_of_the_wild_type(compared, changed):
-    one, other = rod(11), rod(11, start=(0, 4, 0))
+    one, other = rod(14), rod(14, start=(0, 4, 0))
     (model,) = compared([one, other.mutated(*changed)], [one, other]).models
-    assert (model.chain_map, model.matched_residues) == ({"A": "A", "B": "B"}, 22)
+    assert (model.chain_map, model.matched_residues) == ({"A": "A", "B": "B"}, 28)
 
 
 def test_a_mutated_peptide_is_matched(compared):
