@@ -1,11 +1,8 @@
 """Driving the command line, in this process or in another."""
 
 import json
-import multiprocessing
-import os
 import subprocess
 import sys
-import tempfile
 import time
 
 import numpy as np
@@ -33,41 +30,6 @@ def modules_loaded_by(*words):
 
 def start(*words, prefix=COMMAND, **options):
     return subprocess.Popen([*prefix, *map(str, words)], stderr=subprocess.PIPE, text=True, **options)
-
-
-class Forked:
-    """A command in a process of its own, like `start`'s, that saves the seconds of importing PyTorch.
-
-    `before` is called there first. The environment is that of the first such process.
-    """
-
-    def __init__(self, *words, before=None):
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["tests.commands", "foldchunk.engine.batch", "foldchunk.outputs.formats.plots"])
-        self.stderr = tempfile.NamedTemporaryFile("w+")  # noqa: SIM115
-        self._process = context.Process(target=_run_forked, args=(words, self.stderr.name, before), daemon=True)
-        self._process.start()
-        self.pid, self.kill = self._process.pid, self._process.kill
-
-    def poll(self):
-        return self._process.exitcode
-
-    returncode = property(poll)
-
-    def send_signal(self, number):
-        os.kill(self.pid, number)
-
-    def communicate(self, timeout):
-        self._process.join(timeout)
-        with self.stderr:
-            return None, self.stderr.read()
-
-
-def _run_forked(words, stderr, before):
-    os.dup2(os.open(stderr, os.O_WRONLY), 2)
-    if before:
-        before()
-    sys.exit(run(*words))
 
 
 def finish(process, status=0, timeout=900):

@@ -10,11 +10,13 @@ from foldchunk.checks.doctor import check_card
 from foldchunk.checks.privacy import anonymous
 from foldchunk.planning.hardware import Card
 from tests.commands import run
+from tests.forks import forking
 
 
 def test_this_machine_with_two_ranks(small_data, capsys, monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
-    assert run("doctor", "--device", "cpu", "--gpus", 2, "--data", small_data, "--json") == 0
+    with forking():
+        assert run("doctor", "--device", "cpu", "--gpus", 2, "--data", small_data, "--json") == 0
     checks = {check["check"]: check for check in json.loads(capsys.readouterr().out)["checks"]}
     assert checks["links"]["status"] == checks["Triton"]["status"] == checks["kernel cache"]["status"] == "ok"
     assert "not official" in checks["weights"]["detail"]

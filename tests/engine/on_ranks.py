@@ -8,6 +8,7 @@ import torch
 from foldchunk.distributed.launcher import launch
 from foldchunk.distributed.team import Team
 from tests.cases import CPU, build_network, case_config, case_features, finish
+from tests.forks import forking
 from tests.runtime.test_recovery import Shortage
 from tests.runtime.test_schedules import contraction_error
 
@@ -24,7 +25,8 @@ def _in_group(calls, placement):
 
 def on_ranks(ranks, calls):
     """Rank 0's result of each call, which gets the group as a keyword."""
-    return launch(ranks, partial(_in_group, calls))
+    with forking():
+        return launch(ranks, partial(_in_group, calls))
 
 
 def worst_contraction_error(group, **sizes):

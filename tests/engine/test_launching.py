@@ -37,6 +37,7 @@ from tests.commands import (
     wait_until,
 )
 from tests.engine.faults import SLOW_SECONDS, with_fault
+from tests.forks import forking
 from tests.search.mock_server import MockServer, made_up
 
 
@@ -216,7 +217,8 @@ def fold_with_fault(fault, jobs, outdir, data, rank_timeout=600, **more):
     more = {"num_recycle": 0, "skip_output": ["plots"], **more}
     settings = Settings(data=data, num_models=1, device="cpu", gpus=2, rank_timeout=rank_timeout, search=search, **more)
     command = Command(partial(list_jobs, jobs), outdir, settings)
-    return starting.run_on_ranks(command, lambda work: launch(2, partial(with_fault, fault, work)))
+    with forking():
+        return starting.run_on_ranks(command, lambda work: launch(2, partial(with_fault, fault, work)))
 
 
 @pytest.mark.parametrize(
@@ -291,5 +293,6 @@ def test_a_search_may_take_longer_than_ranks_wait_for_each_other(small_data, tmp
 
 
 def test_bad_input_on_several_ranks_is_one_message(tmp_path, capfd):
-    assert run("fold", fasta(tmp_path, "AC?DE", "ACD"), tmp_path / "out", "--gpus", 2, "--untrained", *QUICK) == 2
+    with forking():
+        assert run("fold", fasta(tmp_path, "AC?DE", "ACD"), tmp_path / "out", "--gpus", 2, "--untrained", *QUICK) == 2
     assert capfd.readouterr().err.count("error:") == 1

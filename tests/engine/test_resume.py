@@ -17,7 +17,8 @@ from foldchunk.base.locks import FolderShare
 from foldchunk.engine.predict.checkpoint import Checkpoints
 from foldchunk.engine.predict.predictor import Predictor
 from tests.cases import rms, write_params
-from tests.commands import Forked, best, finish, fold_sequences, heteromer_fold, in_its_second_pass, run, wait_until
+from tests.commands import best, finish, fold_sequences, heteromer_fold, in_its_second_pass, run, wait_until
+from tests.forks import Forked, forking
 
 EVERY_SEGMENT = ["--num-recycle", 2, "--checkpoint-interval", 0]
 
@@ -83,7 +84,8 @@ def test_a_signal_saves_and_any_number_of_ranks_resumes(
     process.send_signal(number)
     assert "A checkpoint was saved" in finish(process, 75)
     assert cursor_in(tmp_path) > (1, 0)
-    assert_resumes_to(unbroken, [*words, "--gpus", resumed_on, "--schedule", "shells"], tmp_path, capfd)
+    with forking():
+        assert_resumes_to(unbroken, [*words, "--gpus", resumed_on, "--schedule", "shells"], tmp_path, capfd)
 
 
 def stop_after_saves(count, words, monkeypatch):

@@ -21,7 +21,8 @@ from foldchunk.engine.claims import Claims
 from foldchunk.engine.predict.predictor import Predictor
 from foldchunk.engine.status import read_status
 from tests.cases import rms
-from tests.commands import Forked, finish, run, wait_until
+from tests.commands import finish, run, wait_until
+from tests.forks import Forked, forking
 from tests.search.mock_server import MockServer
 
 JOBS = {"one": ["ACDEF", "GHIK"], "two": ["MNPQ", "RSTVW"]}
@@ -264,7 +265,8 @@ def test_a_failure_shows_in_the_status_and_a_rerun_tries_again(settings, tmp_pat
 
 def test_workers_share_the_batch_and_call_back_here(settings, alone, tmp_path):
     seen = []
-    results = fold(JOBS, tmp_path, replace(settings, workers=2), on_pass=lambda result: seen.append(os.getpid()))
+    with forking():
+        results = fold(JOBS, tmp_path, replace(settings, workers=2), on_pass=lambda result: seen.append(os.getpid()))
     assert seen == [os.getpid()] * PASSES * PREDICTIONS
     assert results == read_results(tmp_path)
     assert_same(tmp_path, alone)

@@ -33,6 +33,7 @@ from foldchunk.runtime.group import Group
 from foldchunk.runtime.shards import Shards
 from tests.cases import CPU, build_network, case_config, case_features, rms
 from tests.commands import HETEROMER, quick_settings, random_sequence, record_of, run
+from tests.forks import forking
 from tests.gpu import programs
 from tests.gpu.cards import CUDA
 from tests.stand_in.machine import CONTEXT_BYTES
@@ -176,7 +177,8 @@ def test_a_card_saves_larger_pieces(tmp_path):
 @pytest.mark.parametrize(("on_node", "backend", "waits"), [(2, "cpu:gloo,cuda:nccl", False), (1, "nccl", True)])
 def test_only_ranks_of_one_node_agree_on_a_number_with_no_wait_for_a_card(on_node, backend, waits, give_cards):
     give_cards(count=2)
-    assert launch(2, partial(programs.agree_on_a_number, on_node)) == (backend, 1, waits)
+    with forking():
+        assert launch(2, partial(programs.agree_on_a_number, on_node)) == (backend, 1, waits)
 
 
 def test_a_card_chooses_its_tiles(monkeypatch):

@@ -13,6 +13,7 @@ from foldchunk.distributed.launcher import launch
 from foldchunk.distributed.team import Team
 from tests.cases import ALPHAFOLD_BF16_ERROR, case_folder, recorded, rms
 from tests.commands import best, fasta, finish, heteromer_fold, random_sequence, record_of, start
+from tests.forks import Forked, forking
 from tests.gpu.cards import CUDA, needs_speed
 from tests.paths import REFERENCE, external
 
@@ -53,7 +54,7 @@ def test_a_real_alignment_folds_alike_on_both_paths(tmp_path):
 def test_every_feature_of_a_fold_works_and_repeats_bitwise(small_data, tmp_path):
     flags = ["--device", "cuda", "--num-recycle", 1, "--schedule", "shells", "--block-rows", 16, "--use-dropout"]
     flags += ["--save-all", "--calc-extra-ptm", "--keep-state", "--memory-limit", "4GiB"]
-    for process in [start(*heteromer_fold(tmp_path / name, small_data, *flags)) for name in "ab"]:
+    for process in [Forked(*heteromer_fold(tmp_path / name, small_data, *flags)) for name in "ab"]:
         assert "triton kernels" in finish(process)
     first, second = (next((tmp_path / name).glob("*_pair_repr_*.npy")).read_bytes() for name in "ab")
     assert first == second and np.array_equal(best(tmp_path / "a").positions(), best(tmp_path / "b").positions())
@@ -66,7 +67,7 @@ def test_a_steered_fold_goes_on_from_its_kept_state(small_data, tmp_path):
     flags += ["--keep-state", "--block-rows", 16, "--recycle-early-stop-tolerance", 0, "--memory-limit", "4GiB"]
 
     def fold(name, recycles):
-        return start("fold", case / "input.fasta", tmp_path / name, *flags, "--num-recycle", recycles)
+        return Forked("fold", case / "input.fasta", tmp_path / name, *flags, "--num-recycle", recycles)
 
     at_once = fold("at_once", 1)
     finish(fold("in_steps", 0))
@@ -109,7 +110,8 @@ def collectives_of_one_rank(device, placement):
 
 
 def test_nccl_starts_beside_gloo_and_ends_on_one_card():
-    assert launch(1, partial(collectives_of_one_rank, CUDA)) == ([0, 1, 2, 3], 7, True)
+    with forking():
+        assert launch(1, partial(collectives_of_one_rank, CUDA)) == ([0, 1, 2, 3], 7, True)
 
 
 @pytest.mark.gpu(count=2)

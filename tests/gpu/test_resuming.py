@@ -6,7 +6,8 @@ import pytest
 
 from foldchunk import read_results
 from tests.cases import rms
-from tests.commands import finish, heteromer_fold, in_its_second_pass, run, start, wait_until
+from tests.commands import finish, heteromer_fold, in_its_second_pass, run, wait_until
+from tests.forks import Forked
 
 NO_PLOTS = "--skip-output", "plots"
 
@@ -24,11 +25,11 @@ def test_a_fold_stops_and_resumes(gpus, workers, unbroken, give_cards, small_dat
     give_cards(count=gpus * workers, exclusive=str(tmp_path))
     outdir, division = tmp_path / "out", ["--gpus", gpus, "--workers", workers, "--num-seeds", workers]
     words = heteromer_fold(outdir, small_data, "--device", "cuda", "--precision", "fp32", "--num-recycle", 2)
-    process = start(*words, *division, *NO_PLOTS)
+    process = Forked(*words, *division, *NO_PLOTS)
     wait_until(in_its_second_pass(outdir), process)
     process.send_signal(signal.SIGUSR1)
     assert "Stopped by a signal" in finish(process, status=75)
-    log = finish(start(*words, *division, *NO_PLOTS))
+    log = finish(Forked(*words, *division, *NO_PLOTS))
     assert "resuming from a checkpoint" in log and f"{gpus} x NVIDIA A100" in log and "triton kernels" in log
     (job,) = read_results(outdir)
     assert job.finished and len(job.models) == workers
