@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 
 _PEAK_RESET = Path("/proc/self/clear_refs")  # Given a 5, Linux forgets the most that was resident.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _LARGEST_KEPT_BLOCK = -1, -3, 32 * MIB  # as in glibc's malloc
 _SECONDS_BETWEEN_READINGS = 10.0  # of a card's free memory. One reading has been reported to take 8 ms.
 
 
@@ -115,6 +116,25 @@ def release_cached_memory() -> None:
         torch.cuda.empty_cache()
     with suppress(AttributeError):  # Only glibc has it.
         ctypes.CDLL(None).malloc_trim(0)
+
+
+@contextmanager
+def heap_within(limit: int) -> Iterator[None]:
+    """Have the C library give back each freed block of over a hundredth of `limit` bytes, which is slower.
+
+    It would keep blocks of up to 32 MiB for reuse, and the holes between them can take a quarter of a small limit.
+    """
+
+    def keep_up_to(size: int) -> None:
+        with suppress(AttributeError):  # Only glibc has it.
+            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, size)
+            ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2 * size)
+
+    keep_up_to(min(limit // 100, _LARGEST_KEPT_BLOCK))
+    try:
+        yield
+    finally:
+        keep_up_to(_LARGEST_KEPT_BLOCK)
 
 
 @contextmanager

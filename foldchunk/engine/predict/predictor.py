@@ -26,7 +26,7 @@ from foldchunk.protein.features import Features
 from foldchunk.protein.prediction import OnPass, PassResult, PassScores, Prediction, Progress
 from foldchunk.runtime.context import download, make_context
 from foldchunk.runtime.group import Group
-from foldchunk.runtime.memory import host_free_bytes, release_cached_memory, resident_bytes, start_peak
+from foldchunk.runtime.memory import heap_within, host_free_bytes, release_cached_memory, resident_bytes, start_peak
 from foldchunk.runtime.precision import PRECISIONS, full_precision_products
 from foldchunk.settings.fold import Settings, config_for
 from foldchunk.weights.layout import Layout
@@ -61,6 +61,8 @@ class Predictor:
         parking_folder = task.folder if task.park_on_disk else None
 
         with torch.no_grad(), full_precision_products(), tiles, ExitStack() as stack:
+            if settings.memory_limit and not task.execution.gpu:
+                stack.enter_context(heap_within(settings.memory_limit))
             with group.excused():
                 task.folder.mkdir(parents=True, exist_ok=True)
                 source, room = WeightSource.open(config, task.weights), self._spare_host_bytes(task, group)
