@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import webencodings
-from bs4 import UnicodeDammit
 from xopen import xopen
 
 from foldchunk.base.errors import InputError
@@ -188,6 +187,8 @@ def lines_of(text: str) -> list[str]:
 
 def read_text(source: Source, limit: int) -> str:
     """Return the whole text, with every line ending as a line feed."""
+    from bs4 import UnicodeDammit  # It is slow to import, and many processes read no text.
+
     with _open_plain_text(source, limit) as stream:
         text = UnicodeDammit(stream.read(), user_encodings=_ENCODINGS).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n").strip("\ufeff\x1a")

@@ -11,8 +11,6 @@ from foldchunk.base.errors import each_in_turn
 from foldchunk.cli.display import display, display_for_ranks
 from foldchunk.cli.options import reading_from, settings_from, with_flags
 from foldchunk.inputs.reading import list_jobs
-from foldchunk.search.checks import check_options
-from foldchunk.search.pipeline import save_alignments
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +38,9 @@ def fold(
 @with_flags("Input", "Alignments and templates")
 def msa(source: Input, outdir: Outdir, **flags: Any) -> None:
     """Find alignments and templates, with no GPU. `fold --alignments OUTDIR` then runs offline."""
+    from foldchunk.search.checks import check_options
+    from foldchunk.search.pipeline import save_alignments
+
     options = settings_from(flags).search
     with display(bar=False):
         listing = list_jobs(source, **reading_from(flags))
