@@ -173,6 +173,9 @@ def test_a_writer_that_wakes_after_another_command_has_finished_changes_nothing(
     write(first, 1, 0, key="first")
     write(first, 2, 0, key="first")
     first.finish(1, 2)
+    if not zipped:
+        with (first.outdir / "job.done.txt").open("a") as file:
+            file.write("A remark of the user's\n")
     start, claim = shutil.copytree(first.outdir, first.scratch / "start"), first.scratch / "claim"
 
     def fold(job, copy, *numbers):
@@ -209,7 +212,7 @@ def test_a_writer_that_wakes_after_another_command_has_finished_changes_nothing(
 
 
 def before_step(patch, step, action):
-    """Call `action` just before the rename with this number."""
+    """Call `action` just before the rename or link with this number."""
     steps = itertools.count()
 
     def counted(operation):
@@ -220,7 +223,7 @@ def before_step(patch, step, action):
 
         return run
 
-    for name in "rename", "replace":
+    for name in "rename", "replace", "hardlink_to":
         patch.setattr(Path, name, counted(getattr(Path, name)))
 
 

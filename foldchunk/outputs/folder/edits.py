@@ -6,13 +6,13 @@ A model's record holds the checksums of the model's files, and a job's summary t
 import json
 import logging
 import re
+import shutil
 import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from foldchunk.base.files import link_or_copy
 from foldchunk.base.units import GIB, MIB
 from foldchunk.outputs.archive import extent_of, open_extent, read_bytes
 from foldchunk.outputs.file_names import JobFile, Kind, ModelFile
@@ -57,48 +57,48 @@ def read_summary(path: Path) -> dict[str, Any]:
     return {}
 
 
-def keep_copy(path: Path) -> None:
+def keep_copy(path: Path, own: Transaction) -> None:
     """Keep a file in superseded/. It is about to be replaced or deleted, so a link will do."""
     with suppress(FileNotFoundError):
-        path.stat()
-        copy = link_or_copy(path, free_folder(path.parent, [path.name]) / path.name)
+        linked = own.adopt(f"kept.{path.name}", path, shutil.copy2)
+        own.move(linked, copy := free_folder(path.parent, [path.name]) / path.name)
         log.warning("%s may have been changed since foldchunk wrote it. That version is kept as %s", path.name, copy)
 
 
-def keep_if_other_than(path: Path, checksum: str | None) -> None:
+def keep_if_other_than(path: Path, checksum: str | None, own: Transaction) -> None:
     with suppress(FileNotFoundError):
         if checksum_of(path) != checksum:
-            keep_copy(path)
+            keep_copy(path, own)
 
 
-def keep_changed_files(stored: StoredModel, files: Iterable[ModelFile]) -> None:
+def keep_changed_files(stored: StoredModel, files: Iterable[ModelFile], own: Transaction) -> None:
     """Keep those of the model's files that the user has changed. Call this before replacing or deleting them."""
     checksums = checksums_in(stored.record)
     for file in files:
         if not checksums:  # Release 0.2 recorded none, but it wrote the record last.
             record = stored.result.record_path
             if _is_newer(file.path, than=record) or not _has_bytes(record, readable_json(stored.record)):
-                keep_copy(file.path)
+                keep_copy(file.path, own)
         elif file.kind is Kind.RECORD:
-            _keep_if_unsealed(file.path, stored.record)
+            _keep_if_unsealed(file.path, stored.record, own)
         else:
-            keep_if_other_than(file.path, checksums.get(file.part_name))
+            keep_if_other_than(file.path, checksums.get(file.part_name), own)
 
 
-def keep_changed_job_file(index: JobIndex, file: JobFile) -> None:
+def keep_changed_job_file(index: JobIndex, file: JobFile, own: Transaction) -> None:
     """Keep this file of the job if the user has changed it. Call this before replacing or deleting it."""
     if (path := index.path(file)).exists():
         summary = read_summary(index.path(JobFile.SUMMARY))
         if file is JobFile.SUMMARY:
-            _keep_if_unsealed(path, summary)
+            _keep_if_unsealed(path, summary, own)
         else:
-            keep_if_other_than(path, checksums_in(summary).get(file.name.lower()))
+            keep_if_other_than(path, checksums_in(summary).get(file.name.lower()), own)
 
 
 def withdraw(index: JobIndex, file: JobFile, own: Transaction) -> None:
     if file is JobFile.DONE and index.path(file).exists():
         _add_missing_checksums(index, own)
-    keep_changed_job_file(index, file)
+    keep_changed_job_file(index, file, own)
     own.discard(index.path(file))
 
 
@@ -121,7 +121,7 @@ def _add_missing_checksums(index: JobIndex, own: Transaction) -> None:
     if (summary := read_summary(path)) and CHECKSUMS not in summary:
         trusted = re.fullmatch(rb"Best model: [^\n]*\.cif\n(UNTRAINED[^\n]*\n)?", read_bytes(done))
         if not trusted or _is_newer(path, than=done):
-            keep_copy(path)
+            keep_copy(path, own)
         others = [file for file in JobFile if trusted and file not in (JobFile.SUMMARY, JobFile.ARCHIVE)]
         unchanged = [
             file for file in others if index.path(file).exists() and not _is_newer(index.path(file), than=done)
@@ -129,9 +129,9 @@ def _add_missing_checksums(index: JobIndex, own: Transaction) -> None:
         put_summary(index, summary, {file: checksum_of(index.path(file)) for file in unchanged}, own)
 
 
-def _keep_if_unsealed(path: Path, document: Mapping[str, Any]) -> None:
+def _keep_if_unsealed(path: Path, document: Mapping[str, Any], own: Transaction) -> None:
     if not _has_bytes(path, sealed(document, checksums_in(document))):
-        keep_copy(path)
+        keep_copy(path, own)
 
 
 def _has_bytes(path: Path, text: str) -> bool:

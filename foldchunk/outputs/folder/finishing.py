@@ -112,7 +112,7 @@ class Finisher:
             self._deal_with_others(job, own)
         moves.take_wrong_ranks(files := index.all_files(), ranks, own)
         if new_ranking:
-            edits.keep_changed_job_file(index, JobFile.SUMMARY)
+            edits.keep_changed_job_file(index, JobFile.SUMMARY, own)
             edits.put_summary(index, job.summary, {}, own)
         index.remember(file.ranked(ranks.get(file.tag)) for file in files)
         moves.give_ranks(files, ranks, own)
@@ -125,9 +125,9 @@ class Finisher:
             if not _is_written(job, file):
                 if index.path(file).exists():
                     log.warning("%s is damaged or out of date; writing it again", index.path(file).name)
-                    edits.keep_changed_job_file(index, file)
+                    edits.keep_changed_job_file(index, file, own)
                 checksums[file] = edits.checksum_of(own.write(index.path(file).name, writer))
-        edits.keep_changed_job_file(index, JobFile.SUMMARY)
+        edits.keep_changed_job_file(index, JobFile.SUMMARY, own)
         edits.put_summary(index, job.summary, checksums, own)
         for file in checksums:
             own.publish(index.path(file).name)

@@ -45,14 +45,14 @@ def mend(stored: StoredModel, heading: Heading, pae_json: bool, own: Transaction
             log.warning("%s is damaged, probably cut short; %s", file.name, remedy)
         if kind in RELAXED:
             both = [replace(file, kind=relaxed) for relaxed in RELAXED]
-            edits.keep_changed_files(stored, both)
+            edits.keep_changed_files(stored, both, own)
             for each in both:
                 own.discard(each.path)
         else:
             checksums[file.part_name] = edits.checksum_of(own.write(file.name, writers[kind, None]))
-            edits.keep_changed_files(stored, [file])
+            edits.keep_changed_files(stored, [file], own)
             own.publish(file.name)
     # A record with no checksums dates its model's files, so it is written again only if it must be.
     if Kind.RECORD in kinds or (edits.checksums_in(stored.record) not in ({}, checksums)):
-        edits.keep_changed_files(stored, [record])
+        edits.keep_changed_files(stored, [record], own)
         own.put(record.name, text_writer(edits.sealed(content.full_record, checksums)))

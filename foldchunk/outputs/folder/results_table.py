@@ -141,7 +141,7 @@ def _draw_pairs(outdir: Path, rows: Sequence[TableRow]) -> None:
     def publish() -> None:
         with job_transaction(outdir, PICTURE) as own:
             if drawn_from(outdir / PICTURE) is None:
-                keep_copy(outdir / PICTURE)
+                keep_copy(outdir / PICTURE, own)
             own.put(PICTURE, lambda path: plot_pairs(path, rows, notice, digest_of(rows)))
 
     notice = f"\n{UNTRAINED_NOTICE}" if any(row["untrained"] for row in rows) else ""
@@ -176,7 +176,7 @@ class _TableFile:
                 log.warning("%s has other columns than foldchunk's. Moving it to %s", name, folder)
                 own.move(self.path, folder / name)
             elif self._is_edited():
-                keep_copy(self.path)
+                keep_copy(self.path, own)
             own.put(name, text_writer(text))
 
     def is_unrelated(self) -> bool:

@@ -80,12 +80,13 @@ class Draft:
 class Transaction(Draft):
     """A transaction is the draft of the one writer that may change a job."""
 
-    def adopt(self, name: str, source: Path) -> None:
-        """Take in a file that is too large to copy."""
-        try:  # A link leaves the source for another attempt, but not every mount has links.
+    def adopt(self, name: str, source: Path, otherwise: Callable[[Path, Path], object]) -> Path:
+        """Link a file into this folder. On a mount that has no links, call `otherwise` to move or copy it."""
+        try:
             (self.folder / name).hardlink_to(source)
         except OSError:
-            shutil.move(source, self.folder / name)
+            otherwise(source, self.folder / name)
+        return self.folder / name
 
     def move(self, source: Path, target: Path) -> None:
         """Rename a file, if it is there."""

@@ -1,6 +1,7 @@
 """Write one job's files, from the first preview to the done marker."""
 
 import logging
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -199,8 +200,8 @@ class JobWriter:
                 if not _is_same_write(self._index.load(model.tag), earlier):
                     raise FolderChangedError(f"another copy has written {model.label(self.name)}")
                 zipping.unzip_job(self._index, own)
-                for part, file in files.items():
-                    own.adopt(file.name, extras.moved.get(part, prepared.folder / file.name))
+                for part, file in files.items():  # A link leaves a large array's source for another attempt.
+                    own.adopt(file.name, extras.moved.get(part, prepared.folder / file.name), shutil.move)
                 # Older files give way only now that the new ones are on disk.
                 self._make_way(own, model, key, structure.chains, extras, first)
                 own.publish_together([file.name for file in files.values()])
@@ -216,7 +217,7 @@ class JobWriter:
         old_files, old = index.files(model.tag), index.load(model.tag)
         if old and old.key == key:
             replaced = [file for file in old_files if (file.kind, file.recycle) not in extras.kept]
-            edits.keep_changed_files(old, replaced)
+            edits.keep_changed_files(old, replaced, own)
             for file in sorted(replaced, key=lambda file: file.kind is not Kind.RECORD):
                 own.discard(file.path)
         elif old_files:

@@ -31,7 +31,7 @@ def zip_job(index: JobIndex, models: Sequence[StoredModel], own: Transaction) ->
             own.move(archive, folder / archive.name)
         own.publish(archive.name)
     for path in _originals(index):
-        _keep_if_changed(path, archive)
+        _keep_if_changed(path, archive, own)
         own.discard(path)
 
 
@@ -46,18 +46,18 @@ def unzip_job(index: JobIndex, own: Transaction) -> None:
     archive, originals = index.path(JobFile.ARCHIVE), _originals(index)
     log.info("%s: unzipping %s, to change it", index.job, archive.name)
     for path in originals:
-        _keep_if_changed(path, archive)
+        _keep_if_changed(path, archive, own)
         own.put(path.name, partial(_copy, archive / path.name))
     if len(members(archive)) > len(originals):  # The user has added files to it.
-        edits.keep_copy(archive)
+        edits.keep_copy(archive, own)
     own.discard(archive)
     index.remember(archived)
 
 
-def _keep_if_changed(loose: Path, archive: Path) -> None:
+def _keep_if_changed(loose: Path, archive: Path, own: Transaction) -> None:
     """Keep a file that the user has unzipped and worked on."""
     if loose.exists():
-        edits.keep_if_other_than(loose, edits.checksum_of(archive / loose.name))
+        edits.keep_if_other_than(loose, edits.checksum_of(archive / loose.name), own)
 
 
 def _originals(index: JobIndex) -> list[Path]:
