@@ -71,12 +71,16 @@ class Finisher:
                 return job
         with job_transaction(index.outdir, index.job, self.leases) as own:
             own.discard_drafts()
-            if not self._is_settled(self._look()):
-                zipping.unzip_job(index, own)
-                self._mend(self._look(), own)
+            if not self._is_settled(job := self._look()):
+                if index.archived():
+                    zipping.unzip_job(index, own)
+                    job = self._look()
+                self._mend_and_rank(job, own)
+                self._write_job_files(job := self._look(), own)
             if zipped:
-                zipping.zip_job(index, self._look().models, own)
-            return self._look()
+                zipping.zip_job(index, job.models, own)
+                job = self._look()
+            return job
 
     def _look(self) -> RankedJob:
         index, models = self.index, []
@@ -100,7 +104,7 @@ class Finisher:
             and all(_is_written(job, file) for file in (JobFile.SUMMARY, *job.writers(self.msa)))
         )
 
-    def _mend(self, job: RankedJob, own: Transaction) -> None:
+    def _mend_and_rank(self, job: RankedJob, own: Transaction) -> None:
         index, ranks = self.index, job.rank_of_tag
         edits.withdraw(index, JobFile.DONE, own)
         for stored in job.models:
@@ -116,7 +120,6 @@ class Finisher:
             edits.put_summary(index, job.summary, {}, own)
         index.remember(file.ranked(ranks.get(file.tag)) for file in files)
         moves.give_ranks(files, ranks, own)
-        self._write_job_files(self._look(), own)
 
     def _write_job_files(self, job: RankedJob, own: Transaction) -> None:
         """Write those that are missing or wrong. The summary learns their checksums before they appear."""

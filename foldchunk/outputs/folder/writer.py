@@ -119,7 +119,7 @@ class JobWriter:
         structure = self.heading.structure(
             model.tag, prediction.residues.chains, prediction.positions, prediction.plddt
         )
-        before = retry_on_change(lambda: self._index.load(model.tag), self.outdir)
+        before = retry_on_change(lambda: self._index.load(model.tag), self.outdir) if overwrite else None
 
         def attempt() -> StoredModel:
             earlier = self._index.load(model.tag)
