@@ -9,7 +9,7 @@ from foldchunk.base.errors import InputError
 from foldchunk.base.text import listed
 from foldchunk.comparing.agreement import Agreement, NothingInCommonError, Reference
 from foldchunk.comparing.results import Comparison
-from foldchunk.comparing.sources import GivenFile, JobModels, list_jobs
+from foldchunk.comparing.sources import GivenFile, JobModels, find_models
 from foldchunk.comparing.writer import ComparisonWriter, writers_for
 from foldchunk.settings.flags import as_path
 
@@ -31,7 +31,7 @@ def compare(
     paths = [as_path("SOURCE", each) for each in (sources if several else [sources])]  # type: ignore[union-attr]
     if not paths:
         raise InputError("There is nothing to compare. Give an output folder, or PDB or mmCIF files.")
-    jobs = list_jobs(paths)
+    jobs = find_models(paths)
     known = None if reference is None else as_path("--reference", reference)
     if known and known.is_dir():
         raise InputError(f"--reference takes one PDB or mmCIF file, and {known} is a folder.")

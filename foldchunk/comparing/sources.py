@@ -72,7 +72,7 @@ class JobModels:
     supplied: Sequence[frozenset[str]] = ()  # the chains that each of the user's structures showed together
 
 
-def list_jobs(sources: Sequence[Path]) -> list[JobModels]:
+def find_models(sources: Sequence[Path]) -> list[JobModels]:
     jobs, files = [], []
     for source in {source.resolve(): source for source in sources}.values():
         if source.is_dir():

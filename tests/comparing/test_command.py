@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 import foldchunk
-from foldchunk.comparing.sources import list_jobs
+from foldchunk.comparing.sources import find_models
 from tests.commands import run
 from tests.comparing.assemblies import globule, rod, write
 from tests.outputs.conftest import Job
@@ -81,7 +81,7 @@ def test_a_zip_file_and_the_files_in_it_are_sources(folded):
 @pytest.mark.parametrize("zipped", [False, True])
 def test_a_model_that_is_ranked_meanwhile_is_still_read(folded, zipped):
     job = folded(finish=False, zip=zipped)
-    (models,) = list_jobs([job.outdir])
+    (models,) = find_models([job.outdir])
     job.finish(1, 2, 3)
     assert "rank_001" in models.files[0].read().path.name
 
@@ -114,7 +114,7 @@ def test_folders_of_other_programs(tmp_path):
 def test_each_model_of_an_alphafold_folder_counts_once(tmp_path):
     for name in "ranked_10.pdb", "ranked_2.pdb", "ranked_0.pdb", "ranked_0.cif", "unrelaxed_model_1_pred_0.pdb":
         write(tmp_path / name, PAIR)
-    (models,) = list_jobs([tmp_path])
+    (models,) = find_models([tmp_path])
     assert [file.path.name for file in models.files] == ["ranked_0.cif", "ranked_2.pdb", "ranked_10.pdb"]
 
 
