@@ -34,6 +34,7 @@ def make_features(settings: Settings, job: Job) -> Features:
         initial_guess=settings.initial_guess,
         complex_template=settings.complex_template,
         source=job.source,
+        plain_name=job.plain_name,
         names=job.names,
         constructs=job.constructs,
     )

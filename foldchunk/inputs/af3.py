@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from foldchunk.base.text import (
     read_text,
     split_name,
 )
+from foldchunk.inputs.columns import COPIES_TITLE, looks_like_sequence, plain
 from foldchunk.msa.a3m import read_alignment, sort_rows
 from foldchunk.msa.alignment import Alignment, Evidence, Template
 from foldchunk.msa.pairing import species_of
@@ -30,6 +31,7 @@ from foldchunk.protein.job import Job
 from foldchunk.protein.job_names import safe_name
 from foldchunk.protein.limits import MAX_CHAINS, check_batch, check_size
 from foldchunk.protein.sequences import clean_chains
+from foldchunk.protein.titles import misspelling_of, refuse_nucleic_acids
 from foldchunk.structures.reading import read_structure
 
 log = logging.getLogger(__name__)
@@ -43,6 +45,9 @@ _PROTEIN_KEYS = frozenset({"id", "count", "sequence", "description", "useStructu
 }
 _JOB_KEYS = frozenset({"name", "modelSeeds", "sequences", "dialect", "version", *_CHEMISTRY})
 _TEMPLATE_KEYS = frozenset({"mmcif", "mmcifPath", "queryIndices", "templateIndices"})
+_MEANINGFUL_KEY = re.compile(
+    "msa|a3m|template|ligand|smiles|^ions?$|^[dr]na|modif|bond|straint|range|muta|indices|(?:sequence|chain|protein)s?$"
+)
 _TYPE_NAMES = {str: "text", list: "a list", dict: "an object", int: "a whole number", bool: "true or false"}
 
 
@@ -69,10 +74,25 @@ class _Object:
             raise self.error(f"{key!r} must be {wanted}, not {quoted(json.dumps(value))}.")
         return value
 
-    def warn_of_others(self, known: frozenset[str], remedy: str) -> None:
+    def check_other_keys(self, known: Collection[str], remedy: str, only_text: bool = False) -> None:
+        """Refuse a key that is not known, unless it is plainly a note."""
         for key, value in self.fields.items():
             if value and key not in known:
-                log.warning("%s: the key %s is not used. %s", self.place, quoted(key), remedy)
+                if meant := misspelling_of(key, known):
+                    raise self.error(f"unknown key {quoted(key)}. Write {meant!r}, or remove it.")
+                is_text = isinstance(value, str) and not value.isdigit()
+                name, is_sequence = (
+                    plain(key),
+                    isinstance(value, str) and len(value) > 15 and looks_like_sequence(value),
+                )
+                if (
+                    _MEANINGFUL_KEY.search(name)
+                    or COPIES_TITLE.search(name)
+                    or is_sequence
+                    or (only_text and not is_text)
+                ):
+                    raise self.error(f"unknown key {quoted(key)}, which would change nothing. {remedy}")
+                log.info("%s: the key %s is not used.", self.place, quoted(key))
 
     def file(self, key: str) -> Source | None:
         """Return what is given in `key` itself, or named by `keyPath`."""
@@ -88,7 +108,7 @@ def read_json_jobs(path: Path) -> Iterator[Job]:
     for index, entry in enumerate(_entries(path)):
         proteins = list(_proteins(entry))
         chains = [Chain(chain, name=_name(protein), copies=_copies(protein)) for chain, protein in proteins]
-        entry.warn_of_others(_JOB_KEYS, "Copies, alignments and templates belong in each protein's entry.")
+        entry.check_other_keys(_JOB_KEYS, "Put 'count', alignments and templates in the protein's entry, or remove it.")
         evidence = _evidence(proteins)
         title = str(entry.get("name", str, int) or "")
         if seeds := entry.fields.get("modelSeeds"):
@@ -147,9 +167,13 @@ def _proteins(entry: _Object) -> Iterator[tuple[str, _Object]]:
     molecules = []
     for number, value in enumerate(items, 1):
         item = entry.child(value, f"sequence {number}")
-        if not any(item.fields.values()):
+        kinds = [
+            kind for kind, body in item.fields.items() if body and (isinstance(body, dict) or kind in _PROTEIN_KINDS)
+        ]
+        item.check_other_keys([*kinds, *_PROTEIN_KINDS], "Put it in the protein's entry, or remove it.", only_text=True)
+        if not kinds:
             raise item.error("the entry is empty.")
-        molecules += [(number, kind, item.child(body, kind)) for kind, body in item.fields.items() if body]
+        molecules += [(number, kind, item.child(item.fields[kind], kind)) for kind in kinds]
     refused = [key for key in _CHEMISTRY if entry.fields.get(key)]
     for number, kind, molecule in molecules:
         found = [key for key in _CHEMISTRY if molecule.fields.get(key)] if kind in _PROTEIN_KINDS else [kind]
@@ -157,12 +181,11 @@ def _proteins(entry: _Object) -> Iterator[tuple[str, _Object]]:
     if refused:
         raise entry.error(f"AlphaFold2 folds only unmodified proteins. Remove: {', '.join(refused)}.")
     for _, _, protein in molecules:
-        # A misspelt 'count' or 'unpairedMsa' would otherwise change the job without a word.
-        if unknown := [key for key, value in protein.fields.items() if value and key not in _PROTEIN_KEYS]:
-            raise protein.error(f"unknown key {quoted(unknown[0])}. Correct or remove it.")
+        protein.check_other_keys(_PROTEIN_KEYS, "Correct or remove it. Copies are given as 'count'.", only_text=True)
         chains = clean_chains([(protein.place, protein.get("sequence", str) or "")])
         if len(chains) > 1:
             raise protein.error("':' cannot join chains here. Give each chain its own entry.")
+        refuse_nucleic_acids(protein.place, _name(protein), chains)
         yield chains[0], protein
 
 
@@ -174,7 +197,7 @@ def _name(protein: _Object) -> str:
 def _copies(protein: _Object) -> int:
     ids, count = protein.get("id", str, int, list), protein.fields.get("count")
     if count is None and isinstance(ids, str) and re.fullmatch(r"\[?\w{1,2}(?:[,;:/ ]+\w{1,2})+\]?", ids):
-        log.warning("""%s: the id %s is one chain. For copies, write a list: ["A", "B"].""", protein.place, quoted(ids))
+        raise protein.error(f"""the id {quoted(ids)} names one chain. For copies, write a list: ["A", "B"].""")
     if count is None and (ids or "count" not in protein.fields):
         count = len(ids) if isinstance(ids, list) else 1
     digits = str(count).strip().removesuffix(".0")
@@ -199,7 +222,7 @@ def _evidence(proteins: list[tuple[str, _Object]]) -> Evidence:
         given = protein.get("templates", list)
         if given is not None or protein.get("useStructureTemplate", bool) is False:
             if len(given or ()) > MAX_TEMPLATES:
-                log.warning("%s: the model takes the first %d templates.", protein.place, MAX_TEMPLATES)
+                log.info("%s: as in AlphaFold, the model takes the first %d templates.", protein.place, MAX_TEMPLATES)
             templates[chain] = [
                 _template(chain, protein.child(value, f"template {number}"))
                 for number, value in enumerate((given or [])[:MAX_TEMPLATES], 1)
@@ -211,9 +234,10 @@ def _alignment(chain: str, file: Source | None) -> Alignment:
     if file is not None:
         try:
             return read_alignment(file, chain)
-        except EmptyFileError:
+        except EmptyFileError as error:
             if isinstance(file, Path):
-                log.warning("%s is empty, so it gives no rows. If its search failed, run that again.", file)
+                remedy = 'Run it again or, for no rows, give "" as the alignment in place of the path.'
+                raise InputError(f"{file} is empty, so its search failed. {remedy}") from error
     return Alignment.of_query(chain)
 
 
@@ -243,7 +267,7 @@ def _choose_pairing(unpaired: dict[str, Alignment], pairing: dict[str, Alignment
 
 def _template(chain: str, entry: _Object) -> Template:
     file = entry.file("mmcif")
-    entry.warn_of_others(_TEMPLATE_KEYS, "Give a file of one chain, and the residues as indices.")
+    entry.check_other_keys(_TEMPLATE_KEYS, "Give a file of one chain, and the residues as indices.")
     if file is None:
         raise entry.error("give 'mmcif' or 'mmcifPath'.")
     structure = read_structure(file)

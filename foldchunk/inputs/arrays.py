@@ -1,6 +1,6 @@
 """AlphaFold's feature dictionaries, monomer or multimer, as Features."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +14,12 @@ from foldchunk.protein.residues import ALPHABET, ATOM_NAMES, GAP, UNKNOWN
 # The monomer pipeline numbers residue types alphabetically by letter.
 _FROM_HHBLITS = np.array([ALPHABET.index(letter) for letter in [*sorted(ALPHABET[:UNKNOWN]), *"X-"]], np.uint8)
 _MAX_INDEX = np.iinfo(np.int32).max
+# AlphaFold's pipeline fills these in one way, and the network here does not read them.
+_ALWAYS_THE_SAME: dict[str, tuple[Callable[[np.ndarray], object], str]] = {
+    "between_segment_residues": (np.any, "Remove it, and mark a break with a jump in 'residue_index'."),
+    "seq_mask": (lambda mask: not mask.all(), "Cut the padding off every array."),
+    "cluster_bias_mask": (lambda mask: mask.ravel()[1:].any(), "Remove it. Only the first row is always a centre."),
+}
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -28,6 +34,9 @@ def features_from_arrays(arrays: Arrays) -> Features:
         aatype = _array(arrays, "aatype", (None,), (0, UNKNOWN))
     if not len(aatype):
         raise InputError("'aatype' holds no residues.")
+    for key, (is_edited, remedy) in _ALWAYS_THE_SAME.items():
+        if key in arrays and is_edited(_array(arrays, key)):
+            raise InputError(f"{key!r} has been changed from what AlphaFold writes, and cannot be followed. {remedy}")
     return Features(
         _residues(arrays, aatype.astype(np.uint8)),
         _msa(arrays, len(aatype), one_hot),

@@ -1,11 +1,14 @@
-"""Which columns of a table are used, and which of the others the user must be told about."""
+"""Which columns of a table are used, and which of the others would change the job if they were."""
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from foldchunk.base.text import error_at, quoted
+from foldchunk.protein.constructs import Chain
+from foldchunk.protein.sequences import LETTER
+from foldchunk.protein.titles import misspelling_of, mutations_in, ranges_in
 
 log = logging.getLogger(__name__)
 
@@ -19,36 +22,23 @@ COLUMN_OF_TITLE = {
 # Several of these spell a peptide, which would be folded without complaint.
 NO_VALUE = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none"})
 
+_WORTH_A_CHECK = ("copies", "range", "mutations", "a3mpath", "templatepath")
 _SECOND_SEQUENCE = re.compile(r"seq(?:uences?)?(?:[0-9]*|[a-z])")
-_RESIDUES = re.compile(r"[ACDEFGHIKLMNPQRSTVWY]{8}[A-Z:*\s]*|[acdefghiklmnpqrstvwy]{16}[a-z:*\s]*")
-_MEASURE = re.compile("len|size|residues|index|rank|score|batch|plate|well|year|start|end|id$")
-_JOIN = "Put all chains in the 'sequence' column, separated by ':'."
-_RENAME = "To use it, call it {!r}."
-# What a column may hold, as a pattern for its title and one for a cell, and the remedy.
-_SUSPECTS = (
-    ("alignments", "a3m|msa|alignment", r".*\.(?:a3m|sto)(?:\.\w+)?", _RENAME.format("a3mpath")),
-    ("templates", "template", r".*\.(?:pdb|cif)(?:\.\w+)?", _RENAME.format("templatepath")),
-    ("FASTA files", "fasta", r".*\.(?:fasta|faa?)(?:\.\w+)?", "To use them, call it 'fasta', in place of 'sequence'."),
-    (
-        "ranges of residues",
-        "range|region|crop|trim|trunc|fragment|construct|domain|^(?:start|end|from|to|stop)$",
-        r"(?:[0-9]+ ?[-–] ?[0-9]+[,;: ]*)+",
-        _RENAME.format("range") + " Its cells are like 41-850, and need quotes if they hold a comma.",
-    ),
-    (
-        "mutations",
-        "muta|variant|substitution",
-        r"(?:[A-Z][0-9]+[A-Z][,;: /+]*)+",
-        _RENAME.format("mutations") + " Its cells are like H399A, and need quotes if they hold a comma.",
-    ),
-    ("other molecules", "ligand|smiles|ccd|glycan|modification|ptms?$", "(?!)", "AlphaFold2 folds only proteins."),
-    (
-        "numbers of copies",
-        "cop(?:y|ies)|stoich|oligo|count$|multipl|^n$",
-        r"[1-9][0-9]?(?::[1-9][0-9]?)+|(?:[A-Z][0-9]+:?){2,}|[x×][0-9]+|[0-9]+[x×]",
-        _RENAME.format("copies") + " Its cells are like 12:2.",
-    ),
+_RESIDUES = re.compile(rf"(?:{LETTER}{{8}}|{LETTER.lower()}{{16}})(?i:{LETTER}|[X:*\s])*")
+_SHORTEST_PROTEIN = 20  # A shorter cell needs a title that calls it a chain.
+_CHAIN_TITLE = re.compile("seq|chain|partner|peptide|binder|bait|prey|target|antigen|ligand")
+_NO_CHAIN_TITLE = re.compile("cdr|epitope|motif|^wt|wild|native|original|parent|dna|cds|codon|primer|barcode")
+_RANGE_TITLE = re.compile("range|region|residues|crop|trim|trunc|fragment|construct|domain")
+_PLACE_TITLE = re.compile("well|plate|gene|protein|name|symbol|desc|id$")  # H2A is a histone, and A1C a place.
+_MOLECULE_TITLE = re.compile("smiles|ccd|(?:ligand|glycan|modification|^ptm)s?$")
+COPIES_TITLE = re.compile(
+    "cop(?:y|ies)|stoich|oligom|multim|howmany|^ratio$|^(?:n|count|(?:n|num|numberof)?(?:chains|subunits))$"
 )
+_COPIES = re.compile(r"(?i)(?:[a-z×]?[1-9][0-9]?(?![0-9])(?:\.0)?[:x×]?+)+|[a-z0-9-]+mer")
+_ONE_COPY = re.compile(r"(?i)(?:[a-z×]?1(?:\.0)?[:x×]?(?![0-9]))+|monomer")
+_JOIN = "Put all chains in the 'sequence' column, separated by ':'."
+
+Cell = tuple[str, Sequence[Chain]]  # a value, and the chains of its row
 
 
 def plain(title: str) -> str:
@@ -62,7 +52,7 @@ def looks_like_sequence(cell: str) -> bool:
 def used_columns(path: Path, line: int, titles: list[str]) -> dict[str, int]:
     names = [plain(title) for title in titles]
     if names == ["key", "sequence"]:
-        log.warning("%s looks like a Boltz alignment, but each row is read as a job. Save alignments as .a3m.", path)
+        raise error_at(path, line, "this looks like a Boltz alignment. Save it as .a3m, or call the first column 'id'.")
     columns: dict[str, int] = {}
     for title, column in COLUMN_OF_TITLE.items():
         if names.count(title) > 1:
@@ -75,26 +65,56 @@ def used_columns(path: Path, line: int, titles: list[str]) -> dict[str, int]:
     return columns
 
 
-def report_unused(path: Path, line: int, title: str, cells: Sequence[str]) -> None:
-    """Tell the user of a column that is not used. `cells` are those of its cells that hold a value."""
-    name, shown = plain(title), f"column {quoted(title)}" if title else "a column with no title"
-    if _SECOND_SEQUENCE.fullmatch(name) and any(cell[0].isalpha() for cell in cells):
-        raise error_at(path, line, f"two columns hold sequences, and {shown} would be left out. {_JOIN}")
-    if found := _suspicion(name, cells):
-        log.warning("%s: %s is not used, but looks like %s. %s", path, shown, *found)
-    else:
+def check_unused(path: Path, line: int, cells_of: Mapping[str, Sequence[Cell]], settled: Collection[str]) -> None:
+    """Refuse a column that is not used, if it describes other chains than those that would be folded."""
+    cells_of = dict(cells_of)
+    title_of = {plain(title): title for title in cells_of}
+    for first, last in ("start", "end"), ("start", "stop"), ("from", "to"):
+        if first in title_of and last in title_of:
+            ends = zip(cells_of.pop(title_of[first]), cells_of.pop(title_of[last]), strict=False)
+            cells_of[f"range from {first} and {last}"] = [(f"{a}-{b}", chains) for (a, chains), (b, _) in ends]
+    for title, cells in cells_of.items():
+        shown = f"column {quoted(title)}" if title else "a column with no title"
+        if found := next(_suspicions(plain(title), cells, settled), None):
+            kind, remedy = found
+            cause = f"{shown} would be left out, but looks like {kind}. {remedy}"
+            raise error_at(path, line, f"{cause} If it is only a note, remove it, or start its title with 'note'.")
         log.info("%s: %s is not used.", path, shown)
 
 
-def _suspicion(name: str, cells: Sequence[str]) -> tuple[str, str] | None:
-    named_so = re.search("seq|chain|partner|peptide|binder|bait|prey", name)
-    if any(looks_like_sequence(cell) or (named_so and len(cell) > 1 and cell.isalpha()) for cell in cells):
-        return "sequences", _JOIN
-    for kind, in_title, as_cell, remedy in _SUSPECTS:
-        if re.search(in_title, name) or any(re.fullmatch(as_cell, cell) for cell in cells):
-            return kind, remedy
-    if not _MEASURE.search(name) and all(re.fullmatch(r"[1-9][0-9]{0,2}(?:\.0)?", cell) for cell in cells):
-        numbers = [int(float(cell)) for cell in cells]
-        if max(numbers) > 1 and numbers != list(range(1, len(numbers) + 1)):  # not just the rows' numbers
-            return "numbers of copies", _SUSPECTS[-1][-1]
-    return None
+def _suspicions(name: str, cells: Sequence[Cell], settled: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Yield what the column may hold, each time with the remedy."""
+    if name.startswith(("note", "comment")):
+        return
+    if (meant := misspelling_of(name, _WORTH_A_CHECK)) and meant not in settled:
+        yield f"{meant!r} misspelt", "Correct it."
+    if "copies" not in settled and (COPIES_TITLE.search(name) or cells[0][0][0] in "x×"):
+        texts = [text for text, _ in cells]
+        if all(map(_COPIES.fullmatch, texts)) and not all(map(_ONE_COPY.fullmatch, texts)):
+            yield "numbers of copies", "To use it, call it 'copies'. Its cells are like 12:2."
+    for text, chains in cells:
+        if _is_another_chain(name, text, chains):
+            yield "sequences", _JOIN
+        if re.search(r"\.(?:a3m|sto)(?:\.\w+)?$", text) or (re.search("msa|a3m|alignment", name) and "/" in text):
+            yield "alignments", "To use it, call it 'a3mpath'."
+        if "template" in name and re.search(r"\.(?:pdb|cif)(?:\.\w+)?$|/$", text):
+            yield "templates", "To use it, call it 'templatepath'."
+        if _MOLECULE_TITLE.search(name) and re.search("[A-Za-z]", text):
+            yield "other molecules", "AlphaFold2 folds only proteins."
+        if "range" not in settled and _RANGE_TITLE.search(name) and any(ranges_in(f"range {text}", chains)):
+            yield "ranges of residues", "To use it, call it 'range'. Its cells are like 41-850."
+        if "mutations" not in settled and not _PLACE_TITLE.search(name) and any(mutations_in(text, chains)):
+            yield "mutations that the sequence lacks", "To use it, call it 'mutations'. Its cells are like H399A."
+
+
+def _is_another_chain(name: str, text: str, chains: Sequence[Chain]) -> bool:
+    if _NO_CHAIN_TITLE.search(name):
+        return False
+    if _SECOND_SEQUENCE.fullmatch(name) and text[0].isalpha():
+        return True
+    is_long_enough = _CHAIN_TITLE.search(name) or len(text) >= _SHORTEST_PROTEIN
+    if not (is_long_enough and looks_like_sequence(text)):
+        return False
+    # A table may also list the parts of its sequences. A partner that equals the row's only chain makes a dimer.
+    is_dimer = len(chains) == 1 and text.upper() == chains[0].whole
+    return is_dimer or not any(text.upper() in chain.whole for chain in chains)

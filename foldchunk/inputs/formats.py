@@ -1,24 +1,23 @@
 """Which reader a file goes to."""
 
 import logging
-from collections.abc import Iterable
-from itertools import pairwise
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from foldchunk.base.errors import InputError
-from foldchunk.base.text import MAX_DOCUMENT_BYTES, listed, quoted, read_lines, split_name
+from foldchunk.base.text import MAX_DOCUMENT_BYTES, listed, read_lines, split_name
 from foldchunk.inputs.af3 import read_json_jobs
 from foldchunk.inputs.fasta import read_fasta_jobs
-from foldchunk.inputs.headers import like_copies
 from foldchunk.inputs.pickles import read_features
 from foldchunk.inputs.table import read_table_jobs
 from foldchunk.msa.a3m import read_a3m
 from foldchunk.protein.constructs import Chain
-from foldchunk.protein.header_options import split_options
+from foldchunk.protein.features import ranges_text
+from foldchunk.protein.header_options import apply_options, split_options
 from foldchunk.protein.job import Job
 from foldchunk.protein.job_names import safe_name
 from foldchunk.protein.limits import check_batch
-from foldchunk.structures.chain import UNNAMED
+from foldchunk.protein.titles import check_title
 from foldchunk.structures.reading import STRUCTURE_SUFFIXES, read_structure
 
 log = logging.getLogger(__name__)
@@ -67,11 +66,13 @@ def format_of(path: Path) -> str:
     )
 
 
-def read_file(path: Path, each_record: bool, letters_checked: int) -> tuple[list[Job], list[InputError]]:
+def read_file(
+    path: Path, each_record: bool, settled: Collection[str], letters_checked: int
+) -> tuple[list[Job], list[InputError]]:
     """Return the file's jobs, and the errors of that file or of those that it names."""
     jobs, unread, chains = [], [], 0
     try:
-        for job in _jobs_in(path, each_record, letters_checked):
+        for job in _jobs_in(path, each_record, settled, letters_checked):
             if isinstance(job, InputError):
                 unread.append(job)
             else:
@@ -83,72 +84,69 @@ def read_file(path: Path, each_record: bool, letters_checked: int) -> tuple[list
     return jobs, unread
 
 
-def _jobs_in(path: Path, each_record: bool, letters_checked: int) -> Iterable[Job | InputError]:
+def _jobs_in(
+    path: Path, each_record: bool, settled: Collection[str], letters_checked: int
+) -> Iterable[Job | InputError]:
     kind = format_of(path)
     log.info("Reading %s as %s.", path, kind)
     match kind:
         case "FASTA":
-            return read_fasta_jobs(path, each_record=each_record)
+            return read_fasta_jobs(path, each_record=each_record, settled=settled)
         case "a table":
-            return read_table_jobs(path, each_record=each_record)
+            return read_table_jobs(path, each_record=each_record, settled=settled)
         case "JSON":
             return read_json_jobs(path)
         case "A3M":
-            return _a3m_jobs(path, each_record, letters_checked)
+            return _a3m_jobs(path, each_record, settled, letters_checked)
         case "a structure":
-            return [_structure_job(path)]
+            return [_structure_job(path, settled)]
     return [_features_job(path)]
 
 
-def _a3m_jobs(path: Path, each_record: bool, letters_checked: int) -> list[Job]:
+def _a3m_jobs(path: Path, each_record: bool, settled: Collection[str], letters_checked: int) -> list[Job]:
     a3m = read_a3m(path, enough=letters_checked)
-    groups = [a3m.input_chains]
-    if len(a3m.input_chains) > 1 and not a3m.has_complex_header:
+    place = f"{path}, the first row"
+    title, options = split_options(place, a3m.description)
+    if options.copies and len(a3m.chains) > len(a3m.input_chains):
+        raise InputError(f"{place}: copies are given both here and on the file's first line. Keep one.")
+    chains = apply_options(place, a3m.input_chains, options)
+    check_title(place, title, chains, {*settled, *options.settled})
+    groups = [chains]
+    if len(chains) > 1 and not a3m.has_complex_header:
         reading = "separate jobs" if each_record else "one complex, unpaired; --each-record folds them apart"
-        log.info("%s holds alignments for %d queries, read as %s.", path, len(a3m.input_chains), reading)
-        groups = [[chain] for chain in a3m.input_chains] if each_record else groups
-    elif len(a3m.chains) == 1 and (found := like_copies(a3m.description)):
-        log.warning("%s: one copy is folded. If %s means more, add --copies N.", path, quoted(found))
-    if (options := split_options(str(path), a3m.description)[1]).range or options.mutations:
-        log.warning("%s: range= and mutations= are not read from an alignment. Give --range or --mutations.", path)
+        log.info("%s holds alignments for %d queries, read as %s.", path, len(chains), reading)
+        groups = [[chain] for chain in chains] if each_record else groups
     name = safe_name(split_name(path)[0])
-    return [Job.of(name, chains, a3m.description, path, needs_search=False, a3m=path) for chains in groups]
+    return [Job.of(name, group, a3m.description, path, needs_search=False, a3m=path) for group in groups]
 
 
-def _structure_job(path: Path) -> Job:
+def _structure_job(path: Path, settled: Collection[str]) -> Job:
     structure = read_structure(path)
     labels = {chain: label for chain, label in structure.labels.items() if not chain.is_unknown}
     if not labels:
         raise InputError(f"{path} holds a backbone but no sequence: all its residues are unknown. Give a FASTA.")
     log.info("%s: only the sequences of its protein chains are used.", path)
     structure.warn_of_doubts(path)
-    if structure.others:
-        log.warning("%s: AlphaFold2 folds only proteins, so these are left out: %s.", path, ", ".join(structure.others))
+    if structure.nucleic_acids:
+        log.warning(
+            "%s: AlphaFold2 folds only proteins, so chain %s is left out.", path, listed(structure.nucleic_acids)
+        )
     if unknown := [label for chain, label in structure.labels.items() if chain.is_unknown]:
         log.warning("%s: chain %s is left out, since all its residues are unknown.", path, ", ".join(unknown))
-    if structure.other_assembly:
+    if structure.other_assembly and "copies" not in settled:
         log.warning(
-            "%s: the chains of its first model are folded, but %s. If that is the complex, add --copies, "
+            "%s: its chains are folded as they stand, but %s. If that is the complex, add --copies, "
             "with a number for each of these %d chain(s).",
             *(path, structure.other_assembly, len(labels)),
         )
-    if gapped := [label for chain, label in labels.items() if UNNAMED in chain.sequence]:
-        log.warning(
-            "%s skips residues of chain %s without naming them, so they are left out. For whole chains, give a FASTA.",
-            *(path, ", ".join(gapped)),
-        )
-    if breaks := [
-        f"{chain.number(before[-1])} and {chain.number(after[0])} of chain {label}"
-        for chain, label in labels.items()
-        for before, after in pairwise(chain.stretches)
-        if before.stop == after.start
-    ]:
-        log.warning(
-            "%s: the backbone is broken between residues %s, but the two sides are folded as one chain. If they are "
-            "two molecules, give each a chain name of its own. If residues are missing, give a FASTA.",
-            *(path, listed(breaks)),
-        )
-    chains = [Chain(chain.letters, name=chain.name) for chain in labels]
+    chains = [Chain(chain.letters, numbers=chain.gapped_numbers, name=chain.name) for chain in labels]
+    for chain, label in zip(chains, labels.values(), strict=True):
+        if chain.numbers:
+            log.info(
+                "%s: chain %s has gaps, and is folded as residues %s. If its parts are several molecules, give each a "
+                "chain name of its own. For the whole chain, give a FASTA.",
+                *(path, label, ranges_text(chain.numbers)),
+            )
     return Job.of(safe_name(split_name(path)[0]), chains, path.name, path)
 
 

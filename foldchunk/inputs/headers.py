@@ -11,13 +11,6 @@ from foldchunk.protein.header_options import HeaderOptions, split_options
 log = logging.getLogger(__name__)
 
 _LONGEST_READ = 10_000  # characters; the PDB lists every chain of a capsid
-# A capital X is left out, because RefSeq calls its proteins "isoform X2".
-_LIKE_COPIES = re.compile(
-    r"^[^\s:]+ ?: ?[0-9]{1,3}(?!\S)"
-    r"|(?<=[\s_(|])x ?[0-9]{1,3}\b|[×*] ?[0-9]+|(?<![^\s_(|])[0-9]{1,3} ?[x×](?![^\s_)|])"
-    r"|(?i:(?<![a-z])(?:cop(?:y|ies)(?:[ _]?number)?|stoichiometry)[\s=:_]*[a-z]?[0-9]+"
-    r"|\b(?:n|count|number|oligomer|chains|subunits) ?[=:] ?[0-9]+|[0-9]+[ _]?copies|\b[0-9]{1,3}-?mer\b)"
-)
 _BOLTZ_TYPES = ("protein", "dna", "rna", "smiles", "ccd")
 _CHAI_TYPES = (*_BOLTZ_TYPES, "ligand", "glycan")
 _PDB_CHAINS = re.compile(r"Chains? (.+)", re.IGNORECASE)
@@ -51,9 +44,3 @@ def read_header(place: str, text: str) -> Header:
             "Remove the record or, if it is a protein, that word."
         )
     return Header(text, title, name, options, listed)
-
-
-def like_copies(text: str) -> str | None:
-    """Return the part of a header or comment that may have been meant as a number of copies."""
-    found = _LIKE_COPIES.search(text[:_LONGEST_READ])
-    return found[0] if found and int(re.findall("[0-9]{1,9}", found[0])[-1]) > 1 else None

@@ -118,19 +118,6 @@ def read_features(path: Path) -> Features:
         features = features_from_arrays(arrays)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    _report_unused(path, arrays)
-    return features
-
-
-def _report_unused(path: Path, arrays: dict[str, np.ndarray]) -> None:
-    """Warn of arrays that AlphaFold's own pipeline always fills in one way, and that someone has edited."""
-    nothing = np.zeros(0)
-    for key, edited, remedy in (
-        ("between_segment_residues", np.any, "Mark a break with a jump in 'residue_index'."),
-        ("seq_mask", lambda mask: not mask.all(), "Every residue is folded, so cut the padding off."),
-        ("cluster_bias_mask", lambda mask: mask.ravel()[1:].any(), "Only the first row is always a cluster centre."),
-    ):
-        if edited(arrays.get(key, nothing)):
-            log.warning("%s: %r is not used. %s", path, key, remedy)
     if "msa_all_seq" in arrays and "asym_id" not in arrays:
         log.info("%s is folded alone. For a complex, give its sequences, and their searches as --alignments.", path)
+    return features

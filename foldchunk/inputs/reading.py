@@ -3,7 +3,7 @@
 import logging
 import re
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -20,7 +20,7 @@ from foldchunk.msa.a3m import evidence_for, read_a3m
 from foldchunk.msa.alignment import Evidence
 from foldchunk.protein.header_options import Copies, HeaderOptions, colon_joined
 from foldchunk.protein.job import Job
-from foldchunk.protein.job_names import safe_name, with_construct_names, with_unique_names
+from foldchunk.protein.job_names import safe_name, with_construct_name, with_unique_names
 from foldchunk.protein.limits import MAX_NAME_LENGTH
 from foldchunk.protein.sequences import job_from_sequences
 
@@ -64,26 +64,27 @@ def list_jobs(
     if all_pairs and (bait is not None or each_record):
         other = "--each-record" if bait is None else "--bait"
         raise InputError(f"--all-pairs makes its own jobs from one complex, so it does not go with {other}.")
-    listing = _listing(source, each_record or bait is not None)
     options = HeaderOptions(*map(colon_joined, (copies, range, mutations)))
-    given = [option for option in _EXAMPLES if getattr(options, option) is not None]
-    for option in given:
+    listing = _listing(source, each_record or bait is not None, options.given)
+    for option in options.given:
         _require_one_job(listing, f"--{option}", _IN_THE_INPUT.format(option, _EXAMPLES[option]))
-    flags = " and ".join(f"--{option}" for option in given)
-    jobs = with_construct_names([job.with_options(options, flags).with_constructs_named() for job in listing.jobs])
+    flags = " and ".join(f"--{option}" for option in options.given)
+    jobs = [job.with_options(options, flags) for job in listing.jobs]
     if all_pairs:
         _require_one_job(listing, "--all-pairs", "Write the chains as the records of one FASTA file, with no ':'.")
         jobs = screens.all_pairs(jobs[0])
-    if bait is not None:
-        baits = _listing(bait, each_record=False)
+    elif bait is not None:
+        baits = _listing(bait, each_record, settled=())
         baits.raise_unread()
-        _require_one_job(baits, "--bait", "Write the bait's chains as the records of one FASTA file, with no ':'.")
-        jobs = screens.with_bait(baits.jobs[0].with_constructs_named(), jobs)
+        jobs = screens.with_baits(baits.jobs, jobs)
+    else:
+        jobs = list(map(with_construct_name, jobs))
     jobs = screens.each_copy_number(jobs)
     if jobname_prefix is not None:
         digits = len(str(len(jobs)))
         prefix = safe_name(jobname_prefix)[: MAX_NAME_LENGTH - digits - 1]
-        jobs = [replace(job, name=f"{prefix}_{number:0{digits}}") for number, job in enumerate(jobs)]
+        names = (f"{prefix}_{number:0{digits}}" for number, _ in enumerate(jobs))
+        jobs = [with_construct_name(replace(job, name=name)) for job, name in zip(jobs, names, strict=True)]
     jobs = with_unique_names(jobs)
     if len(jobs) > 1:
         batch = uuid.uuid4().hex
@@ -94,18 +95,18 @@ def list_jobs(
     return replace(listing, jobs=jobs)
 
 
-def _listing(source: JobSource, each_record: bool) -> Listing:
+def _listing(source: JobSource, each_record: bool, settled: Collection[str]) -> Listing:
     if isinstance(source, Mapping) and source:
-        listing = Listing([job_from_sequences(name, chains) for name, chains in source.items()])
+        listing = Listing([job_from_sequences(name, chains, settled) for name, chains in source.items()])
     elif not isinstance(source, str | PathLike):
         raise InputError(
             "The input must be a path, or job names with their chains, such as {'dimer': ['MKV...', 'GSH...']}; "
             f"got {quoted(repr(source))}."
         )
     elif _is_folder(Path(source)):
-        listing = _read_folder(Path(source), each_record)
+        listing = _read_folder(Path(source), each_record, settled)
     else:
-        listing = Listing(*read_file(Path(source), each_record, _LETTERS_CHECKED))
+        listing = Listing(*read_file(Path(source), each_record, settled, _LETTERS_CHECKED))
     if not listing.jobs:
         listing.raise_unread()
     return listing
@@ -145,7 +146,7 @@ def _is_folder(path: Path) -> bool:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
 
 
-def _read_folder(folder: Path, each_record: bool) -> Listing:
+def _read_folder(folder: Path, each_record: bool, settled: Collection[str]) -> Listing:
     kinds = {path: not path.is_dir() and FORMAT_OF_SUFFIX.get(split_name(path)[1]) for path in visible_files(folder)}
     # A structure among other inputs is usually a template or a result, not a job.
     wanted = set(FORMAT_OF_SUFFIX.values()).intersection(kinds.values()) - {"a structure"} or {"a structure"}
@@ -164,7 +165,7 @@ def _read_folder(folder: Path, each_record: bool) -> Listing:
         raise InputError(f"{folder} holds no {ACCEPTED} file, and no structure.")
     jobs, unread = [], []
     for path in files:
-        found, errors = read_file(path, each_record, _LETTERS_CHECKED // len(files))
+        found, errors = read_file(path, each_record, settled, _LETTERS_CHECKED // len(files))
         unread += errors
         if len(found) == 1 and format_of(path) == "FASTA":
             found = [replace(found[0], name=safe_name(split_name(path)[0], found[0].name))]

@@ -9,8 +9,9 @@ from itertools import combinations_with_replacement, product
 from foldchunk.base.errors import InputError
 from foldchunk.base.units import counted
 from foldchunk.protein.constructs import Chain, Construct
+from foldchunk.protein.header_options import split_options
 from foldchunk.protein.job import Job, check_chains
-from foldchunk.protein.job_names import joined_name, safe_name
+from foldchunk.protein.job_names import joined_name, safe_name, short_name, with_changes
 from foldchunk.protein.limits import MAX_CHAINS_IN_ALL
 
 log = logging.getLogger(__name__)
@@ -18,23 +19,34 @@ log = logging.getLogger(__name__)
 MAX_SCREEN_JOBS = 50_000
 
 
-def with_bait(bait: Job, preys: Sequence[Job]) -> list[Job]:
-    _check_count(f"--bait with {counted(len(preys), 'prey')}", len(preys), len(preys) * len(bait.chains))
-    for job in bait, *preys:
+def with_baits(baits: Sequence[Job], preys: Sequence[Job]) -> list[Job]:
+    chains = len(preys) * sum(len(bait.chains) for bait in baits)
+    _check_count(f"--bait with {counted(len(preys), 'prey')}", len(baits) * len(preys), chains)
+    for job in *baits, *preys:
         _require_sequences(job, "--bait")
-    first = _named(bait)
-    log.info("The bait is %s. It is folded with each of %s.", bait.composition, counted(len(preys), "prey"))
+    subject = f"The bait, {baits[0].composition}, is" if len(baits) == 1 else f"Each of {len(baits):,} baits is"
+    log.info("%s folded with each of %s.", subject, counted(len(preys), "prey"))
     return [
         prey.with_chains(
-            [*first, *_named(prey)],
-            name=joined_name(bait.name, prey.name),
+            [*_named(bait), *_named(prey)],
+            **_names_of_pair(*((_short_name_of(job), job.input_chains) for job in (bait, prey))),
             description=f"{bait.description or bait.name} with {prey.description or prey.name}",
             needs_search=bait.needs_search or prey.needs_search,
             template_slots=max(bait.template_slots, prey.template_slots),
             bait=bait,
         )
-        for prey in preys
+        for bait, prey in product(baits, preys)
     ]
+
+
+def _short_name_of(job: Job) -> str:
+    title = split_options(job.name, job.description)[0]
+    return short_name(title) if safe_name(title) == job.name else job.name
+
+
+def _names_of_pair(*partners: tuple[str, Sequence[Chain]]) -> dict[str, str]:
+    first, second = (with_changes(*partner) for partner in partners)
+    return {"name": joined_name(*first, "and", *second), "plain_name": joined_name(first[0], "and", second[0])}
 
 
 def all_pairs(complex_: Job) -> list[Job]:
@@ -56,8 +68,9 @@ def all_pairs(complex_: Job) -> list[Job]:
     jobs = []
     for a, b in combinations_with_replacement(chains, 2):
         if a is not b or a.construct in repeated:
-            name = joined_name(*(safe_name(chain.name.split("|")[-1], chain.name) for chain in (a, b)))
-            jobs.append(complex_.with_chains([a, b], name=name, description=f"{a.name} with {b.name}", is_a_part=True))
+            names = _names_of_pair(*((short_name(chain.name), [chain]) for chain in (a, b)))
+            description = f"{a.full_name} with {b.full_name}"
+            jobs.append(complex_.with_chains([a, b], **names, description=description, is_a_part=True))
     return jobs
 
 
@@ -83,7 +96,8 @@ def _series(job: Job) -> Iterator[Job]:
     spans = _spans(job)
     for counts in product(*spans):
         ending = "_".join(f"x{count}" for count, span in zip(counts, spans, strict=True) if len(span) > 1)
-        yield job.with_chains(_with_copies(job, counts), name=joined_name(job.name, ending, "_"))
+        name, plain_name = (joined_name(own, ending) for own in (job.name, job.plain_name or job.name))
+        yield job.with_chains(_with_copies(job, counts), name=name, plain_name=plain_name)
 
 
 def _spans(job: Job) -> list[range]:

@@ -1,26 +1,33 @@
 """Job lists in CSV and TSV: ColabFold's, and nf-core/proteinfold's sample sheets, as spreadsheets save them."""
 
 import csv
-import logging
 import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import MAX_LIST_BYTES, error_at, path_named, quoted, read_text, split_name
-from foldchunk.inputs.columns import COLUMN_OF_TITLE, NO_VALUE, looks_like_sequence, plain, report_unused, used_columns
+from foldchunk.inputs.columns import (
+    COLUMN_OF_TITLE,
+    NO_VALUE,
+    Cell,
+    check_unused,
+    looks_like_sequence,
+    plain,
+    used_columns,
+)
 from foldchunk.inputs.fasta import read_fasta_jobs
 from foldchunk.msa.a3m import evidence_for, read_a3m
+from foldchunk.protein.chain_names import describe
 from foldchunk.protein.features import MAX_TEMPLATES
-from foldchunk.protein.header_options import HeaderOptions, chains_of_record, split_options
+from foldchunk.protein.header_options import OPTIONS, HeaderOptions, colon_joined, split_options
 from foldchunk.protein.job import Job
 from foldchunk.protein.job_names import safe_name
 from foldchunk.protein.limits import check_batch
-from foldchunk.protein.sequences import clean_chains
-
-log = logging.getLogger(__name__)
+from foldchunk.protein.sequences import LETTER, clean_chains
+from foldchunk.protein.titles import chains_of_record, check_title, refuse_nucleic_acids
 
 _SEPARATORS = "\t;|,"
 # The title that makes a line the header, with the separators beside it.
@@ -28,10 +35,13 @@ _CHAINS_TITLE = re.compile(
     rf'(?:^|[{_SEPARATORS}])(?:[^\S\t]|["_#\ufeff-])*+(?:seq(?:uences?)?|fasta)(?:[^\S\t]|["_#-])*+(?:[{_SEPARATORS}]|$)',
     re.IGNORECASE,
 )
+_LIKE_JOB = re.compile(
+    rf'(?!\W*#).*(?:(?i:{LETTER}){{20}}|[{_SEPARATORS}][" ]*{LETTER}{{8,}}(?:[":{_SEPARATORS}]|\s*$))'
+)
 _TWO_CELLS = re.compile(rf'\w[" ]*[{_SEPARATORS}]\W*\w')
 
 
-def read_table_jobs(path: Path, *, each_record: bool) -> Iterator[Job | InputError]:
+def read_table_jobs(path: Path, *, each_record: bool, settled: Collection[str]) -> Iterator[Job | InputError]:
     """Yield each row's jobs, or an error in their place if the row names a FASTA file that cannot be read."""
     text = read_text(path, MAX_LIST_BYTES)
     check_batch(path, text.count("\n"), 0)
@@ -39,8 +49,8 @@ def read_table_jobs(path: Path, *, each_record: bool) -> Iterator[Job | InputErr
     header_line, separator = _find_header(path, lines)
     rows = _rows(path, lines, header_line, separator)
     titles = next(rows)[1]
-    columns, unused, empty = used_columns(path, header_line, titles), defaultdict(list), True
-    uncounted: list[int] = []
+    columns, empty = used_columns(path, header_line, titles), True
+    unused: dict[str, list[Cell]] = defaultdict(list)
     known_titles = {*COLUMN_OF_TITLE, *map(plain, titles)}
     for number, cells in rows:
         if not cells:
@@ -52,36 +62,38 @@ def read_table_jobs(path: Path, *, each_record: bool) -> Iterator[Job | InputErr
         chains_column = "sequence" if "sequence" in columns and "fasta" not in row else "fasta"
         if cells[0].startswith(("#", "```")) and not (row.get(chains_column) and columns[chains_column]):
             continue
-        if len(cells) > len(titles):
-            raise error_at(
-                path,
-                number,
-                f"{quoted(cells[-1])} is in a column with no title. Separate chains with ':', and put "
-                f"quotes round a cell that holds {separator!r}.",
-            )
-        for index, cell in enumerate(cells):
-            if index not in columns.values() and cell.lower() not in NO_VALUE:
-                unused[titles[index]].append(cell)
+        _refuse_spilled_cell(path, number, cells, len(titles), columns, separator)
         filled = {column: cell for column, cell in row.items() if _has_value(column, cell)}
-        if "copies" in columns and "copies" not in filled and "fasta" not in filled:
-            uncounted.append(number)
-        yield from _jobs(path, number, filled, each_record)
+        jobs = list(_jobs(path, number, filled, each_record, settled))
+        chains = [chain for job in jobs if isinstance(job, Job) for chain in job.input_chains]
+        for index, cell in enumerate(cells):
+            if chains and index not in columns.values() and cell.lower() not in NO_VALUE:
+                unused[titles[index]].append((cell, chains))
+        yield from jobs
         empty = False
     if empty:
         raise error_at(path, header_line, "no jobs follow the header.")
-    if uncounted:
-        log.warning(
-            "%s: 'copies' is empty in %d row(s), first on line %d, so each chain there is folded once. "
-            "Write 1 if that is meant.",
-            *(path, len(uncounted), uncounted[0]),
-        )
-    for title, cells in unused.items():
-        report_unused(path, header_line, title, cells)
+    check_unused(path, header_line, unused, {*settled, *columns})
+
+
+def _refuse_spilled_cell(
+    path: Path, number: int, cells: list[str], width: int, columns: dict[str, int], separator: str
+) -> None:
+    """Refuse a row in which a cell that holds the separator, but no quotes, has become two."""
+    remedy = f"Separate chains with ':', and put quotes round a cell that holds {separator!r}."
+    if len(cells) > width:
+        raise error_at(path, number, f"{quoted(cells[-1])} is in a column with no title. {remedy}")
+    for column, like_it in ("range", "[0-9]+-[0-9]+"), ("mutations", "[A-Z][0-9]+[A-Z]"):
+        after = columns.get(column, width) + 1
+        spilled = cells[after] if after < len(cells) and after not in columns.values() else ""
+        if re.fullmatch(like_it, spilled) and spilled != cells[after - 1]:
+            raise error_at(path, number, f"{quoted(spilled)} lies beside the column {column!r}. {remedy}")
 
 
 def _has_value(column: str, cell: str) -> bool:
     # NA can be a name. As a number of copies it is a fault to report.
-    return bool(cell) if column in ("id", "copies") else cell.lower() not in NO_VALUE
+    is_kept = column in ("id", "copies") or (column in ("range", "mutations") and cell.lower() == "none")
+    return bool(cell) if is_kept else cell.lower() not in NO_VALUE
 
 
 def _find_header(path: Path, lines: list[str]) -> tuple[int, str]:
@@ -90,8 +102,9 @@ def _find_header(path: Path, lines: list[str]) -> tuple[int, str]:
         if len(line) <= csv.field_size_limit() and (found := _CHAINS_TITLE.search(line)):
             if not _TWO_CELLS.search(line) and any(map(_has_several_titles, lines[number : number + 10])):
                 continue  # a title such as "Sequences"
-            if any(re.search("[ACDEFGHIKLMNPQRSTVWY]{20}", above) for above in lines[: number - 1]):
-                log.warning("%s: rows above the header, line %d, are not used. Move jobs below it.", path, number)
+            if job := next((at for at, above in enumerate(lines[: number - 1], 1) if _LIKE_JOB.match(above)), None):
+                cause = f"this looks like a job, but the header is on line {number}. Move it below the header."
+                raise error_at(path, job, f"{cause} If it is a note, start it with '#'.")
             sniffer = csv.Sniffer()
             sniffer.preferred = list(_SEPARATORS)  # The added comma counts only in a table of one column.
             return number, sniffer.sniff(found[0].replace('"', "") + ",", _SEPARATORS).delimiter
@@ -126,23 +139,25 @@ def _rows(path: Path, lines: list[str], number: int, separator: str) -> Iterator
         raise error_at(path, number, f"{error}.") from error
 
 
-def _jobs(path: Path, number: int, row: dict[str, str], each_record: bool) -> Iterator[Job | InputError]:
+def _jobs(
+    path: Path, number: int, row: dict[str, str], each_record: bool, settled: Collection[str]
+) -> Iterator[Job | InputError]:
     place = f"{path}, line {number}"
     if "fasta" in row and "sequence" in row:
         if "id" in row or looks_like_sequence(row["sequence"]):
-            log.warning("%s: %s is not read. To use it, empty the 'sequence' cell.", place, quoted(row.pop("fasta")))
-        else:
-            row["id"] = row.pop("sequence")  # nf-core/proteinfold once called its ids so
+            raise InputError(f"{place}: the row has both a sequence and the file {quoted(row['fasta'])}. Keep one.")
+        row["id"] = row.pop("sequence")  # nf-core/proteinfold once called its ids so
     title, options = split_options(place, row.get("id", ""))
-    in_columns = {option: row[option] for option in ("copies", "range", "mutations") if option in row}
+    in_columns = {option: row[option] for option in OPTIONS if option in row}
     for option, value in in_columns.items():
         if getattr(options, option) not in (None, value):
             raise InputError(f"{place}: {option} is given twice, in the name and in its column. Keep one.")
     options = replace(options, **in_columns) if in_columns else options
+    later = {*settled, "copies"} if "a3mpath" in row else settled  # The alignment may give the copies.
     name = safe_name(title, f"{split_name(path)[0]}_line_{number}")
     if "fasta" in row:
         try:
-            jobs = _fasta_jobs(path_named(path, number, row["fasta"]), place, options, each_record)
+            jobs = _fasta_jobs(path_named(path, number, row["fasta"]), place, options, each_record, settled)
         except InputError as error:
             yield error
             return
@@ -150,33 +165,48 @@ def _jobs(path: Path, number: int, row: dict[str, str], each_record: bool) -> It
         jobs = [replace(job, name=own, source=path, fasta=job.source) for job, own in zip(jobs, names, strict=True)]
     elif "sequence" in row:
         chains = clean_chains([(f"{place}, sequence", row["sequence"])])
-        jobs = [Job.of(name, chains_of_record(place, chains, title, options), title, path)]
+        refuse_nucleic_acids(place, title, chains)
+        jobs = [Job.of(name, chains_of_record(place, chains, title, options, later), title, path)]
     else:
         raise error_at(path, number, "this row has no sequence. Fill it in, or remove the row.")
     a3m, templates = (path_named(path, number, row[key]) if key in row else None for key in ("a3mpath", "templatepath"))
     for job in jobs:
         if a3m:
-            _check_a3m(place, job.whole, a3m)
-            job = replace(job, a3m=a3m, needs_search=False)
+            job = _with_alignment(place, job, a3m, has_copies="copies" in {*settled, *options.given})
+        if a3m or "fasta" in row:
+            check_title(place, title, job.input_chains, {*settled, *options.settled})
         yield replace(job, template_path=templates, template_slots=MAX_TEMPLATES) if templates else job
 
 
-def _fasta_jobs(fasta: Path, place: str, options: HeaderOptions, each_record: bool) -> list[Job]:
+def _fasta_jobs(
+    fasta: Path, place: str, options: HeaderOptions, each_record: bool, settled: Collection[str]
+) -> list[Job]:
     try:
-        jobs = list(read_fasta_jobs(fasta, each_record=each_record))
+        jobs = list(read_fasta_jobs(fasta, each_record=each_record, settled={*settled, *options.given}))
     except InputError as error:
         raise InputError(f"{place}: {error}") from error
     return [job.with_options(options, place) for job in jobs]
 
 
-def _check_a3m(place: str, job: Job, path: Path) -> None:
+def _with_alignment(place: str, job: Job, path: Path, has_copies: bool) -> Job:
+    """Give the job its alignment and, as ColabFold does, the copies in that file unless the row has its own."""
     try:
         a3m = read_a3m(path, enough=0)
-        evidence_for(job.distinct_chains, path, a3m.evidence)
+        evidence = evidence_for(job.whole.distinct_chains, path, a3m.evidence)
     except InputError as error:
         raise InputError(f"{place}: {error}") from error
-    if a3m.has_complex_header and len(a3m.chains) > len(job.chains):
-        log.warning(
-            "%s: the row's %d chain(s) are folded, not the %d of %s. Give the others in 'sequence' or 'copies'.",
-            *(place, len(job.chains), len(a3m.chains), path),
+    job = replace(job, a3m=path, needs_search=False)
+    options = HeaderOptions(split_options(str(path), a3m.description)[1].copies)
+    if has_copies or not (a3m.has_complex_header or options.copies):
+        return job
+    in_file = Counter(job.with_chains(a3m.input_chains).with_options(options, str(path)).chains)
+    queries = [evidence.unpaired[chain.whole].query for chain in job.input_chains]
+    in_row = Counter(evidence.unpaired[chain].query for chain in job.whole.chains)
+    if in_row == Counter(in_file.keys()):
+        return job.with_options(HeaderOptions(colon_joined(in_file[query] for query in queries)), place)
+    if lacking := in_file - in_row:
+        raise InputError(
+            f"{place}: {path} is of a larger complex, with more of {describe(next(iter(lacking)))}. Write each of its "
+            "chains once in the row or, to fold only what the row has, fill a 'copies' column."
         )
+    return job

@@ -14,7 +14,7 @@ import numpy as np
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import MAX_DATA_BYTES, EmptyFileError, Source, error_at, quoted, read_lines
 from foldchunk.msa.alignment import INSERTED, Alignment, Evidence, has_residues
-from foldchunk.msa.joined import JOINED, is_query, refuse_second_query, warn_of_second_query
+from foldchunk.msa.joined import JOINED, check_for_second_query, is_query, refuse_second_query
 from foldchunk.msa.records import COMMENT_MARKS, Record, read_records
 from foldchunk.protein.chain_names import describe
 from foldchunk.protein.constructs import REMEDY, Chain
@@ -58,7 +58,7 @@ def read_a3m(source: Source, *, enough: int | None = None) -> A3m:
         queries, evidence = _read_complex(source, concatenate([first], records), layout[0], enough)
         chains = [Chain(query, copies=count) for query, count in zip(queries, layout[1], strict=True)]
     if len(chains) == 1 and isinstance(source, Path):
-        warn_of_second_query(source, *evidence.unpaired.values())
+        check_for_second_query(source, *evidence.unpaired.values())
     return A3m(chains, first.header, evidence, has_complex_header=layout is not None)
 
 

@@ -12,6 +12,12 @@ class Construct:
     whole: str
     ranges: Ranges = ()  # in order, with a gap between any two; none for the whole chain
     mutations: tuple[str, ...] = ()  # such as H399A, in order
+    numbers: Ranges = ()  # of the residues of `whole`, if it comes from a structure that skips some without naming them
+
+    @property
+    def numbering(self) -> Ranges:
+        """Return the numbers of the residues that are folded, or nothing if they run from 1 without a gap."""
+        return self.ranges or self.numbers
 
     @property
     def is_changed(self) -> bool:
@@ -40,6 +46,10 @@ class Construct:
         """Describe the changes, as in `41-85,100-120 H50A`."""
         return f"{ranges_text(self.ranges)} {','.join(self.mutations)}".strip()
 
+    def labelled(self, name: str) -> str:
+        """Return the name with the changes at its end."""
+        return name if name.endswith(self.label) else f"{name} {self.label}".strip()
+
     def _cut(self, letters: str) -> str:
         return "".join(letters[first - 1 : last] for first, last in self.ranges) if self.ranges else letters
 
@@ -54,4 +64,8 @@ class Chain(Construct):
 
     @property
     def construct(self) -> Construct:
-        return Construct(self.whole, self.ranges, self.mutations)
+        return Construct(self.whole, self.ranges, self.mutations, self.numbers)
+
+    @property
+    def full_name(self) -> str:
+        return self.labelled(self.name)

@@ -1,8 +1,7 @@
 """The options copies=, range= and mutations= in a FASTA header, a table's id or a name given in Python."""
 
-import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -13,29 +12,27 @@ from foldchunk.protein.features import Ranges, ranges_text
 from foldchunk.protein.limits import MAX_CHAINS
 from foldchunk.protein.residues import ALPHABET, UNKNOWN
 
-log = logging.getLogger(__name__)
-
+OPTIONS = ("copies", "range", "mutations")
+DASH = r"(?:[-\u2010-\u2015\u2212]|\.\.|to)"
 _UNCHANGED = ("all", "none")
-_DASH = r"(?:[-\u2010-\u2015\u2212]|\.\.)"
-_RANGE = re.compile(rf"([0-9]{{1,9}})\s*{_DASH}\s*([0-9]{{1,9}})")
+_RANGE = re.compile(rf"([0-9]{{1,9}})\s*{DASH}\s*([0-9]{{1,9}})")
 _MUTATION = re.compile(r"([A-Z])([0-9]{1,9})([A-Z])")
-_BETWEEN = re.compile(rf"\s*[,;+/]\s*|(?<=[0-9A-Za-z])\s+(?!\s|{_DASH}|[,;+/])")
-_LIKE_RANGE = re.compile(rf"(?<![0-9.-])[A-Za-z]?([0-9]{{1,6}}) ?(?:{_DASH}|to|:) ?[A-Za-z]?([0-9]{{1,6}})(?![0-9-])")
-_SHORTEST_LIKE_RANGE = 4  # Numbers that are closer are part of a name, as in 14-3-3 or 1-2.
+_BETWEEN = re.compile(rf"\s*[,;+/]\s*|(?<=[0-9A-Za-z])(?<!to)\s+(?!\s|{DASH}|[,;+/])")
 _LIKE_DATE = re.compile(r"(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|[0-9]+[-/.][0-9]+[-/.]|^[0-9]{5}$")
-_LIKE_MUTATION = re.compile(r"(?<![A-Za-z0-9])([A-Z])([0-9]{1,6})([A-Z])(?![A-Za-z0-9])")
-_SPAN = re.compile(rf"\s*([0-9]+)\s*{_DASH}\s*([0-9]+)\s*")
-_JOINS = rf"(?:[,:]|{_DASH})"
+_SPAN = re.compile(rf"\s*([0-9]+)\s*{DASH}\s*([0-9]+)\s*")
+_JOINS = rf"(?:[,:]|{DASH})"
 # A list may have spaces round its commas, colons and dashes. UCSC's own range=chr1:5-9 is a place in a genome.
 _VALUE = rf"[^\s|;\])]*(?:(?:(?<=[,:-])\s+|\s+{_JOINS}\s*)(?=[A-Z]?[0-9]|all\b|none\b)[^\s|;\])]+)*"
+_COUNT = r"[0-9]+(?![0-9A-Za-z.]|\s*[kM]Da)"  # not the start of a remark, such as "50S subunit"
 _PATTERNS = {
-    "copies": r"copies\s*=\s*([^\s|;\])]*(?: *: *[0-9]+)*(?: +- +[0-9]+(?= *(?:$|[|;\])]|range|mutation)))?)",
+    "copies": rf"copies\s*=\s*([^\s|;\])]*(?:\s*(?::|{DASH})\s*{_COUNT})*)",
     "range": rf"ranges?\s*=(?!\s*chr)\s*({_VALUE})",
     "mutations": rf"mutations?\s*=\s*({_VALUE})",
 }
-_OPTIONS = {
+_FINDERS = {
     option: re.compile(rf"[\[(]?(?<![A-Za-z]){text}[\])]?", re.IGNORECASE) for option, text in _PATTERNS.items()
 }
+_MORE_NUMBERS = re.compile(rf"[\s,;&+]*(?:(?:and|or)\s+)?{_COUNT}")
 _NEXT_OPTION = re.compile(r"[,_](?=(?:copies|ranges?|mutations?)\s*=)", re.IGNORECASE)
 
 Copies = str | int | Sequence[int]  # "12:2", (12, 2), 12 for one chain, or "2-6" for five jobs
@@ -49,31 +46,34 @@ class HeaderOptions:
     range: str | None = None
     mutations: str | None = None
 
+    @property
+    def given(self) -> dict[str, str]:
+        return {option: text for option in OPTIONS if (text := getattr(self, option)) is not None}
+
+    @property
+    def settled(self) -> list[str]:
+        """Return the options that overrule a title. One mutation says nothing of another that the title names."""
+        values = {option: set(text.lower().split(":")) for option, text in self.given.items()}
+        return [option for option, own in values.items() if option == "copies" or own <= set(_UNCHANGED)]
+
 
 def split_options(place: str, text: str) -> tuple[str, HeaderOptions]:
     """Return the title without its options, and the options."""
     if "=" not in text:
         return text, HeaderOptions()
     title, values = _NEXT_OPTION.sub(" ", text), {}
-    for option, pattern in _OPTIONS.items():
+    for option, pattern in _FINDERS.items():
         if given := pattern.findall(title):
             if len(set(given)) > 1:
                 joining = "" if option == "copies" else ", and join its parts with ','"
                 raise InputError(f"{place}: the header gives {option}= twice. Keep one{joining}.")
+            if (found := pattern.search(title)) and (more := _MORE_NUMBERS.match(title, found.end())):
+                raise InputError(
+                    f"{place}: {quoted(more[0].strip())} follows {quoted(found[0])} but is no part of it. Write a span "
+                    "as 2-4, and several ranges as 1-20,31-40. If it belongs to the name, put it before the option."
+                )
             title, values[option] = pattern.sub("", title), given[0].rstrip(",")
     return title.strip(" \t|;,_") if values else text, HeaderOptions(**values)
-
-
-def chains_of_record(place: str, sequences: Sequence[str], title: str, options: HeaderOptions) -> Sequence[Chain]:
-    """Return the chains of one record or row. Its title names a lone chain, and `a:b` names two."""
-    names = [title] if len(sequences) == 1 else title.split(":", len(sequences))
-    if len(names) != len(sequences):
-        names = [title if len(set(sequences)) == 1 else ""] * len(sequences)
-    unchanged = [Chain(sequence, name=name) for sequence, name in zip(sequences, names, strict=True)]
-    chains = apply_options(place, unchanged, options)
-    if unapplied := next(_unapplied_options(title[:1000], chains), None):
-        log.warning("%s: %s is only a name, and changes nothing. If it should, write %s.", place, *unapplied)
-    return chains
 
 
 def apply_options(place: str, chains: Sequence[Chain], options: HeaderOptions) -> Sequence[Chain]:
@@ -91,6 +91,11 @@ def apply_options(place: str, chains: Sequence[Chain], options: HeaderOptions) -
         texts = zip(chains, _values(place, "mutations", options.mutations, len(chains), "H50A", "none"), strict=True)
         chains = [replace(chain, mutations=_mutations(place, text, chain.whole)) for chain, text in texts]
     for chain in chains:
+        if chain.numbers and chain.is_changed:
+            raise InputError(
+                f"{place}: chain {chain.name} of the structure has gaps, so its numbers are not those of its full "
+                "sequence. To cut or mutate it, give that sequence as a FASTA."
+            )
         for mutation in chain.mutations:
             if chain.ranges and not any(first <= int(mutation[1:-1]) <= last for first, last in chain.ranges):
                 raise InputError(
@@ -199,21 +204,3 @@ def _mutations(place: str, text: str, whole: str) -> tuple[str, ...]:
 def _date_advice(text: str) -> str:
     """Return the sentence that ends an error's message if the refused text looks like a date."""
     return " A spreadsheet may have made a date of it: format that column as text." if _LIKE_DATE.search(text) else ""
-
-
-def _unapplied_options(title: str, chains: Sequence[Chain]) -> Iterator[tuple[str, str]]:
-    """Yield the parts of a title that look like a change which no chain has, each with the option that makes it.
-
-    A range as long as a chain describes one that is already cut, as Pfam's names do.
-    """
-    lengths = {len(each.whole) for each in chains}
-    for found in _LIKE_RANGE.finditer(title):
-        first, last = map(int, found.groups())
-        fits = 1 <= first <= last - _SHORTEST_LIKE_RANGE and last <= max(lengths) and last - first + 1 not in lengths
-        if fits and not any((first, last) in each.ranges for each in chains):
-            yield quoted(found[0]), f"range={first}-{last}"
-    for found in _LIKE_MUTATION.finditer(title):
-        at = int(found[2])
-        fitting = [each for each in chains if at and each.whole[at - 1 : at] == found[1] != found[3]]
-        if fitting and not any(found[0] in each.mutations for each in fitting):
-            yield quoted(found[0]), f"mutations={found[0]}"

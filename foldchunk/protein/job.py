@@ -35,6 +35,7 @@ class Job:
     fasta: Path | None = None  # where a sample sheet says that the chains are
     bait: "Job | None" = None  # Its chains come first. It may bring alignments and templates of its own.
     is_a_part: bool = False  # of the complex that its file describes
+    plain_name: str = ""  # the name without its ranges and mutations, by which the user's other files may know it
     batch: str = field(default="", compare=False)  # shared by the jobs of one reading of an input, if it has several
 
     def __post_init__(self) -> None:
@@ -51,13 +52,14 @@ class Job:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """Return the user's name for each of `chains`, or "" where it has none."""
-        return self._for_each_copy(lambda chain: chain.name)
+        """Return the user's name for each of `chains`, with its changes, or "" where it has neither."""
+        return self._for_each_copy(lambda chain: chain.full_name)
 
     @cached_property
     def constructs(self) -> tuple[Construct, ...]:
-        """Return the construct of each of `chains`, or nothing if no chain is cut or mutated."""
-        return self._for_each_copy(lambda chain: chain.construct) if self.is_changed else ()
+        """Return the construct of each of `chains`, or nothing if no chain is cut, mutated or has gaps."""
+        needed = any(chain.is_changed or chain.numbers for chain in self.input_chains)
+        return self._for_each_copy(lambda chain: chain.construct) if needed else ()
 
     def _for_each_copy(self, value_of: Callable[[Chain], Any]) -> tuple[Any, ...]:
         return tuple(value for chain in self.input_chains for value in repeat(value_of(chain), chain.copies))
@@ -80,7 +82,7 @@ class Job:
             # A search needs no more than one copy of each, and a second.
             distinct = list(dict.fromkeys(chain.whole for chain in chains))
             chains = [Chain(sequence) for sequence in (*distinct, distinct[0])]
-        return replace(self, input_chains=tuple(chains))
+        return replace(self, name=self.plain_name or self.name, input_chains=tuple(chains))
 
     @property
     def bait_chains(self) -> int:
@@ -89,13 +91,12 @@ class Job:
     @property
     def composition(self) -> str:
         """Describe the chains, as in `12 × capsid (183) + 2 × portal 41-552 (512) = 3,220 residues`."""
-        names = {chain: name for chain, name in zip(self.chains[::-1], self.names[::-1], strict=True) if name}
-        kinds = zip(self.chains, [each.label for each in self.constructs] or repeat(""), strict=False)
-        counts, terms = list(Counter(kinds).items()), []
-        for (chain, label), count in counts[:_TERMS_SHOWN]:
+        names = {chain.sequence: chain.name for chain in reversed(self.input_chains) if chain.name}
+        counts, terms = list(Counter(self._for_each_copy(lambda chain: chain.construct)).items()), []
+        for construct, count in counts[:_TERMS_SHOWN]:
+            chain = construct.sequence
             name = names.get(chain) or (chain if len(chain) <= 11 else chain[:8] + "...")
-            shown = name if name.endswith(label) else f"{name} {label}"
-            terms.append(f"{count:,} × {shown} ({len(chain):,})")
+            terms.append(f"{count:,} × {construct.labelled(name)} ({len(chain):,})")
         if rest := sum(count for _, count in counts[_TERMS_SHOWN:]):
             terms.append(f"{rest:,} more")
         return f"{' + '.join(terms)} = {sum(map(len, self.chains)):,} residues"
@@ -118,17 +119,6 @@ class Job:
         chains = apply_options(place, self.input_chains, options)
         check_chains(place, chains)
         return self.with_chains(chains)
-
-    def with_constructs_named(self) -> "Job":
-        """Return this job with a label added to each name that covers different constructs."""
-        if not self.is_changed:
-            return self
-        kinds = Counter(name for name, _ in {(chain.name, chain.construct) for chain in self.input_chains} if name)
-        chains = (
-            replace(chain, name=f"{chain.name} {chain.label}".strip()) if kinds[chain.name] > 1 else chain
-            for chain in self.input_chains
-        )
-        return replace(self, input_chains=tuple(chains))
 
 
 def check_chains(place: str, chains: Sequence[Chain]) -> None:

@@ -3,14 +3,18 @@
 import logging
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from foldchunk.base.files import digest_of
+from foldchunk.protein.constructs import Chain
 from foldchunk.protein.job import Job
 from foldchunk.protein.limits import MAX_NAME_LENGTH
 
 log = logging.getLogger(__name__)
+
+_UNIPROT = re.compile(r"(?:sp|tr)\|\w+(?P<isoform>-[0-9]+)?\|(?P<entry>\w+)(?P<rest>\S*)")
+_HASH_LENGTH = 6
 
 
 def safe_name(*candidates: str) -> str:
@@ -23,22 +27,40 @@ def safe_name(*candidates: str) -> str:
     return "job"
 
 
-def joined_name(first: str, second: str, between: str = "_and_") -> str:
-    """Join two names, and shorten the longer so that they stay within the limit."""
-    room = MAX_NAME_LENGTH - len(between)
-    first = first[: max(room // 2, room - len(second))]
-    return f"{first}{between}{second[: room - len(first)]}".rstrip(".")
+def short_name(title: str) -> str:
+    """Return a name for one partner of a screen. Of a UniProt header that is the entry's name, with its isoform."""
+    if found := _UNIPROT.match(title):
+        return safe_name(found["entry"] + (found["isoform"] or "") + found["rest"])
+    return safe_name(title.split()[0] if len(title) > MAX_NAME_LENGTH else title)
 
 
-def with_construct_names(jobs: Sequence[Job]) -> list[Job]:
-    """Add their labels to the names of mutants and fragments that are all written under one name."""
-    count, named = Counter(job.name.lower() for job in jobs), []
-    for job in jobs:
-        if count[job.name.lower()] > 1 and job.is_changed:
-            labels = " ".join(each.label for each in dict.fromkeys(job.constructs) if each.is_changed)
-            job = replace(job, name=joined_name(job.name, safe_name(labels), "_"))
-        named.append(job)
-    return named
+def joined_name(*parts: str) -> str:
+    """Join parts with '_', and cut the longest to fit. A hash then keeps names apart that differ in what was cut."""
+    whole = "_".join(parts)
+    if len(whole) <= MAX_NAME_LENGTH:
+        return whole
+    cuts = ("_".join(part[:width] for part in parts) for width in range(MAX_NAME_LENGTH, 0, -1))
+    room = MAX_NAME_LENGTH - _HASH_LENGTH - 1
+    return f"{next((cut for cut in cuts if len(cut) <= room), whole[:room])}_{digest_of(whole)[:_HASH_LENGTH]}"
+
+
+def with_changes(name: str, chains: Sequence[Chain]) -> list[str]:
+    """Return the name and, as another part, the ranges and mutations of the chains that it does not show yet.
+
+    Those of any chain but the first follow that chain's number, so that no two constructs share a name.
+    """
+    changes = []
+    for number, chain in enumerate(chains, 1):
+        words = [word for word in re.split("[ ,]", chain.label) if word and f"_{word}_" not in f"_{name}_"]
+        changes += [f"chain{number}", *words] if words and number > 1 else words
+    return [name, "_".join(changes)] if changes else [name]
+
+
+def with_construct_name(job: Job) -> Job:
+    if not job.is_changed or len(parts := with_changes(job.name, job.input_chains)) == 1:
+        return job
+    room = max(MAX_NAME_LENGTH // 2, MAX_NAME_LENGTH - len(parts[1]) - 1)
+    return replace(job, name=joined_name(job.name[:room], parts[1]), plain_name=job.name)
 
 
 def with_unique_names(jobs: Sequence[Job]) -> list[Job]:

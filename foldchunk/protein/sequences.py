@@ -2,33 +2,39 @@
 
 import logging
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from string import ascii_letters
 
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import quoted
-from foldchunk.protein.header_options import chains_of_record, split_options
+from foldchunk.protein.header_options import split_options
 from foldchunk.protein.job import Job
 from foldchunk.protein.job_names import safe_name
 from foldchunk.protein.limits import check_size
 from foldchunk.protein.residues import ALPHABET, RESIDUE_NAMES, UNKNOWN
+from foldchunk.protein.titles import chains_of_record, check_title, refuse_nucleic_acids
 
 log = logging.getLogger(__name__)
 
 STANDARD_LETTERS = frozenset(ALPHABET[:UNKNOWN])
+LETTER = f"[{ALPHABET[:UNKNOWN]}]"  # for patterns
 _INVISIBLE = r"\s\u200b-\u200f\u2060\ufeff\xad"
 _LAYOUT = re.compile(rf"[{_INVISIBLE}0-9]+")
 _FOREIGN = re.compile(rf"[^A-Za-z0-9:*{_INVISIBLE}]")
 _AFTER_STOP = re.compile(rf"\*[{_INVISIBLE}]*[^:{_INVISIBLE}]")
 _OTHER_MOLECULE = re.compile(r"(?:^|:)\s*(dna|rna|ccd|smiles)\|", re.IGNORECASE)
 _NOT_LETTERS = bytes(range(256)).translate(None, ascii_letters.encode())
-_SHORTEST_NUCLEIC_ACID = 5
-_THREE_LETTER_NAMES = re.compile(f"(?:{'|'.join(RESIDUE_NAMES[:UNKNOWN])}){{4,}}")
-# Databases print residues in groups of ten.
+_THREE_LETTER_NAMES = re.compile(f"(?<![A-Z])(?:{'|'.join(RESIDUE_NAMES[:UNKNOWN])}){{4,}}(?![A-Z])")
+_ONE_NAME_REPEATED = re.compile(r"([A-Z]{3})\1+")  # ALAALAALAALA is a peptide too.
+_NUMBER = re.compile("[0-9*]+")
 _BREAK = re.compile(r"[A-Za-z][ \t]*[\n\v\x85\u2028\u2029]\s*[A-Za-z]|[A-Za-z]{11}\s+[A-Za-z]{11}")
-_WORDS = re.compile(r"\b[A-Za-z]?[a-z]{2,}\b")
+_USUAL_WIDTHS = (10, 50, 60, 70, 80)
+_LOWER_CASE_WORD = re.compile(r"\b(?=[a-z]*[aeiouy]|[A-Z][a-z]*[aeiouy])[A-Za-z][a-z]{2,19}\b")
+_WORD_WITH_ODD_LETTER = re.compile(r"(?i)(?<!\S)(?![a-z]{10}\s)(?=[a-z]{0,15}[bjoz])[a-z]{1,16}(?=\s+[a-z]{11})")
+_LOST_HEADER = "A header starts with '>'."
 _REMEDIES = {
     **dict.fromkeys("-.", "Remove the gaps, or give an alignment as .a3m."),
     **dict.fromkeys("/,;+|", "Separate chains with ':'."),
@@ -73,10 +79,14 @@ def clean_chains(pieces: Iterable[tuple[str, str]]) -> tuple[str, ...]:
             raise InputError(f"{pieces[0][0]}: the sequence is empty.")
         chains.append(chain)
         offset += len(part) + 1
-    for chain in dict.fromkeys(chains):
-        _warn_if_odd(pieces[0][0], chain)
+    if _THREE_LETTER_NAMES.search(":".join(chains)) and not _ONE_NAME_REPEATED.fullmatch(text):
+        raise InputError(f"{pieces[0][0]} has three-letter names, but each letter is a residue. Use one-letter codes.")
     if not all(line.replace(":", "").isalpha() for _, line in pieces) or not text.isupper():
-        _warn_of_layout(pieces)
+        _refuse_stray_numbers(pieces)
+        _refuse_breaks(pieces)
+    _refuse_words(pieces)
+    if unknown := set().union(*set(chains)) - STANDARD_LETTERS:
+        log.warning("%s: %s read as unknown residues, which get no atoms.", pieces[0][0], ", ".join(sorted(unknown)))
     return tuple(chains)
 
 
@@ -84,46 +94,55 @@ def count_letters(text: str) -> int:
     return len(text.encode(errors="ignore").translate(None, _NOT_LETTERS))
 
 
-def _warn_if_odd(place: str, chain: str) -> None:
-    letters = set(chain)
-    if len(chain) >= _SHORTEST_NUCLEIC_ACID and letters <= set("ACGTUN") and (len(letters) > 2 or letters & set("TU")):
-        log.warning("%s looks like DNA or RNA. It is folded as a protein; remove it if it is not one.", place)
-    elif _THREE_LETTER_NAMES.fullmatch(chain):
-        log.warning("%s looks like three-letter names, but each letter is a residue. Use one-letter codes.", place)
-    elif unknown := letters - STANDARD_LETTERS:
-        log.warning("%s: %s read as unknown residues, which get no atoms.", place, ", ".join(sorted(unknown)))
+def _refuse_stray_numbers(pieces: list[tuple[str, str]]) -> None:
+    """Refuse the numbers in a sequence, unless they count its residues as databases print them."""
+    for part in "\n".join(line for _, line in pieces).split(":"):
+        split, numbers, offsets = re.split(r"([0-9]{1,9})", part), [], []
+        for letters, number in zip(accumulate(map(count_letters, split[::2])), split[1::2], strict=False):
+            numbers.append(int(number))
+            offsets.append(int(number) - letters)
+        is_ruler = len(numbers) > 1 and all(number == 10 * at for at, number in enumerate(numbers[:-1], 1))
+        is_count = offsets in ([], [0]) or numbers == offsets == [1]
+        if not (is_ruler or is_count or (len(offsets) > 1 and max(offsets) - min(offsets) <= 1)):
+            place = next(place for place, line in reversed(pieces) if split[-2] in line)
+            raise InputError(
+                f"{place}: the number {split[-2]} is not the place of a residue. If it means copies, write "
+                f"copies={split[-2]} after the name instead. Otherwise remove it. {_LOST_HEADER}"
+            )
 
 
-def _warn_of_layout(pieces: list[tuple[str, str]]) -> None:
-    """Warn of spaces, numbers and lower case that may have been meant to say something."""
+def _refuse_breaks(pieces: list[tuple[str, str]]) -> None:
+    for place, line in pieces:
+        if _BREAK.search(line) and not _is_wrapped(line) and not all(map(_is_wrapped, line.split(":"))):
+            raise InputError(
+                f"{place}: a space or a line break parts the sequence. If the parts are two chains, put ':' between "
+                "them. If they are one, remove the space or the line break."
+            )
+
+
+def _is_wrapped(text: str) -> bool:
+    """Return whether the text is in lines or groups of one width, with a last one that is no longer."""
+    *widths, last = list(map(len, _NUMBER.sub("", text).split())) or [0]
+    is_even = len(set(widths)) == 1 and last <= widths[0]
+    return not widths or (is_even and (len(widths) > 1 or widths[0] in _USUAL_WIDTHS))
+
+
+def _refuse_words(pieces: list[tuple[str, str]]) -> None:
+    """Refuse a word in lower case among capitals, and one with a letter that is no amino acid before more residues."""
     text = "\n".join(line for _, line in pieces)
-    if place := next((place for place, line in pieces if _BREAK.search(line)), None):
-        log.warning("%s: the parts are joined into one chain. If they are two chains, put ':' between them.", place)
-    if re.search("[A-Z]{10}", text):
-        for place, line in pieces:
-            if found := _WORDS.search(line):
-                word = quoted(found[0])
-                log.warning("%s: %s is read as residues. If it is a remark, put it on a '#' line.", place, word)
-                break
-    for part in text.split(":"):
-        if number := _stray_number(part):
-            log.warning("%s: the number %s in the sequence is not used. %s", pieces[0][0], number, COPIES_REMEDY)
-            break
+    # Databases mark repeats in lower case, and such a stretch may fill a line.
+    is_in_capitals = re.search("[A-Z]{10}", text) and not re.search("[A-Z]{2}[a-z]|[a-z][A-Z]{2}", text)
+    if found := (is_in_capitals and _LOWER_CASE_WORD.search(text)) or _WORD_WITH_ODD_LETTER.search(text):
+        place = pieces[min(text.count("\n", 0, found.start()), len(pieces) - 1)][0]
+        raise InputError(
+            f"{place}: {quoted(found[0])} is a word, but would be folded as residues. {_LOST_HEADER} A remark starts "
+            "with '#'. If these are residues, join them to the others in capitals."
+        )
 
 
-def _stray_number(text: str) -> str | None:
-    """Return the last number in a sequence, unless its numbers count the residues as databases print them."""
-    parts = re.split(r"([0-9]{1,9})", text)
-    letters, offsets = 0, []
-    for before, number in zip(parts[::2], parts[1::2], strict=False):
-        letters += count_letters(before)
-        offsets.append(int(number) - letters)
-    if not offsets or (offsets == [1] and not letters) or (len(offsets) > 1 and max(offsets) - min(offsets) <= 1):
-        return None
-    return parts[-2]
-
-
-def job_from_sequences(name: str, chains: str | Iterable[str] | Mapping[str, str]) -> Job:
+def job_from_sequences(
+    name: str, chains: str | Iterable[str] | Mapping[str, str], settled: Collection[str] = ()
+) -> Job:
     """Make a job from sequences in memory, cleaned and checked like those of a file.
 
     A mapping names its chains. Those names, and the job's, may hold the options of a FASTA header.
@@ -145,8 +164,12 @@ def job_from_sequences(name: str, chains: str | Iterable[str] | Mapping[str, str
             )
         sequences, own_place = clean_chains([(f"Sequence {number}", text)]), f"Job {job_name}, sequence {number}"
         label, own = split_options(own_place, str(header))
-        input_chains += [replace(chain, name=label) for chain in chains_of_record(own_place, sequences, label, own)]
-    return Job.of(job_name, input_chains, name, Path("<memory>")).with_options(options, f"Job {job_name}")
+        refuse_nucleic_acids(own_place, label or title, sequences)
+        record = chains_of_record(own_place, sequences, label, own, {*settled, *options.given})
+        input_chains += [replace(chain, name=label) for chain in record]
+    job = Job.of(job_name, input_chains, name, Path("<memory>")).with_options(options, place)
+    check_title(place, title, job.input_chains, {*settled, *options.settled})
+    return job
 
 
 def same_sequence(chain: str, query: str) -> bool:

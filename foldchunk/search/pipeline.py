@@ -60,12 +60,11 @@ def _merged(job: Job, evidence: Evidence, options: AlignmentOptions, monomer: bo
     if len(job.whole.distinct_chains) == 1 and not evidence.prepaired:
         evidence = replace(evidence, pairing={})  # These rows were saved for complexes with other chains.
     chains = tuple(each.fragment for each in job.constructs) or job.chains
-    ranges = [each.ranges for each in job.constructs]
-    if any(ranges):
+    if any(each.ranges for each in job.constructs):
         evidence = cut_evidence(job.constructs, evidence, pair=options.pair_mode != "unpaired")
         evidence = in_pair_mode(evidence, list(dict.fromkeys(chains)), options)
     msa, templates = merge_msa(chains, evidence, monomer=monomer), merge_templates(chains, evidence.templates)
-    return _mutated(job, Features(Residues.of(chains, ranges), msa, templates))
+    return _mutated(job, Features(Residues.of(chains, [each.numbering for each in job.constructs]), msa, templates))
 
 
 def _mutated(job: Job, features: Features) -> Features:

@@ -36,6 +36,7 @@ def read_steering(
     initial_guess: Path | None,
     complex_template: Path | Sequence[Path] | None,
     source: Path | None = None,
+    plain_name: str = "",
     names: Sequence[str] = (),
     constructs: Sequence[Construct] = (),
 ) -> Steering:
@@ -46,7 +47,7 @@ def read_steering(
         _require_template_stack(job, configs)
     guess = template = numbers = None
     if initial_guess:
-        path = _guess_in_folder(job, source, initial_guess) if initial_guess.is_dir() else initial_guess
+        path = _guess_in_folder(job, plain_name, source, initial_guess) if initial_guess.is_dir() else initial_guess
         guess, _ = _lay_files(job, constructs, "--initial-guess", [path], labels)
     if files:
         template, numbers = _lay_files(job, constructs, "--complex-template", files, labels)
@@ -65,12 +66,13 @@ def _require_template_stack(job: str, configs: Sequence[FrozenConfigDict]) -> No
         log.warning("%s: %s cannot read templates, and will not see --complex-template.", job, names)
 
 
-def _guess_in_folder(job: str, source: Path | None, folder: Path) -> Path:
-    """Return the structure in the folder that the job was read from, or else the one with the job's name."""
+def _guess_in_folder(job: str, plain_name: str, source: Path | None, folder: Path) -> Path:
+    """Return the structure in the folder that the job was read from, or else the one named for it or its wild type."""
     if source and split_name(source)[1] in STRUCTURE_SUFFIXES and source.parent.resolve() == folder.resolve():
         return source
     structures = [path for path in visible_files(folder) if split_name(path)[1] in STRUCTURE_SUFFIXES]
-    named = [path for path in structures if safe_name(split_name(path)[0]) == job]
+    own, plain = ([path for path in structures if safe_name(split_name(path)[0]) == name] for name in (job, plain_name))
+    named = own or plain
     if len(named) != 1:
         raise InputError(
             f"--initial-guess {folder} is not a file, and as a folder it needs one structure named for each job, "
@@ -98,8 +100,10 @@ def _lay_files(
             has = "it has" if len(files) == 1 else "it and the files before it have"
             log.info("%s: %s nothing for the job's chain %s.", title, has, ", ".join(absent))
         if absent and structure.other_assembly:
-            log.warning("%s: only the chains of its first model are read, but %s.", title, structure.other_assembly)
-        _report_unused(title, structure, [piece for pieces in matched for piece in pieces])
+            log.warning("%s: only the chains that it has are read, but %s.", title, structure.other_assembly)
+        alone = match_chains(constructs, structure.chains) if number else []
+        fitting = {piece.part for pieces in alone for piece in pieces}
+        _report_unused(title, structure, [piece for pieces in matched for piece in pieces], fitting)
     return laid, TemplateFiles(np.repeat([file_of.get(index, -1) for index in range(len(constructs))], np.diff(starts)))
 
 
@@ -137,7 +141,7 @@ def _report_matches(
 ) -> None:
     for pieces, construct, own_label in zip(matched, constructs, labels, strict=True):
         for piece in pieces:
-            covered = residue_indices(len(piece.chain), construct.ranges)[piece.resolved[:, 0]] + 1
+            covered = residue_indices(len(piece.chain), construct.numbering)[piece.resolved[:, 0]] + 1
             label = structure.labels[piece.part]
             log.info(
                 "%s: its chain %s gives %d of the %d residues of the job's chain %s, from %d to %d, %s.",
@@ -154,16 +158,24 @@ def _report_matches(
                 )
 
 
-def _report_unused(title: str, structure: Structure, pieces: list[Piece]) -> None:
+def _report_unused(title: str, structure: Structure, pieces: list[Piece], fitting: set[StructureChain]) -> None:
+    """Warn of what the job does not take from a file. `fitting` would be taken, were it the only file."""
     used: dict[StructureChain, set[int]] = defaultdict(set)
     for piece in pieces:
         used[piece.part].update(piece.resolved[:, 1].tolist(), piece.cut_off)
     for part in structure.chains:
         if len(part.residues) < SHORTEST_FRAGMENT:
             used.setdefault(part, set())  # It may well be of the job, but is too short to tell.
-    if unused := [label for part, label in structure.labels.items() if part not in used and part.has_atoms.any()]:
+    unused = {part: label for part, label in structure.labels.items() if part not in used and part.has_atoms.any()}
+    if shared := [label for part, label in unused.items() if part in fitting]:
         log.warning(
-            "%s: its chain %s is not used: the job has no such chain, or fewer copies.", title, ", ".join(unused)
+            "%s: its chain %s is not used, since an earlier file gives that chain of the job. The model is not shown "
+            "how it lies to this file's other chains. To show that, lay the files on each other and save them as one.",
+            *(title, ", ".join(shared)),
+        )
+    if others := [label for part, label in unused.items() if part not in fitting]:
+        log.warning(
+            "%s: its chain %s is not used: the job has no such chain, or fewer copies.", title, ", ".join(others)
         )
     if left := [_describe_residues(structure, part, run) for part, own in used.items() for run in _left_out(part, own)]:
         log.warning("%s: not used, with no sure place in the job's free chains: %s.", title, listed(left, 12))

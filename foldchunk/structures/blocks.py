@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
@@ -15,14 +16,16 @@ _PDB_RECORD = re.compile(r"(?:ATOM(?=[ \d]{2})|HETATM|SEQRES|REMARK 350|(?:TER|M
 _ATOM_RECORDS = ("ATOM", "HETATM")
 _SPLIT_MARK = "\t"  # joins a count to a chain's name, which makes gemmi start a new chain
 
+Lines = dict[int, str]  # by their numbers in the file, from 0
 Declared = dict[int, str]  # a sequence record: the residues' names, by number
 
 
 @dataclass(frozen=True)
 class StructureBlock:
-    """A block is one of an mmCIF file's, or one of several joined PDB files. Its chains may share names."""
+    """A block is one model of a PDB file, or of a part of an mmCIF file. Its chains may share names."""
 
     structure: gemmi.Structure
+    model: gemmi.Model
     models: int
     by_entity: dict[str, Declared]
     by_chain: dict[str, list[Declared]]
@@ -35,22 +38,27 @@ class StructureBlock:
         )
 
 
-def read_blocks(source: Source) -> list[StructureBlock]:
+def read_blocks(source: Source) -> list[Iterator[StructureBlock]]:
+    """Return the models of each of several joined files. A PDB file's are parsed only when they are asked for."""
     text = read_text(source, MAX_DOCUMENT_BYTES).replace("\xa0", " ").replace("\ufeff", "").rstrip("\0")
     # The PDB parser would pass over such a line, and its atom, without a word.
     if found := re.search(r"[\x00-\x08\x0e-\x1f]", text):
         line = text.count("\n", 0, found.start()) + 1
         raise error_at(source, line, f"the control character {found[0]!r} does not belong in a structure.")
     text = text.encode("ascii", "replace").decode()  # PDB columns count bytes
-    try:
-        if "_atom_site." in text and re.search(r"^\s*_atom_site\.", text, re.MULTILINE):
+    if "_atom_site." in text and re.search(r"^\s*_atom_site\.", text, re.MULTILINE):
+        with _parsing(source):
             document = gemmi.cif.read_string(text, check_level=0)  # Joined files may repeat a block's name.
-            blocks = [_from_cif(block) for block in document if len(block.find_mmcif_category("_atom_site."))]
-        else:
-            blocks = [_from_pdb(lines, models) for lines, models in _pdb_files(text)]
+            return [_from_cif(block) for block in document if len(block.find_mmcif_category("_atom_site."))]
+    return [_pdb_models(source, records, models) for records, models in _pdb_files(text)]
+
+
+@contextmanager
+def _parsing(source: Source) -> Iterator[None]:
+    try:
+        yield
     except (RuntimeError, ValueError, IndexError) as error:
         raise InputError(f"Cannot read {source} as a PDB or mmCIF file: {error}") from error
-    return [block for block in blocks if len(block.structure)]
 
 
 def _restarts(numbers: Sequence[str], residues: Sequence[str], atoms: Sequence[str]) -> list[int]:
@@ -70,25 +78,37 @@ def _restarts(numbers: Sequence[str], residues: Sequence[str], atoms: Sequence[s
     return restarts[1:]
 
 
-def _pdb_files(text: str) -> Iterator[tuple[list[str], int]]:
-    """Yield each file's first model and its number of models. Other lines are blank, to keep the line numbers."""
-    lines: list[str] = []
-    models, model_open = 0, False
-    first_model: list[str] = []
+def _pdb_files(text: str) -> Iterator[tuple[Lines, list[Lines]]]:
+    """Yield the lines that describe each file, and those of each of its models."""
+    records: Lines = {}
+    models: list[Lines] = []
+    model_open, first_model = False, list[str]()
     text = re.sub(r"\nEND *(?=ATOM|HETATM|HEADER|MODEL|SEQRES)", "\nEND\n", text)  # a file with no last line ending
     for number, line in enumerate(text.split("\n")):
         record = found[0].upper() if (found := _PDB_RECORD.match(line)) else ""
         if models and (record in ("END", "SEQRES") or (record == "MODEL" and line.split()[1:] == first_model)):
-            yield lines, models
-            lines, models, model_open = [""] * number, 0, False
-        if record in _ATOM_RECORDS:
-            models, model_open = models if model_open else models + 1, True
-        elif record in ("MODEL", "ENDMDL", "END"):
+            yield records, models
+            records, models, model_open = {}, [], False
+        if record in _ATOM_RECORDS and not model_open:
+            models.append({})
+            model_open = True
+        if record in ("MODEL", "ENDMDL", "END"):
             first_model = line.split()[1:] if record == "MODEL" and not models else first_model
-            record, model_open = "", False
-        lines.append(line if record and models < 2 else "")
+            model_open = False
+        elif record:
+            (models[-1] if model_open else records)[number] = line
     if models:
-        yield lines, models
+        yield records, models
+
+
+def _pdb_models(source: Source, records: Lines, models: list[Lines]) -> Iterator[StructureBlock]:
+    for model in models:
+        lines = [""] * (max(model) + 1)  # Other lines stay blank, so that errors have the file's line numbers.
+        for number, line in (records | model).items():
+            lines[number : number + 1] = [line]
+        with _parsing(source):
+            block = _from_pdb(lines, len(models))
+        yield block
 
 
 def _from_pdb(lines: list[str], models: int) -> StructureBlock:
@@ -104,10 +124,10 @@ def _from_pdb(lines: list[str], models: int) -> StructureBlock:
     by_chain = {
         name: [dict(enumerate(names, 1)) for names in dict.fromkeys(map(tuple, own))] for name, own in records.items()
     }
-    return StructureBlock(structure, models, {}, by_chain)
+    return StructureBlock(structure, structure[0], models, {}, by_chain)
 
 
-def _from_cif(block: gemmi.cif.Block) -> StructureBlock:
+def _from_cif(block: gemmi.cif.Block) -> Iterator[StructureBlock]:
     def column(*tags: str) -> gemmi.cif.Column:
         columns = [block.find_values(f"_atom_site.{tag}") for tag in tags]
         return next((values for values in columns if len(values)), columns[0])
@@ -142,8 +162,8 @@ def _from_cif(block: gemmi.cif.Block) -> StructureBlock:
         if strands.str(0) in by_entity
     }
     structure.add_entity_ids(overwrite=False)
-    for chain in structure[0]:
+    for chain in (chain for model in structure for chain in model):
         chain.name = chain.name.partition(_SPLIT_MARK)[0]
     dates = block.find_values("_pdbx_audit_revision_history.revision_date")
     released = min(filter(None, map(gemmi.cif.as_string, dates)), default=None)
-    return StructureBlock(structure, len(structure), by_entity, by_chain, released)
+    return (StructureBlock(structure, model, len(structure), by_entity, by_chain, released) for model in structure)

@@ -11,6 +11,7 @@ import numpy as np
 
 from foldchunk.base.errors import InputError
 from foldchunk.msa.alignment import Template, tokens_of
+from foldchunk.protein.features import Ranges
 from foldchunk.protein.residues import ATOM_NAMES, GAP
 from foldchunk.structures.amino_acids import Monomer, atoms_of, letter_of
 from foldchunk.structures.blocks import Declared
@@ -18,6 +19,7 @@ from foldchunk.structures.blocks import Declared
 UNNAMED = "*"  # stands for a residue that the file skips without saying what it is
 
 _MAX_SKIPPED_RESIDUES = 10_000
+_LOOP_STEP = 3.0  # Å that each residue of a stretched loop spans
 _SAME_SEQUENCE = 0.95
 _RESIDUES_PER_BREAK = 5
 
@@ -76,6 +78,21 @@ class StructureChain:
         cuts = [after.start for before, after in pairwise(self.stretches) if before.stop == after.start]
         is_badly_built = len(cuts) > max(3, len(self.residues) / _RESIDUES_PER_BREAK)
         return [] if is_badly_built else cuts
+
+    @cached_property
+    def gapped_numbers(self) -> Ranges:
+        """Return numbers for `letters`, from 1, that skip the missing residues. A chain that lacks none gets none."""
+        skipped = np.zeros(len(self.sequence), int)
+        for index in self.hidden_breaks:
+            before, after = self.residues[index - 1], self.residues[index]
+            # If the numbers run on, only the distance says how much is missing.
+            step = (after.seqid.num or 0) - (before.seqid.num or 0)
+            distance = Monomer.of(before, 0, 0).distance(Monomer.of(after, 0, 0))
+            steps = step if 1 < step < _MAX_SKIPPED_RESIDUES else min(distance / _LOOP_STEP, _MAX_SKIPPED_RESIDUES)
+            skipped[index] = int(steps) - 1 if steps >= 1 else 0
+        numbers = np.array(self.named) + skipped.cumsum()[self.named] - self.named[0] + 1
+        runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+        return tuple((int(run[0]), int(run[-1])) for run in runs) if len(runs) > 1 else ()
 
     def number(self, index: int) -> str:
         """Return the author's number of a resolved residue, with its insertion code."""

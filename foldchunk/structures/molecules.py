@@ -7,9 +7,11 @@ at a break do the sequence records, the numbers and the other labels decide betw
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 
 import gemmi
+import numpy as np
 
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import listed
@@ -21,24 +23,28 @@ _LONGEST_LONE_STEP = 50  # Ligands are numbered well past their chain.
 _REPEAT_LENGTH, _REPEAT_LETTERS = 15, 6  # a sequence this long and this varied does not come again by chance
 _SAME_SITE = 2.5  # Å
 _MOST_MIXED = 2
-_WATERS = ("SOL", "TIP")  # of simulations; gemmi knows the others
 
 
 @dataclass
 class Contents:
-    """This lists what the first model of one block holds."""
+    """This lists what one block holds."""
 
     chains: list[StructureChain] = field(default_factory=list)
     nucleic_acids: list[str] = field(default_factory=list)  # the chains' names
-    ligands: set[str] = field(default_factory=set)
     doubts: list[str] = field(default_factory=list)
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        """Return [R, 3]: where each residue's alpha carbon lies, or its first atom if it has none."""
+        atoms = (each.find_atom("CA", "*") or each[0] for chain in self.chains for each in chain.residues.values())
+        return np.nan_to_num(np.reshape([atom.pos.tolist() for atom in atoms], (-1, 3)))
 
 
 def contents_of(block: StructureBlock) -> Contents:
-    contents, molecules, not_ligands = Contents(), [], set(_WATERS)
+    contents, molecules = Contents(), []
     by_name: dict[str, list[Monomer]] = defaultdict(list)
     turn, last_protein = 0, None
-    for part, chain in enumerate(block.structure[0]):
+    for part, chain in enumerate(block.model):
         if chain.name != last_protein and any(is_amino_acid(one.name) and one.het_flag != "H" for one in chain):
             turn, last_protein = turn + 1, chain.name
         by_name[chain.name] += [Monomer.of(residue, part, turn) for residue in chain if not residue.is_water()]
@@ -48,16 +54,12 @@ def contents_of(block: StructureBlock) -> Contents:
         molecules += [(name, molecule) for molecule in found]
         used = {monomer for molecule in found for stretch in molecule for monomer in stretch}
         others = [monomer.residue for monomer in distinct if monomer not in used]
-        nucleotides = [residue for residue in others if gemmi.find_tabulated_residue(residue.name).is_nucleic_acid()]
-        if len(nucleotides) > 1:
+        if sum(gemmi.find_tabulated_residue(residue.name).is_nucleic_acid() for residue in others) > 1:
             contents.nucleic_acids.append(name)
-            not_ligands.add(nucleotides[0].name)
-        contents.ligands |= {residue.name for residue in others} - {residue.name for residue in nucleotides[1:]}
         contents.doubts += _doubts(block, name, found)
         if lone := [str(one.number) for one in distinct if one not in used and _is_plain(one) and one.name != "UNK"]:
             place = f"residue {listed(lone)} of chain {name or '(unnamed)'}"
             contents.doubts.append(f"{place} stands alone, so it is read as a ligand.")
-    contents.ligands -= not_ligands
     for name, molecule in sorted(molecules, key=lambda item: item[1][0][0].part):
         contents.chains.append(chain_of(name, molecule, block.declared(name, molecule[0][0].residue)))
     return contents

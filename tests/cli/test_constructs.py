@@ -35,7 +35,7 @@ def test_every_file_has_the_chains_own_numbers(tmp_path, small_data):
         assert [residue.id[1] for residue in parser(QUIET=True).get_structure("", path)[0]["A"]] == NUMBERS
     (job,) = read_results(tmp_path / "out")
     assert job.residue_numbers().tolist() == [*NUMBERS, *range(1, 7)]
-    summary = json.loads((tmp_path / "out" / "job_summary.json").read_text())
+    summary = json.loads((tmp_path / "out" / f"{job.name}_summary.json").read_text())
     assert summary["chain_ranges"] == {"A": "399-404,411-415", "B": "all"}
     assert f"pol 399-404,411-415 {CHAIN[398]}399W (11)" in (tmp_path / "out" / "log.txt").read_text()
 

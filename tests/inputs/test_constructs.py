@@ -22,6 +22,8 @@ MUTANT = POL[:49] + H50[-1] + POL[50:]
         ("Range = 41 - 85", POL[40:85]),
         ("[range=41–85]", POL[40:85]),
         ("range=41..85", POL[40:85]),
+        ("range=41 to 85", POL[40:85]),
+        ("range=1 to 20, 31 – 40", POL[:20] + POL[30:40]),
         ("range=1-20,31-40", POL[:20] + POL[30:40]),
         ("ranges=1-20, 31-40 Homo sapiens", POL[:20] + POL[30:40]),
         (f"mutations={H50}", MUTANT),
@@ -35,7 +37,7 @@ MUTANT = POL[:49] + H50[-1] + POL[50:]
 def test_a_header_changes_its_chain(read, caplog, words, folded):
     (job,) = read("in.fasta", f">pol {words}\n{POL}\n")
     assert job.chains == (folded,) and job.whole.chains == (POL,)
-    assert job.name.removesuffix("__Homo_sapiens") == "pol"
+    assert job.whole.name.removesuffix("__Homo_sapiens") == "pol"
     assert "WARNING" not in caplog.text
 
 
@@ -74,6 +76,11 @@ def test_a_change_that_changes_nothing_gives_the_plain_job(read, words):
         ("range=41:85", "one value for each of the 1 chain"),
         ("range=Jan-85", "spreadsheet"),
         ("range=1-5 range=9-20", "range= twice"),
+        ("range=1-5 9-20", "'9' follows 'range=1-5'"),
+        ("range=1-5 and 9-20", "is no part of it"),
+        ("range=1-5;9-20", "is no part of it"),
+        ("copies=2 or 4", "is no part of it"),
+        ("copies=2, 4", "is no part of it"),
         (f"mutations={'A' if POL[49] != 'A' else 'C'}50G", f"residue 50 is {POL[49]}"),
         ("mutations=A500G", "no such residue"),
         ("mutations=His50Ala", "not a mutation"),
@@ -85,37 +92,6 @@ def test_a_change_that_changes_nothing_gives_the_plain_job(read, words):
 def test_a_wrong_change_is_refused_with_its_place(read, words, message):
     with pytest.raises(InputError, match=f"line 1: .*{re.escape(message)}"):
         read("in.fasta", f">pol {words}\n{POL}\n")
-
-
-@pytest.mark.parametrize(
-    ("header", "remedy"),
-    [
-        *(
-            (f"anti{text}", "range=41-85")
-            for text in (":41-85", "/41-85", "_41-85", " (residues 41 to 85)", " region=41..85")
-        ),
-        ("anti range=1-20 41-85", "range=41-85"),
-        (f"anti_{H50}", f"mutations={H50}"),
-        *(
-            (text, None)
-            for text in ("PF1/101-200", "14-3-3", "IL-2 2024-01-15", "anti_41-85 range=41-85", "x range=chr1:500-900")
-        ),
-    ],
-)
-def test_a_name_that_looks_like_a_change_is_warned_of(read, caplog, header, remedy):
-    read("in.fasta", f">{header}\n{POL}\n")
-    assert (f"write {remedy}." in caplog.text) if remedy else "WARNING" not in caplog.text
-
-
-def test_a_column_that_looks_like_a_change_is_warned_of(read, caplog):
-    read("in.csv", f"id,sequence,range,notes,variant\na,{POL},1-20,31-40,{H50}\n")
-    assert "'notes' is not used, but looks like ranges" in caplog.text and "call it 'mutations'" in caplog.text
-
-
-def test_names_tell_constructs_of_one_protein_apart(read):
-    text = f">pol\n{POL}\n>pol range=41-85\n{POL}\n>pol mutations={H50}\n{POL}\n"
-    assert [job.name for job in read("in.fasta", text, each_record=True)] == ["pol", "pol_41-85", f"pol_{H50}"]
-    assert read("in.fasta", text)[0].names == ("pol", "pol 41-85", f"pol {H50}")
 
 
 def test_flags_need_one_job_with_chains(tmp_path, capsys):
@@ -144,4 +120,4 @@ def test_any_construct_is_read_as_written(read, seed):
     ]
     rng.shuffle(words)
     (job,) = read("in.fasta", f">pol {' '.join(words)}\n{POL}\n")
-    assert (job.name, job.chains) == ("pol", ("".join(new.get(n, POL[n - 1]) for n in kept),) * 2)
+    assert (job.whole.name, job.chains) == ("pol", ("".join(new.get(n, POL[n - 1]) for n in kept),) * 2)

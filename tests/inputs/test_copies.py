@@ -43,7 +43,7 @@ def test_the_flag_counts_chains_as_they_are_written(read):
 def test_copies_stay_out_of_the_jobs_name_and_an_empty_cell_is_one(read, caplog):
     assert [(job.name, job.chains) for job in read("x.fasta", ">ring copies=2\nAA\n")] == [("ring", ("AA", "AA"))]
     assert [job.chains for job in read("x.csv", "sequence,copies\nAA,2.0E+00\nCC,\n")] == [("AA", "AA"), ("CC",)]
-    assert "'copies' is empty in 1 row(s), first on line 3" in caplog.text
+    assert not caplog.text
     with pytest.raises(InputError, match="line 2: copies are whole numbers"):
         read("x.csv", "sequence,copies\nAA,NaN\n")
 

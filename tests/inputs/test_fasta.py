@@ -141,10 +141,9 @@ def test_structure_gives_its_sequences(read):
     assert summary(read("x.pdb", pdb_text({"A": "ACDE", "B": "GHIK"}))) == [("x", ("ACDE", "GHIK"))]
 
 
-def test_odd_sequences_are_folded_with_a_warning(read, caplog):
-    assert read("x.fasta", f">a\nMKUB\n>b\n{'ACGT' * 10}\n")[0].chains == ("MKUB", "ACGT" * 10)
+def test_unknown_residues_are_folded_with_a_warning(read, caplog):
+    assert read("x.fasta", ">a\nMKUB\n")[0].chains == ("MKUB",)
     assert "B, U read as unknown" in caplog.text
-    assert "looks like DNA" in caplog.text
 
 
 def test_sequences_in_memory_get_the_same_checks():

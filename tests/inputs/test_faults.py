@@ -19,7 +19,6 @@ from foldchunk.base.text import Embedded
 from foldchunk.inputs.arrays import features_from_arrays
 from foldchunk.inputs.reading import list_jobs, read_jobs
 from foldchunk.protein.residues import ATOM_INDEX
-from foldchunk.protein.sequences import job_from_sequences
 from foldchunk.search.pipeline import prepare_features
 from foldchunk.settings.alignments import AlignmentOptions
 from foldchunk.structures.reading import read_structure
@@ -44,19 +43,12 @@ def a3m(query, name="query"):
     return f">{name}\n{query}\n" + "".join(f">hit{seed}\n{mutated(query, 0.2, seed)}\n" for seed in range(3))
 
 
-def entry(**fields):
-    return json.dumps({"sequences": [{"protein": {"sequence": A, **fields.pop("protein", {})}}], **fields})
-
-
 @pytest.mark.parametrize(
     ("name", "chains", "warning"),
     [
         ("copies.csv", [A] * 6, ""),
         ("line_separator.fasta", [A], ""),
-        ("two_line_cell.csv", [A + B], "put ':' between them"),
-        ("count_after.fasta", [A], "copies="),
         ("rcsb.fasta", [A, B], "add --copies 3:2"),
-        ("short_dna.fasta", [A, "TGACGTCA"], "line 4 looks like DNA"),
     ],
 )
 def test_reported_files_are_read(caplog, name, chains, warning):
@@ -71,6 +63,9 @@ def test_reported_files_are_read(caplog, name, chains, warning):
         ("typed_boltz.fasta", r"line 3: record 'B\|ccd' has the type ccd"),
         ("typed_chai.fasta", r"line 3: record 'ligand\|name=tail' has the type ligand"),
         ("pir.fasta", "PIR"),
+        ("two_line_cell.csv", "put ':' between them"),
+        ("count_after.fasta", "copies="),
+        ("short_dna.fasta", "line 3: .* looks like DNA"),
     ],
 )
 def test_reported_files_are_refused(name, cause):
@@ -89,66 +84,14 @@ def test_sample_sheets_name_their_files(tmp_path, sheet):
 @pytest.mark.parametrize(
     ("name", "text", "chains", "warning"),
     [
-        *[
-            ("x.fasta", f">ring{count}\n{A}\n", [A], "copies=")
-            for count in (":24", " x24", "_x24", " ×24", " 24x", " copies: 24", " 24 copies", " n=24", " 24-mer")
-        ],
-        ("x.fasta", f"#30\t24\n>ring\n{A}\n", [A], "line 1.*copies="),
-        ("x.fasta", f">ring\n# copies=24\n{A}\n", [A], "line 2.*copies="),
-        ("x.fasta", f">ring\n24 {A}\n", [A], "number 24.*copies="),
-        ("x.fasta", f">a\n{A} {B}\n", [A + B], "':' between"),
-        ("x.fasta", f">a {A}\n{B}\n", [B], "header ends in what look like residues"),
-        ("x.fasta", f">a\nheat sink\n{A}\n", ["HEATSINK" + A], "line 2: 'heat' is read as residues"),
-        ("x.fasta", ">a\nMet Lys Val Ala\n", ["METLYSVALALA"], "three-letter"),
         ("x.fasta", f">A|protein|a.a3m\n{A}\n", [A], "'a.a3m', is not used.*--alignments"),
-        ("x.csv", f"id,sequence,partner_sequence\nx,{A},{B}\n", [A], "'partner_sequence'.*':'"),
-        ("x.csv", f"id,sequence,other\nx,{A},{B.lower()}\n", [A], "'other'.*sequences"),
-        ("x.csv", f"id,,sequence\nx,{B},{A}\n", [A], "no title.*sequences"),
-        ("x.csv", f"id,sequence,stoichiometry\nx,{A},A6\n", [A], "'stoichiometry'.*'copies'"),
-        ("x.csv", f"id,sequence,how many\nx,{A},6\n", [A], "'how many'.*'copies'"),
-        ("x.csv", f"id,sequence,msa\nx,{A},a.a3m\n", [A], "'msa'.*'a3mpath'"),
-        ("x.csv", f"id,sequence,model\nx,{A},a.pdb\n", [A], "'model'.*'templatepath'"),
-        ("x.csv", f"id,sequence,smiles\nx,{A},CCO\n", [A], "'smiles'.*only proteins"),
-        ("x.csv", f"id,sequence,fasta\nx,{A},b.fasta\n", [A], "'b.fasta' is not read"),
-        ("x.csv", f"y,{B}\nid,sequence\nx,{A}\n", [A], "above the header"),
-        ("x.json", entry(copies=6), [A], "'copies' is not used"),
-        ("x.json", entry(protein={"id": "A,B"}), [A], "write a list"),
-        ("x.a3m", a3m(A, "ring copies=6"), [A], "--copies"),
-        ("x.a3m", a3m(A) + a3m(A[::-1]), [A], "row 5.*query of another chain.*cat"),
         ("x.a3m", a3m(A, "a") + a3m(A[::-1], "b"), [A], "row 5.*query of another chain.*cat"),
-        ("x.pdb", pdb_text({"A": A}, absent={5, 6}), [A[:5] + A[7:]], "skips residues of chain A"),
-        ("x.pdb", f"MODEL 1\n{pdb_text({'A': A})}ENDMDL\nMODEL 2\n{pdb_text({'A': A})}ENDMDL\n", [A], "2 models"),
-        ("x.pdb", pdb_text({"A": A}) + f"TER\nHETATM  999 ZN    ZN A 101    {'   1.000' * 3}\n", [A], "left out: ZN"),
     ],
     ids=lambda value: repr(value)[:28],
 )
 def test_what_is_passed_over_is_named(read, caplog, name, text, chains, warning):
     assert [job.chains for job in read(name, text)] == [tuple(chains)]
     assert re.search(warning, warnings(caplog))
-
-
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("x.fasta", f">sp|P12345|X_HUMAN 60S protein L24 isoform X2 OS=Homo sapiens OX=9606 PE=1 SV=2\n{A}\n"),
-        ("x.fasta", f">chr1:100-200\n  1 {A[:10].lower()} {A[10:20].lower()}\n 21 {A[20:].lower()}\n"),
-        ("x.fasta", f">domain\n121 {A[:10]} 130\n131 {A[10:]} 150\n"),
-        ("x.fasta", f"#>old\n#{B}\n>protein|name=binder\n{A}\n"),
-        ("x.fasta", f">A|PROTEIN|\n{A}\n"),
-        ("x.fasta", f">9XYZ_1|Chain A|Subunit|synthetic construct (32630)\n{A}\n"),
-        ("x.fasta", f">P1;first\n\n{A}*\n"),
-        ("x.csv", f"row,id,sequence,length,note,gene\n1,x,{A},30,from Monday,TP53\n"),
-        ("x.csv", f"id;sequence;notes, various\nx;{A};a, b\n"),
-        ("x.csv", f"sequence\n{A}\n"),
-        ("x.csv", f"Sequences\n\nname\tsequence\tnote\nring\t{A}\tnew\n"),
-        ("x.fasta", f">EGF|ligand\n{A}\n"),
-        ("x.a3m", "#30\t1\n" + a3m(A, "101") + "#30\t1\n" + a3m(A, "101")),
-    ],
-    ids=lambda value: repr(value)[:28],
-)
-def test_ordinary_files_get_no_warning(read, caplog, name, text):
-    assert [job.chains for job in read(name, text)] == [(A,)]
-    assert not warnings(caplog)
 
 
 @pytest.mark.parametrize(
@@ -240,14 +183,13 @@ def test_older_name_of_the_pairing_file(caplog):
     assert caplog.text.count("7 paired rows (of 7 found), 5 unpaired") == 2
 
 
-@pytest.mark.parametrize("paired", [None, {"pairedMsa": ""}, {"pairedMsaPath": "empty.a3m"}])
+@pytest.mark.parametrize("paired", [None, {"pairedMsa": ""}])
 def test_paired_msa_with_no_hits_is_like_an_empty_one(tmp_path, caplog, paired):
     caplog.set_level(logging.INFO)
     document = json.loads((FAULTS / "paired_query_only.json").read_text())
     for item in document["sequences"] if paired else ():
         del item["protein"]["pairedMsa"]
         item["protein"].update(paired)
-    (tmp_path / "empty.a3m").touch()
     (tmp_path / "x.json").write_text(json.dumps(document))
     features(tmp_path / "x.json")
     assert caplog.text.count("6 paired rows") == 2
@@ -288,13 +230,3 @@ def test_alphapulldown_protein_is_read_with_no_code_run(read, monkeypatch, proto
 def test_other_pickles_are_told_how_to_export(read):
     with pytest.raises(InputError, match=r"numpy\.savez"):
         read("x.pkl", pickle.dumps(types.SimpleNamespace(features=MONOMER)))
-
-
-def test_edited_arrays_that_are_not_used_are_named(read, caplog):
-    read("x.pkl", pickle.dumps({**MONOMER, "between_segment_residues": np.arange(43) == 20}))
-    assert "'between_segment_residues' is not used" in warnings(caplog)
-
-
-def test_numbers_in_sequences_from_python_are_named(caplog):
-    assert job_from_sequences("ring", f"{A} 24").chains == (A,)
-    assert "copies=" in warnings(caplog)

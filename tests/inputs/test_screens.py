@@ -16,8 +16,21 @@ def test_each_record_is_a_prey_and_the_bait_comes_first(tmp_path):
     (tmp_path / "bait.fasta").write_text(f">left range=3-12\n{A}\n>right copies=2\n{B}\n")
     (tmp_path / "preys.fasta").write_text(f">one\n{C}\n>two copies=2\n{A}\n")
     one, two = read_jobs(tmp_path / "preys.fasta", bait=tmp_path / "bait.fasta")
-    assert (one.name, one.chains, one.bait_chains) == ("bait_and_one", (A[2:12], B, B, C), 3)
-    assert (two.name, two.names) == ("bait_and_two", ("left", "right", "right", "two", "two"))
+    assert (one.name, one.chains, one.bait_chains) == ("bait_3-12_and_one", (A[2:12], B, B, C), 3)
+    assert (two.name, two.names) == ("bait_3-12_and_two", ("left 3-12", "right", "right", "two", "two"))
+
+
+def test_with_each_record_each_bait_meets_each_prey(tmp_path, caplog):
+    caplog.set_level("INFO")
+    (tmp_path / "baits.fasta").write_text(f">kinase\n{A}\n>adaptor\n{B}\n")
+    jobs = read_jobs({"p": [C], "q": [C[1:]]}, bait=tmp_path / "baits.fasta", each_record=True)
+    assert {job.name: job.chains for job in jobs} == {
+        "kinase_and_p": (A, C),
+        "kinase_and_q": (A, C[1:]),
+        "adaptor_and_p": (B, C),
+        "adaptor_and_q": (B, C[1:]),
+    }
+    assert "add --each-record" not in caplog.text
 
 
 def test_all_pairs_has_a_chain_with_itself_only_where_it_has_copies():
@@ -25,9 +38,9 @@ def test_all_pairs_has_a_chain_with_itself_only_where_it_has_copies():
     assert {job.name: job.chains for job in jobs} == {
         "a_and_a": (A, A),
         "a_and_b": (A, B),
-        "a_and_c": (A, C[1:9]),
+        "a_and_c_2-9": (A, C[1:9]),
         "b_and_b": (B, B),
-        "b_and_c": (B, C[1:9]),
+        "b_and_c_2-9": (B, C[1:9]),
     }
     assert [job.name for job in read_jobs({"x": [A, B]}, all_pairs=True)] == ["x_1_and_x_2"]
 
@@ -44,15 +57,19 @@ def test_a_span_of_copies_makes_a_job_for_each_count(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "jobs"), [("copies=2 - 4", 3), ("copies=2 - 50S subunit", 1), ("copies=2 - 50 kDa", 1)]
+    ("words", "jobs"),
+    [
+        *((f"copies=2{dash}4{remark}", 3) for dash in (" - ", " – ", " to ", "..") for remark in ("", " Homo sapiens")),
+        *((f"copies=2 {remark}", 1) for remark in ("- 50S subunit", "- 50 kDa", "60S subunit", "toxin")),
+    ],
 )
-def test_a_dash_before_a_remark_makes_no_span(words, jobs):
+def test_a_span_is_read_whole_and_a_remark_is_none(words, jobs):
     assert len(read_jobs({"job": {f"ring {words}": A}})) == jobs
 
 
 def test_long_names_keep_both_partners():
     (job,) = read_jobs({"p" * 64: [A]}, bait={"b" * 64: [B]})
-    assert re.fullmatch("b+_and_p+", job.name) and len(job.name) == 64
+    assert re.fullmatch("b{26}_and_p{26}_[0-9a-f]{6}", job.name)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +78,6 @@ def test_long_names_keep_both_partners():
         ({"x": [A]}, {"all_pairs": True}, "has one chain"),
         ({"x": [A, B], "y": [A, C]}, {"all_pairs": True}, "--all-pairs is for an input of one job"),
         ({"x": [A, B]}, {"all_pairs": True, "bait": {"b": [C]}}, "does not go with --bait"),
-        ({"x": [A]}, {"bait": {"b": [B], "c": [C]}}, "--bait is for an input of one job"),
         ({"x": [random_sequence(9, n) for n in range(400)]}, {"all_pairs": True}, "79,800 jobs .* 50,000"),
         ({"x": [A, B, C]}, {"copies": "1-99:1-99:1-99"}, "970,299 jobs"),
         ({"x": [A]}, {"copies": "1-9000"}, "4,000,000 chains"),

@@ -105,10 +105,10 @@ def test_indices_count_resolved_residues_where_there_is_no_sequence_table():
     assert_rows(templates, job.chains, [0], absent=range(18, 24))
 
 
-def test_a_broken_backbone_is_named(caplog):
+def test_a_broken_backbone_is_a_gap():
     (job,) = read_jobs(FAULTS / "input_chain_break/model.pdb")
     assert [len(chain) for chain in job.chains] == [20, 52]
-    assert "broken between residues 50 and 51 of chain B" in caplog.text
+    assert [len(each.numbering) for each in job.constructs] == [0, 2]
     assert not np.isnan(np.concatenate(alphas(steered(job.chains, job.source).complex_template, job.chains))).any()
 
 
@@ -154,6 +154,18 @@ TWO, FOUR = [FIRST, SECOND], [FIRST, SECOND, THIRD, FOURTH]
 ABAB = [labelled(residues, chain=name) for residues, name in zip(FOUR, "ABAB", strict=True)]
 RUNNING = [numbered(residues, first) for residues, first in zip(ABAB, (1, 41, 71, 111), strict=True)]
 MODEL = "MODEL        1\n{}ENDMDL\n"
+
+
+def as_models(*molecules):
+    return "".join(f"MODEL {number:8d}\n{as_pdb(one, end='')}ENDMDL\n" for number, one in enumerate(molecules, 1))
+
+
+def gemmi_cif(text):
+    structure = gemmi.read_pdb_string(text)
+    structure.setup_entities()
+    return structure.make_mmcif_document().as_string()
+
+
 SEVERAL = {
     "A, B, A, B": (as_pdb(*ABAB), FOUR),
     "A, B, A, B with running numbers": (as_pdb(*RUNNING), FOUR),
@@ -170,6 +182,12 @@ SEVERAL = {
     "joined files": (as_pdb(FIRST) + as_pdb(THIRD), [FIRST, THIRD]),
     "joined with no line ending": (as_pdb(FIRST).rstrip() + as_pdb(SECOND), TWO),
     "joined files with models": ("".join(MODEL.format(as_pdb(one, end="")) for one in TWO), TWO),
+    "an assembly as models": (
+        as_models(FIRST, THIRD, molecule(A, (0, 24, 0))),
+        [FIRST, THIRD, molecule(A, (0, 24, 0))],
+    ),
+    "models with other chains": (as_models(FIRST, SECOND), TWO),
+    "an assembly as models in mmCIF": (gemmi_cif(as_models(FIRST, THIRD)), [FIRST, THIRD]),
     "joined blocks of one name": (as_cif(FIRST) + as_cif(SECOND), TWO),
     "scores": (as_pdb(*ABAB[:2], end="atom_pair_constraint 0.5\nMODEL 2\nend_score 1\nhetero 1\n"), TWO),
 }
@@ -199,6 +217,9 @@ SINGLE = {
     "a residue that no table has": (as_pdb(modified(FIRST, 20, "Q9Z")), FIRST),
     "all of it HETATM": (as_pdb(labelled(FIRST, record="HETATM")), FIRST),
     "hydrogens listed last": (as_pdb(FIRST, [replace(one, atoms={"H": one.atoms["N"] + 1}) for one in FIRST]), FIRST),
+    "an NMR ensemble": (as_models(FIRST, molecule(A, (0, 1, 0)), molecule(A, (0, 0, 1))), FIRST),
+    "an ensemble that shares only a core": (as_models(FIRST, THIRD, molecule(A, (30 * 3.8, 1, 0))), FIRST),
+    "an ensemble in mmCIF": (gemmi_cif(as_models(FIRST, molecule(A, (0, 1, 0)))), FIRST),
     "frames of a simulation": (as_pdb(FIRST) + as_pdb(molecule(A, (0, 1, 0))), FIRST),
 }
 
@@ -208,6 +229,54 @@ def test_one_molecule_stays_one_chain(text, residues, read):
     (job,) = read("x.pdb", text)
     assert [len(chain) for chain in job.chains] == [40 if "SEQRES" in text else sum(map(bool, residues))]
     assert_laid(steered([A], job.source).complex_template, [A], [residues])
+
+
+MOVED = molecule(A, (30, 0, 0))
+
+
+@pytest.mark.parametrize(
+    ("text", "numbers"),
+    [
+        (as_pdb(FIRST[:12] + FIRST[20:]), [*range(1, 13), *range(21, 41)]),
+        (as_pdb(numbered(FIRST, 101)[:12] + numbered(FIRST, 101)[20:]), [*range(1, 13), *range(21, 41)]),
+        (as_pdb(FIRST[:12] + MOVED[12:]), [*range(1, 13), *range(23, 51)]),  # 33.8 Å needs ten more residues
+        (SEQRES + as_pdb(FIRST[:12] + numbered(MOVED, 101)[12:]), [*range(1, 13), *range(113, 141)]),
+        (SEQRES + as_pdb(FIRST[:12] + FIRST[20:]), range(1, 41)),
+        (as_pdb(FIRST[:12] + numbered(FIRST, 101)[12:]), range(1, 41)),
+        (as_pdb(FIRST[:12] + molecule(A, (1.5, 0, 0))[12:]), range(1, 41)),
+    ],
+    ids=["skipped", "from 101", "apart", "record of a construct", "named", "bonded", "stretched bond"],
+)
+def test_the_network_sees_the_gaps_of_a_structure(text, numbers, read, caplog):
+    (job,) = read("x.pdb", text, copies=2)
+    features = prepare_features(job, AlignmentOptions(msa_mode="single_sequence"), monomer=False)
+    assert (features.residues.residue_index + 1).tolist() == [*numbers, *numbers]
+    assert (job.name, job.names) == ("x", ("A", "A")) and "x.pdb" not in caplog.text
+
+
+def test_a_chain_with_gaps_has_no_numbers_to_cut_by(read):
+    with pytest.raises(InputError, match=r"has gaps.*FASTA"):
+        read("x.pdb", as_pdb(FIRST[:12] + FIRST[20:]), range="3-25")
+
+
+def test_a_chain_that_two_templates_share_is_named_with_that_cause(tmp_path, caplog):
+    third = random_sequence(25, 3)
+    (tmp_path / "ab.pdb").write_text(as_pdb(*ABAB[:2]))
+    (tmp_path / "bc.pdb").write_text(as_pdb(ABAB[1], labelled(molecule(third, (0, 16, 0)), chain="C")))
+    steered([A, B, third], tmp_path / "ab.pdb", tmp_path / "bc.pdb")
+    assert "its chain B is not used, since an earlier file gives that chain" in caplog.text
+    assert "no such chain" not in caplog.text
+
+
+def test_a_mutant_takes_its_own_guess_from_a_folder_or_else_the_wild_types(tmp_path):
+    (tmp_path / "pol.pdb").write_text(as_pdb(FIRST))
+    assert_laid(steered([A], guess=tmp_path, name="pol_K7A", plain_name="pol").initial_guess, [A], [FIRST])
+    (tmp_path / "pol_K7A.pdb").write_text(as_pdb(THIRD))
+    assert_laid(steered([A], guess=tmp_path, name="pol_K7A", plain_name="pol").initial_guess, [A], [THIRD])
+
+
+def test_an_assembly_is_an_input_under_its_own_suffix(read):
+    assert read("1abc.pdb1", as_models(FIRST, THIRD))[0].chains == (A, A)
 
 
 def test_a_cap_in_the_sequence_record_is_not_folded_but_is_counted_by_indices(read, tmp_path):
@@ -228,10 +297,9 @@ def test_a_cap_in_the_sequence_record_is_not_folded_but_is_counted_by_indices(re
     [
         (SINGLE["TER at a gap"][0], "ends at residue 15 and goes on at 21, which is read as a gap"),
         (SEVERAL["one name and running numbers"][0], "goes on at 41, which is read as the start of another"),
-        (SINGLE["frames of a simulation"][0], "it has 2 models"),
         (as_pdb(FIRST, labelled(SECOND, name="UNK", chain="U")), "chain U is left out"),
     ],
-    ids=["gap", "new molecule", "frames", "unknown"],
+    ids=["gap", "new molecule", "unknown"],
 )
 def test_what_is_in_doubt_or_left_out_is_named(text, warning, read, caplog):
     read("x.pdb", text)

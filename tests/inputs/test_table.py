@@ -41,7 +41,7 @@ def test_odd_ids_lose_no_row(read):
         ("id,sequence\na,NaN\n", "line 2: this row has no sequence"),
         ("id,sequence\na,AAA,CCC\n", "line 2: 'CCC' is in a column with no title"),
         ("id,sequence,sequence\na,AAA,CCC\n", "two columns"),
-        ("id,sequence,sequence_2\na,AAA,CCC\n", "two columns"),
+        ("id,sequence,sequence_2\na,AAA,CCC\n", "would be left out"),
         ('id,sequence,note\na,AAA,"open\nb,CCC,\n', "line 2: a quote opens here"),
         ("id,sequence\na,AA?\n", "line 2, sequence, position 3"),
         ("id,sequence,a3mpath\na,AAA,absent.a3m\n", "line 2: 'absent.a3m' is neither"),

@@ -160,12 +160,11 @@ def test_a_file_that_is_absent_or_matches_nothing_is_refused(flag, tmp_path):
         read(tmp_path)
 
 
-def test_copies_in_further_models_are_not_passed_over_in_silence(tmp_path, caplog):
+def test_models_that_lie_on_each_other_are_one_copy(tmp_path):
     atoms = write_structure(tmp_path / "one.pdb", ALPHA).read_text().rpartition("END")[0]
     path = tmp_path / "assembly.pdb"
     path.write_text("".join(f"MODEL        {number}\n{atoms}ENDMDL\n" for number in (1, 2)))
     assert [chain.max() for chain in sources([ALPHA, ALPHA], path)] == [0, -1]
-    assert "it has 2 models" in caplog.text
 
 
 def test_models_without_a_template_stack_are_named(tmp_path, caplog):

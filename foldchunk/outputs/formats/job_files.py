@@ -56,7 +56,7 @@ class Heading:
 
     @property
     def ranges(self) -> tuple[Ranges, ...]:
-        return tuple(each.ranges for each in self.constructs)
+        return tuple(each.numbering for each in self.constructs)
 
     @property
     def construct_fields(self) -> dict[str, list[str]]:
@@ -64,7 +64,7 @@ class Heading:
         if not self.constructs:
             return {}
         return {
-            "ranges": [ranges_text(each.ranges) or "all" for each in self.constructs],
+            "ranges": [ranges_text(each.numbering) or "all" for each in self.constructs],
             "mutations": [",".join(each.mutations) or "none" for each in self.constructs],
         }
 
