@@ -26,16 +26,17 @@ def with_baits(baits: Sequence[Job], preys: Sequence[Job]) -> list[Job]:
         _require_sequences(job, "--bait")
     subject = f"The bait, {baits[0].composition}, is" if len(baits) == 1 else f"Each of {len(baits):,} baits is"
     log.info("%s folded with each of %s.", subject, counted(len(preys), "prey"))
+    sides = ([(job, with_changes(_short_name_of(job), job.input_chains)) for job in jobs] for jobs in (baits, preys))
     return [
         prey.with_chains(
             [*_named(bait), *_named(prey)],
-            **_names_of_pair(*((_short_name_of(job), job.input_chains) for job in (bait, prey))),
+            **_names_of_pair(bait_name, prey_name),
             description=f"{bait.description or bait.name} with {prey.description or prey.name}",
             needs_search=bait.needs_search or prey.needs_search,
             template_slots=max(bait.template_slots, prey.template_slots),
             bait=bait,
         )
-        for bait, prey in product(baits, preys)
+        for (bait, bait_name), (prey, prey_name) in product(*sides)
     ]
 
 
@@ -44,8 +45,7 @@ def _short_name_of(job: Job) -> str:
     return short_name(title) if safe_name(title) == job.name else job.name
 
 
-def _names_of_pair(*partners: tuple[str, Sequence[Chain]]) -> dict[str, str]:
-    first, second = (with_changes(*partner) for partner in partners)
+def _names_of_pair(first: list[str], second: list[str]) -> dict[str, str]:
     return {"name": joined_name(*first, "and", *second), "plain_name": joined_name(first[0], "and", second[0])}
 
 
@@ -68,7 +68,7 @@ def all_pairs(complex_: Job) -> list[Job]:
     jobs = []
     for a, b in combinations_with_replacement(chains, 2):
         if a is not b or a.construct in repeated:
-            names = _names_of_pair(*((short_name(chain.name), [chain]) for chain in (a, b)))
+            names = _names_of_pair(*(with_changes(short_name(chain.name), [chain]) for chain in (a, b)))
             description = f"{a.full_name} with {b.full_name}"
             jobs.append(complex_.with_chains([a, b], **names, description=description, is_a_part=True))
     return jobs

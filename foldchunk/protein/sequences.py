@@ -21,13 +21,14 @@ log = logging.getLogger(__name__)
 
 STANDARD_LETTERS = frozenset(ALPHABET[:UNKNOWN])
 LETTER = f"[{ALPHABET[:UNKNOWN]}]"  # for patterns
+_WITHOUT_STANDARD_LETTERS = dict.fromkeys(map(ord, STANDARD_LETTERS))
 _INVISIBLE = r"\s\u200b-\u200f\u2060\ufeff\xad"
 _LAYOUT = re.compile(rf"[{_INVISIBLE}0-9]+")
 _FOREIGN = re.compile(rf"[^A-Za-z0-9:*{_INVISIBLE}]")
 _AFTER_STOP = re.compile(rf"\*[{_INVISIBLE}]*[^:{_INVISIBLE}]")
 _OTHER_MOLECULE = re.compile(r"(?:^|:)\s*(dna|rna|ccd|smiles)\|", re.IGNORECASE)
 _NOT_LETTERS = bytes(range(256)).translate(None, ascii_letters.encode())
-_THREE_LETTER_NAMES = re.compile(f"(?<![A-Z])(?:{'|'.join(RESIDUE_NAMES[:UNKNOWN])}){{4,}}(?![A-Z])")
+_THREE_LETTER_NAMES = re.compile(f"(?:{'|'.join(RESIDUE_NAMES[:UNKNOWN])}){{4,}}")
 _ONE_NAME_REPEATED = re.compile(r"([A-Z]{3})\1+")  # ALAALAALAALA is a peptide too.
 _NUMBER = re.compile("[0-9*]+")
 _BREAK = re.compile(r"[A-Za-z][ \t]*[\n\v\x85\u2028\u2029]\s*[A-Za-z]|[A-Za-z]{11}\s+[A-Za-z]{11}")
@@ -79,13 +80,15 @@ def clean_chains(pieces: Iterable[tuple[str, str]]) -> tuple[str, ...]:
             raise InputError(f"{pieces[0][0]}: the sequence is empty.")
         chains.append(chain)
         offset += len(part) + 1
-    if _THREE_LETTER_NAMES.search(":".join(chains)) and not _ONE_NAME_REPEATED.fullmatch(text):
+    if any(map(_THREE_LETTER_NAMES.fullmatch, chains)) and not _ONE_NAME_REPEATED.fullmatch(text):
         raise InputError(f"{pieces[0][0]} has three-letter names, but each letter is a residue. Use one-letter codes.")
     if not all(line.replace(":", "").isalpha() for _, line in pieces) or not text.isupper():
         _refuse_stray_numbers(pieces)
         _refuse_breaks(pieces)
-    _refuse_words(pieces)
-    if unknown := set().union(*set(chains)) - STANDARD_LETTERS:
+    unknown = set("".join(chains).translate(_WITHOUT_STANDARD_LETTERS))
+    if unknown or not text.isupper():
+        _refuse_words(pieces)
+    if unknown:
         log.warning("%s: %s read as unknown residues, which get no atoms.", pieces[0][0], ", ".join(sorted(unknown)))
     return tuple(chains)
 

@@ -122,15 +122,18 @@ def mutations_in(words: str, chains: Sequence[Chain]) -> Iterator[tuple[str, str
 
 
 def refuse_nucleic_acids(place: str, title: str, sequences: Iterable[str]) -> None:
-    is_named = re.search(r"[DR]NA\b|5'", title[:_LONGEST_READ])
-    if not is_named and re.search(r"(?i)peptide|\|protein\b|^protein\|", own_words(title)):
-        return
-    for sequence in sequences:
-        others = len(sequence) - sum(map(sequence.count, "ACGTUN"))
-        letters = set(sequence) if others <= len(sequence) // 20 else set()  # A few may stand for either of two bases.
-        is_mixed = len(letters & set("ACGTU")) > (3 if others else 2) or (not others and letters & set("TU"))
-        if is_mixed and (is_named or len(sequence) >= _SHORTEST_UNNAMED_NUCLEIC_ACID):
+    for sequence in filter(_could_be_nucleic_acid, sequences):
+        is_named = re.search(r"[DR]NA\b|5'", title[:_LONGEST_READ])
+        is_peptide = re.search(r"(?i)peptide|\|protein\b|^protein\|", own_words(title))
+        if is_named or not (is_peptide or len(sequence) < _SHORTEST_UNNAMED_NUCLEIC_ACID):
             raise InputError(
                 f"{place}: {quoted(title or sequence)} looks like DNA or RNA, and AlphaFold2 folds only proteins. "
                 "Remove it. If it is a peptide, put the word 'peptide' in its name."
             )
+
+
+def _could_be_nucleic_acid(sequence: str) -> bool:
+    bases = {base for base in "ACGTU" if base in sequence}
+    if others := len(sequence) - sum(map(sequence.count, "ACGTUN")):
+        return len(bases) > 3 and others <= len(sequence) // 20  # A few letters may stand for either of two bases.
+    return len(bases) > 2 or bool(bases & set("TU"))
