@@ -2,7 +2,9 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import starmap
 from pathlib import Path
 
 from foldchunk.base.text import error_at, quoted
@@ -35,7 +37,6 @@ COPIES_TITLE = re.compile(
     "cop(?:y|ies)|stoich|oligom|multim|howmany|^ratio$|^(?:n|count|(?:n|num|numberof)?(?:chains|subunits))$"
 )
 _COPIES = re.compile(r"(?i)(?:[a-z×]?[1-9][0-9]?(?![0-9])(?:\.0)?[:x×]?+)+|[a-z0-9-]+mer")
-_ONE_COPY = re.compile(r"(?i)(?:[a-z×]?1(?:\.0)?[:x×]?(?![0-9]))+|monomer")
 _JOIN = "Put all chains in the 'sequence' column, separated by ':'."
 
 Cell = tuple[str, Sequence[Chain]]  # a value, and the chains of its row
@@ -88,10 +89,9 @@ def _suspicions(name: str, cells: Sequence[Cell], settled: Collection[str]) -> I
         return
     if (meant := misspelling_of(name, _WORTH_A_CHECK)) and meant not in settled:
         yield f"{meant!r} misspelt", "Correct it."
-    if "copies" not in settled and (COPIES_TITLE.search(name) or cells[0][0][0] in "x×"):
-        texts = [text for text, _ in cells]
-        if all(map(_COPIES.fullmatch, texts)) and not all(map(_ONE_COPY.fullmatch, texts)):
-            yield "numbers of copies", "To use it, call it 'copies'. Its cells are like 12:2."
+    may_count = "copies" not in settled and (COPIES_TITLE.search(name) or cells[0][0][0] in "x×")
+    if may_count and all(_COPIES.fullmatch(text) for text, _ in cells) and not all(starmap(_counts_the_row, cells)):
+        yield "numbers of copies", "To use it, call it 'copies'. Its cells are like 12:2."
     for text, chains in cells:
         if _is_another_chain(name, text, chains):
             yield "sequences", _JOIN
@@ -105,6 +105,15 @@ def _suspicions(name: str, cells: Sequence[Cell], settled: Collection[str]) -> I
             yield "ranges of residues", "To use it, call it 'range'. Its cells are like 41-850."
         if "mutations" not in settled and not _PLACE_TITLE.search(name) and any(mutations_in(text, chains)):
             yield "mutations that the sequence lacks", "To use it, call it 'mutations'. Its cells are like H399A."
+
+
+def _counts_the_row(text: str, chains: Sequence[Chain]) -> bool:
+    """Return whether a cell such as `A2B1`, `3` or `trimer` only counts the chains that its row has."""
+    counts = Counter(chain.whole for chain in chains for _ in range(chain.copies))
+    numbers = list(map(int, re.findall(r"(?<!\.)[0-9]{1,9}", text)))
+    if not numbers:
+        return (text.lower() == "monomer") == (counts.total() == 1)
+    return set(numbers) == {1} or numbers in ([counts.total()], list(counts.values()))
 
 
 def _is_another_chain(name: str, text: str, chains: Sequence[Chain]) -> bool:

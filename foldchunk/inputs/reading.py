@@ -66,8 +66,9 @@ def list_jobs(
         raise InputError(f"--all-pairs makes its own jobs from one complex, so it does not go with {other}.")
     options = HeaderOptions(*map(colon_joined, (copies, range, mutations)))
     listing = _listing(source, each_record or bait is not None, options.given)
-    for option in options.given:
-        _require_one_job(listing, f"--{option}", _IN_THE_INPUT.format(option, _EXAMPLES[option]))
+    for option, value in options.given.items():
+        if value.lower() not in ("1", "all", "none"):  # These fit any job, and overrule every title of a screen.
+            _require_one_job(listing, f"--{option}", _IN_THE_INPUT.format(option, _EXAMPLES[option]))
     flags = " and ".join(f"--{option}" for option in options.given)
     jobs = [job.with_options(options, flags) for job in listing.jobs]
     if all_pairs:

@@ -127,6 +127,7 @@ def _copies(place: str, text: str, chains: int) -> list[tuple[int, int]]:
             f"{place}: copies are whole numbers above 0, joined by ':' as in 12:2, not {quoted(text)}. "
             f"A span such as 2-6 makes a job for each number.{_date_advice(text)}"
         )
+    parts = parts * chains if parts == [(1, 1)] else parts
     if len(parts) != chains:
         example = f", such as {':'.join(['2'] * chains)}" if chains <= 10 else ""
         raise InputError(

@@ -84,19 +84,18 @@ def _copies_in(words: str, chains: Sequence[Chain]) -> Iterator[tuple[str, str]]
     counts = Counter[str]()
     for chain in chains:
         counts[chain.whole] += chain.copies
-    remedy = "and adds no copy. Write copies={} after the name, or copies={} to fold what is written"
-    ones = ":".join("1" * min(len(chains), 10))
+    remedy = "and adds no copy. Write copies={} after the name, or copies=1 to fold what is written"
     for found in _LIKE_RATIO.finditer(words):
         numbers = list(map(int, found[0].split(":")))
         if len(numbers) == len(chains) and numbers != [chain.copies for chain in chains] and found[0] != words:
-            yield found[0], remedy.format(found[0], ones)
+            yield found[0], remedy.format(found[0])
     for name in words.split(":") if words.count(":") == len(chains) - 1 else [words]:
         # A 12-mer can be a peptide of that length.
         oligomer = None if "peptide" in name.lower() else _LIKE_OLIGOMER.search(name)
         if count := _LIKE_COPIES.search(name) or oligomer:
             number = int(next(filter(None, count.groups()))[:9])
             if number not in (0, 1, *counts.values(), *(map(len, counts) if oligomer else ())):
-                yield count[0], remedy.format(f"{number}{ones[1:]}", ones)
+                yield count[0], remedy.format(str(number) + ":1" * min(len(chains) - 1, 9))
 
 
 def ranges_in(words: str, chains: Sequence[Chain]) -> Iterator[tuple[str, str]]:

@@ -257,3 +257,14 @@ def test_features_with_padding_or_other_edits_are_refused(read, key):
     features = dict(np.load(REFERENCE / "monomer_templates" / "features.npz"))
     with pytest.raises(InputError, match=f"'{key}' has been changed"):
         read("x.pkl", pickle.dumps({**features, key: np.arange(43) < 40}))
+
+
+def test_one_flag_settles_every_title_of_a_screen(read):
+    text = f">K10E x2\n{A}\n>L13R/41-85\n{A}:{B}\n"
+    jobs = read("x.fasta", text, copies="1", range="all", mutations="none")
+    assert [job.chains for job in jobs] == [(A,), (A, B)]
+
+
+@pytest.mark.parametrize("cell", ["3", "A2B1", "2:1", "trimer"])
+def test_a_column_that_counts_the_rows_chains_is_no_fault(read, cell):
+    assert read("x.csv", f"sequence,stoichiometry\n{A}:{A}:{B},{cell}\n")[0].chains == (A, A, B)
