@@ -13,7 +13,7 @@ from foldchunk.inputs.table import read_table_jobs
 from foldchunk.msa.a3m import read_a3m
 from foldchunk.protein.constructs import Chain
 from foldchunk.protein.features import ranges_text
-from foldchunk.protein.header_options import apply_options, split_options
+from foldchunk.protein.header_options import apply_options
 from foldchunk.protein.job import Job
 from foldchunk.protein.job_names import safe_name
 from foldchunk.protein.limits import check_batch
@@ -106,7 +106,7 @@ def _jobs_in(
 def _a3m_jobs(path: Path, each_record: bool, settled: Collection[str], letters_checked: int) -> list[Job]:
     a3m = read_a3m(path, enough=letters_checked)
     place = f"{path}, the first row"
-    title, options = split_options(place, a3m.description)
+    title, options = a3m.title_and_options(place)
     if options.copies and len(a3m.chains) > len(a3m.input_chains):
         raise InputError(f"{place}: copies are given both here and on the file's first line. Keep one.")
     chains = apply_options(place, a3m.input_chains, options)

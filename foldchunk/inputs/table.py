@@ -196,7 +196,7 @@ def _with_alignment(place: str, job: Job, path: Path, has_copies: bool) -> Job:
     except InputError as error:
         raise InputError(f"{place}: {error}") from error
     job = replace(job, a3m=path, needs_search=False)
-    options = HeaderOptions(split_options(str(path), a3m.description)[1].copies)
+    options = HeaderOptions(a3m.title_and_options(str(path))[1].copies)
     if has_copies or not (a3m.has_complex_header or options.copies):
         return job
     in_file = Counter(job.with_chains(a3m.input_chains).with_options(options, str(path)).chains)

@@ -18,6 +18,7 @@ from foldchunk.msa.joined import JOINED, check_for_second_query, is_query, refus
 from foldchunk.msa.records import COMMENT_MARKS, Record, read_records
 from foldchunk.protein.chain_names import describe
 from foldchunk.protein.constructs import REMEDY, Chain
+from foldchunk.protein.header_options import HeaderOptions, split_options
 from foldchunk.protein.limits import check_size
 from foldchunk.protein.sequences import describe_difference, same_sequence
 
@@ -41,6 +42,10 @@ class A3m:
     @property
     def chains(self) -> tuple[str, ...]:
         return tuple(chain.sequence for chain in self.input_chains for _ in range(chain.copies))
+
+    def title_and_options(self, place: str) -> tuple[str, HeaderOptions]:
+        # A hard space of Windows-1252 must not hide an option.
+        return split_options(place, self.description.replace("\ufffd", " "))
 
 
 def read_a3m(source: Source, *, enough: int | None = None) -> A3m:

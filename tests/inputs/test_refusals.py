@@ -247,9 +247,10 @@ def test_a_rows_alignment_may_give_its_copies_in_its_header(read, tmp_path):
     assert read("x.csv", f"id,sequence,a3mpath\nring x4,{A},a.a3m\n")[0].chains == (A,) * 4
 
 
-def test_a_late_byte_of_windows_1252_is_read_like_an_early_one(read):
+@pytest.mark.parametrize("name", ["x.fasta", "x.a3m"])
+def test_a_late_byte_of_windows_1252_is_read_like_an_early_one(read, name):
     text = ("#" + "x" * 79 + "\n") * 2000 + f">ring\xa0copies\xa0=\xa04\n{A}\n"
-    assert read("x.fasta", text.encode("cp1252"))[0].chains == (A,) * 4
+    assert read(name, text.encode("cp1252"))[0].chains == (A,) * 4
 
 
 @pytest.mark.parametrize("key", ["between_segment_residues", "seq_mask", "cluster_bias_mask"])
