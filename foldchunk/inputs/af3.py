@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -117,14 +118,13 @@ def read_json_jobs(path: Path) -> Iterator[Job]:
             log.log(level, "%s: 'modelSeeds' is not used. Set --random-seed and --num-seeds.", entry.place)
         if any(protein.fields.get("useStructureTemplate") is True for _, protein in proteins):
             log.warning("%s: 'useStructureTemplate' starts no search by itself. Give --templates.", entry.place)
-        if any(protein.fields.get("maxTemplateDate") for _, protein in proteins):
-            log.warning("%s: 'maxTemplateDate' is not used. Set --max-template-date.", entry.place)
         yield Job.of(
             safe_name(title, split_name(path)[0]),
             chains,
             title,
             path,
             template_slots=max(map(len, evidence.templates.values()), default=0),
+            template_dates=tuple((chain, date) for chain, protein in proteins if (date := _template_date(protein))),
             needs_search=any(chain not in evidence.unpaired for chain, _ in proteins),
             json_entry=index if evidence.unpaired or evidence.templates else None,
         )
@@ -192,6 +192,14 @@ def _proteins(entry: _Object) -> Iterator[tuple[str, _Object]]:
 def _name(protein: _Object) -> str:
     ids = protein.get("id", str, int, list)
     return str(protein.fields.get("description") or (ids[0] if ids and isinstance(ids, list) else ids) or "")
+
+
+def _template_date(protein: _Object) -> str | None:
+    text = protein.get("maxTemplateDate", str)
+    try:
+        return datetime.fromisoformat(text).date().isoformat() if text else None
+    except ValueError as error:
+        raise protein.error(f"'maxTemplateDate' must be like 2021-09-30, not {quoted(text or '')}.") from error
 
 
 def _copies(protein: _Object) -> int:

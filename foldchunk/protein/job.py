@@ -28,6 +28,7 @@ class Job:
     source: Path
     template_slots: int = 0  # the most template slots that the input itself can fill
     needs_search: bool = True  # whether some chain comes without an alignment
+    template_dates: tuple[tuple[str, str], ...] = ()  # whole sequences, with the last release date for their hits
     a3m: Path | None = None
     features_file: Path | None = None
     template_path: Path | None = None
@@ -67,6 +68,12 @@ class Job:
     @property
     def is_changed(self) -> bool:
         return any(chain.is_changed for chain in self.input_chains)
+
+    @property
+    def template_cutoffs(self) -> dict[str, str]:
+        """Return the earliest of the `template_dates` that this job or its bait gives each of its whole chains."""
+        dates = sorted([*self.template_dates, *(self.bait.template_dates if self.bait else ())], reverse=True)
+        return {whole: date for whole, date in dates if any(chain.whole == whole for chain in self.input_chains)}
 
     @property
     def distinct_chains(self) -> tuple[str, ...]:
