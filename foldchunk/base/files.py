@@ -2,16 +2,19 @@
 
 import glob
 import hashlib
+import itertools
 import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from foldchunk.base.errors import WriteError
+
+SUPERSEDED = "superseded"
 
 
 @contextmanager
@@ -57,6 +60,15 @@ def make_folder(folder: Path) -> None:
             folder.mkdir(parents=True, exist_ok=True)
             return
     folder.mkdir(parents=True, exist_ok=True)
+
+
+def free_folder(outdir: Path, names: Sequence[str]) -> Path:
+    """Return the first of superseded/, superseded/2/ and so on that holds none of these names."""
+    root = outdir / SUPERSEDED
+    folders = (root / str(number) if number > 1 else root for number in itertools.count(1))
+    folder = next(folder for folder in folders if not any((folder / name).exists() for name in names))
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def remove_folder(folder: Path, root: Path) -> None:

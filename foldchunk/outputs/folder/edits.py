@@ -13,11 +13,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from foldchunk.base.files import free_folder
 from foldchunk.base.units import GIB, MIB
 from foldchunk.outputs.archive import extent_of, open_extent, read_bytes
 from foldchunk.outputs.file_names import JobFile, Kind, ModelFile
 from foldchunk.outputs.folder.index import JobIndex
-from foldchunk.outputs.folder.moves import free_folder
 from foldchunk.outputs.folder.transaction import Transaction
 from foldchunk.outputs.formats.model_files import text_writer
 from foldchunk.outputs.formats.scores import readable_json

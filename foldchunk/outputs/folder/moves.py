@@ -1,10 +1,9 @@
 """Rename a job's files: into a rank, out of one, and out of the way."""
 
-import itertools
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 
+from foldchunk.base.files import free_folder
 from foldchunk.outputs.file_names import Kind, ModelFile
 from foldchunk.outputs.folder.transaction import Transaction
 
@@ -35,15 +34,6 @@ def supersede(files: Sequence[ModelFile], own: Transaction) -> None:
     # The record goes first: without it the model no longer counts as finished.
     for file, name in sorted(zip(files, names, strict=True), key=lambda move: move[0].kind is not Kind.RECORD):
         own.move(file.path, folder / (file.name if (folder / name).exists() else name))
-
-
-def free_folder(outdir: Path, names: Sequence[str]) -> Path:
-    """Return the first of superseded/, superseded/2/ and so on that holds none of these names."""
-    root = outdir / "superseded"
-    folders = (root / str(number) if number > 1 else root for number in itertools.count(1))
-    folder = next(folder for folder in folders if not any((folder / name).exists() for name in names))
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 def _is_another(file: ModelFile, place: ModelFile) -> bool:

@@ -12,11 +12,10 @@ from functools import partial
 from pathlib import Path
 
 from foldchunk.base.errors import WriteError
-from foldchunk.base.files import digest_of, version_of
+from foldchunk.base.files import digest_of, free_folder, version_of
 from foldchunk.outputs.archive import read_bytes
 from foldchunk.outputs.file_names import UNTRAINED_NOTICE, JobFile
 from foldchunk.outputs.folder.edits import keep_copy
-from foldchunk.outputs.folder.moves import free_folder
 from foldchunk.outputs.folder.transaction import is_being_written, job_transaction, retry_on_change
 from foldchunk.outputs.formats.batch_tables import PAIRS, RESULTS, BatchTable, TableRow, pair_rows, result_row
 from foldchunk.outputs.formats.model_files import text_writer

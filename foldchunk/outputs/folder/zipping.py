@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from foldchunk.base.files import free_folder
 from foldchunk.outputs.archive import extent_of, members, open_extent, pack
 from foldchunk.outputs.file_names import JobFile
 from foldchunk.outputs.folder import edits
 from foldchunk.outputs.folder.index import JobIndex
-from foldchunk.outputs.folder.moves import free_folder
 from foldchunk.outputs.folder.transaction import Transaction
 from foldchunk.outputs.results import StoredModel
 
