@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 FIRST_QUERY_NUMBER = 101  # ColabFold numbers a job's distinct chains from here
 
-_HIT_NAME = re.compile(r"([A-Za-z0-9]{4})_([A-Za-z0-9.]+)")
+_HIT_NAME = re.compile(r"(?:[0-9]+\|)?([A-Za-z0-9]{4})_([A-Za-z0-9.]+)")  # HMMER may number the names
 _HHR_ROW = re.compile(r"([QT]) (?!ss_|Consensus)\S+ ([0-9]+) ([A-Z-]+) [0-9]+ \([0-9]+\)")
 _HHR_SCORE = re.compile(r"Sum_probs=([0-9]+\.?[0-9]*)")
 _CIGAR_STEP = re.compile(r"([0-9]{1,6})([MID])")
@@ -27,7 +27,7 @@ _CIGAR_STEP = re.compile(r"([0-9]{1,6})([MID])")
 
 @dataclass(frozen=True)
 class Hit:
-    entry: str  # the PDB code, in lower case
+    entry: str  # the PDB code, in lower case; empty if the hit's name has none
     chain: str
     pairs: np.ndarray  # [M, 2]: an index into the query, and one counted from `start`
     start: int  # where the aligned stretch begins in the PDB chain, according to the search
@@ -38,7 +38,7 @@ class Hit:
 
     @property
     def name(self) -> str:
-        return f"{self.entry}_{self.chain}"
+        return f"{self.entry}_{self.chain}" if self.entry else self.chain
 
 
 def read_hits(source: Source, chain: str, index: int | None, *, for_batch: bool = False) -> list[Hit]:
@@ -54,11 +54,10 @@ def read_hits(source: Source, chain: str, index: int | None, *, for_batch: bool 
     return _read_m8(source, chain, index, for_batch)
 
 
-def _identify(source: Source, name: str) -> tuple[str, str] | None:
-    if found := _HIT_NAME.match(name):
-        return found[1].lower(), found[2]
-    log.warning("%s: skipping the hit %s, whose name is not like 1abc_A.", source, quoted(name))
-    return None
+def _identify(name: str) -> tuple[str, str]:
+    """Return a hit's entry and chain or, if its name is not like 1abc_A, no entry and that name."""
+    found = _HIT_NAME.match(name)
+    return (found[1].lower(), found[2]) if found else ("", quoted(name))
 
 
 def _pairs(in_query: np.ndarray, in_hit: np.ndarray, query_start: int) -> np.ndarray:
@@ -77,13 +76,15 @@ def _read_hhr(source: Source, chain: str) -> list[Hit]:
         if sections:
             sections[-1][1].append(line.strip())
     if not recognised:
-        raise InputError(f"{source} is not the output of HHsearch.")
+        raise InputError(f"{source} is empty, or is not the output of HHsearch. Run that search again.")
     scored = []
     for number, lines in sections:
         rows = [found.groups() for line in lines if (found := _HHR_ROW.match(" ".join(line.split())))]
         query, hit = ("".join(text for side, _, text in rows if side == wanted) for wanted in "QT")
         score = _HHR_SCORE.search(" ".join(lines[1:]))
         if not query or len(query) != len(hit) or not score:
+            if number == sections[-1][0]:
+                raise error_at(source, number, "the file is cut off in this hit. Run that search again.")
             log.warning("%s, line %d: skipping a hit whose alignment is incomplete.", source, number)
             continue
         query_start, start = (next(int(at) - 1 for side, at, _ in rows if side == wanted) for wanted in "QT")
@@ -92,9 +93,8 @@ def _read_hhr(source: Source, chain: str) -> list[Hit]:
             query_start = chain.find(stretch)
         if query_start < 0:
             raise error_at(source, number, f"this search was not made for chain {describe(chain)}.")
-        if name := _identify(source, lines[0][1:]):
-            pairs = _pairs(codes_of(query) != ord("-"), codes_of(hit) != ord("-"), query_start)
-            scored.append((float(score[1]), Hit(*name, pairs, start, hit.replace("-", ""))))
+        pairs = _pairs(codes_of(query) != ord("-"), codes_of(hit) != ord("-"), query_start)
+        scored.append((float(score[1]), Hit(*_identify(lines[0][1:]), pairs, start, hit.replace("-", ""))))
     return [hit for _, hit in sorted(scored, key=lambda item: -item[0])]
 
 
@@ -115,11 +115,11 @@ def _read_hmmsearch(source: Source, chain: str) -> list[Hit]:
                 f"{source}: hit {quoted(title)} has {in_query.sum()} columns, so this search was not made "
                 f"for chain {describe(chain)}."
             )
-        if title not in not_proteins and (name_parts := _identify(source, title)):
+        if title not in not_proteins:
             span = re.search(r"/([0-9]+)-[0-9]+$", title)
             pairs = _pairs(in_query, codes_of(row) != ord("-"), 0)
             start, stretch = int(span[1]) - 1 if span else 0, row.replace("-", "").upper()
-            hits.append(Hit(*name_parts, pairs, start, stretch, one_per_sequence=True))
+            hits.append(Hit(*_identify(title), pairs, start, stretch, one_per_sequence=True))
     return hits
 
 
@@ -144,10 +144,10 @@ def _read_m8(source: Source, chain: str, index: int | None, for_batch: bool) -> 
         last_e_value = e_value
         if not 1 <= query_start <= query_end <= len(chain):
             misfits.append(number)
-        elif name := _identify(source, fields[1]):
+        else:
             steps = _CIGAR_STEP.findall(fields[12]) if len(fields) > 12 else []
             pairs = _cigar_pairs(steps, query_start - 1, query_end - query_start + 1, end - start + 1)
-            hits.append(Hit(*name, pairs, start - 1, identity=identity))
+            hits.append(Hit(*_identify(fields[1]), pairs, start - 1, identity=identity))
     if misfits and not (for_batch and (hits or is_mixed)):
         raise error_at(source, misfits[0], f"this search was not made for chain {describe(chain)}.")
     return [replace(hit, of_batch=True) for hit in hits] if for_batch and (misfits or is_mixed) else hits

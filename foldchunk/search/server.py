@@ -3,16 +3,17 @@
 import logging
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from foldchunk.base.errors import FoldchunkError, InputError
+from foldchunk.base.offline import offline
 from foldchunk.base.text import Embedded
 from foldchunk.base.units import counted, format_duration
 from foldchunk.msa.a3m import alignment_for, read_a3m
-from foldchunk.msa.alignment import Alignment
+from foldchunk.msa.alignment import Alignment, has_residues
 from foldchunk.protein.chain_names import describe, label_of
 from foldchunk.search.archives import Archive, packed
 from foldchunk.search.cache import Cache, Parsed
@@ -38,6 +39,12 @@ _WITHOUT_PAIRING = (
 )
 
 
+class _MissingStructureError(InputError):
+    """The server did not send a hit's structure. As with a file that is missing, the next hit is tried."""
+
+    exit_status = 1
+
+
 @dataclass(frozen=True)
 class _ChainResult:
     """One chain's share of an unpaired search. It does not depend on the chains that were sent with it."""
@@ -48,7 +55,7 @@ class _ChainResult:
 
     @property
     def has_rows(self) -> bool:
-        return any(len(alignment) > 1 for alignment in self.alignments.values())
+        return _has_rows(self.alignments)
 
     def as_archive(self) -> bytes:
         members = {name: alignment.as_a3m() for name, alignment in self.alignments.items()}
@@ -62,8 +69,6 @@ class Server:
         self._batch = batch
         self._options, self._client, self._cache = options, Client(options), Cache(options.cache_dir)
         self._mode = "all" if options.msa_mode == "mmseqs2_uniref" else "env"
-        self._batch_mode = f"{self._mode} {batch}"  # In place of the mode, it makes a key that no later run asks for.
-        self._found_rows = True
         # The public server asks for one search at a time, so runs that share a cache queue up for this.
         self._lock_path = self._cache.path(self._client.address)
 
@@ -78,7 +83,6 @@ class Server:
                 else:
                     found |= self._search_unpaired(_next_ticket(missing))
                     log.info("Searched for %d of %s.", len(found), counted(len(chains), "chain"))
-        self._found_rows = any(share.has_rows for share in found.values())
         alignments = {chain: Alignment.joined(found[chain].alignments.values()) for chain in chains}
         return alignments, {chain: found[chain].hits for chain in chains}
 
@@ -92,16 +96,13 @@ class Server:
 
         mode = f"pair{self._options.pair_strategy}" + ("-env" if _pairs_environmental(self._options) else "")
         # Blocks are matched by their queries, so one search serves the chains in any order.
-        path, as_given = self._path("pair", mode, sorted(chains)), self._path("pair", mode, chains)
-        if not self._found_rows and self._batch:
-            as_given = self._path("pair", f"{mode} {self._batch}", sorted(chains))
-        if not (blocks := self._cache.load(as_given, parse) or self._cache.load(path, parse)):
+        load = partial(self._load, "pair", mode, parse, _has_rows)
+        if not (blocks := load(chains) or load(sorted(chains))):
             self._client.refuse_if_offline()
             with self._cache.locked(self._lock_path):
-                if not (blocks := self._cache.load(path, parse)):
+                if not (blocks := load(sorted(chains))):
                     content, blocks = self._search_paired(mode, chains, parse)
-                    if self._found_rows or self._batch:
-                        self._cache.save(path if self._found_rows else as_given, content)
+                    self._keep("pair", mode, sorted(chains), content, _has_rows(blocks))
                     return blocks
         log.info("Using the cached result from %s (search mode %s).", self._client.address, mode)
         return blocks
@@ -116,26 +117,40 @@ class Server:
         try:
             return self._cache.load_or_make(path, parse, lambda: self._client.template(hit.name, parse))
         except BadReplyError as error:
-            raise InputError(str(error)) from error
+            raise _MissingStructureError(str(error)) from error
 
     def _cached(self, chains: Sequence[str]) -> dict[str, _ChainResult]:
         """Load the chains that the cache holds: singly or, from earlier versions, as a whole job's."""
-        if len(chains) > 1 and (found := self._load(chains)):
+        if len(chains) > 1 and (found := self._load_unpaired(chains)):
             new = [chain for chain in chains if not self._path("msa", self._mode, [chain]).exists()]
-            self._save(self._mode, {chain: found[chain] for chain in new})
+            self._save({chain: found[chain] for chain in new})
         else:
-            found = {chain: share for one in chains for chain, share in self._load([one]).items()}
+            found = {chain: share for one in chains for chain, share in self._load_unpaired([one]).items()}
         for chain in found:
             log.info("Chain %s: using the cached result from %s.", label_of(chain), self._client.address)
         return found
 
-    def _load(self, chains: Sequence[str]) -> dict[str, _ChainResult]:
-        paths = (self._path("msa", mode, chains) for mode in (self._mode, self._batch_mode))
-        return next(filter(None, (self._cache.load(path, partial(self._split, chains)) for path in paths)), {})
+    def _load_unpaired(self, chains: Sequence[str]) -> dict[str, _ChainResult]:
+        parse = partial(self._split, chains)
+        return self._load("msa", self._mode, parse, lambda found: all(s.has_rows for s in found.values()), chains) or {}
 
-    def _save(self, mode: str, found: dict[str, _ChainResult]) -> None:
+    def _load(
+        self, endpoint: str, mode: str, parse: Callable[[bytes], Parsed], has_rows: Callable, chains: Sequence[str]
+    ) -> Parsed | None:
+        """Load a cached result. An empty one that an earlier version left is used only if no server can be asked."""
+        found = self._cache.load(self._path(endpoint, mode, chains), parse)
+        if found and (has_rows(found) or offline()):
+            return found
+        return self._cache.load(self._path(endpoint, f"{mode} {self._batch}", chains), parse)
+
+    def _save(self, found: dict[str, _ChainResult]) -> None:
         for chain, share in found.items():
-            self._cache.save(self._path("msa", mode, [chain]), share.as_archive())
+            self._keep("msa", self._mode, [chain], share.as_archive(), share.has_rows)
+
+    def _keep(self, endpoint: str, mode: str, chains: Sequence[str], content: bytes, has_rows: bool) -> None:
+        """Cache a result. A server in trouble returns only the queries, so those get a key that no later run has."""
+        if has_rows or self._batch:
+            self._cache.save(self._path(endpoint, mode if has_rows else f"{mode} {self._batch}", chains), content)
 
     def _split(self, chains: Sequence[str], content: bytes) -> dict[str, _ChainResult]:
         archive, wanted, found = Archive(content), self._options.wants_template_hits, {}
@@ -158,11 +173,7 @@ class Server:
                 "the chain may be too long or repetitive for it. Run the same command later; chains in the search "
                 "cache are not sent again. --msa-mode jackhmmer avoids the server."
             ) from error
-        # A server in trouble can return only the queries. That must not outlive this run.
-        if any(share.has_rows for share in found.values()):
-            self._save(self._mode, found)
-        elif self._batch:
-            self._save(self._batch_mode, found)
+        self._save(found)
         return found
 
     def _search_paired(
@@ -204,6 +215,10 @@ def warn_of_public_server(options: AlignmentOptions) -> None:
 
 def _pairs_environmental(options: AlignmentOptions) -> bool:
     return options.msa_mode == "mmseqs2_uniref_env_envpair"
+
+
+def _has_rows(alignments: Mapping[str, Alignment]) -> bool:
+    return any(has_residues(row) for alignment in alignments.values() for row in alignment.rows[1:])
 
 
 def _next_ticket(missing: Sequence[str]) -> Sequence[str]:

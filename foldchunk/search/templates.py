@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from foldchunk.base.errors import InputError
+from foldchunk.base.errors import InputError, error_with_status
 from foldchunk.base.text import Source, listed, split_name, visible_files
 from foldchunk.msa.alignment import Template
 from foldchunk.protein.chain_names import describe, label_of
@@ -40,9 +40,12 @@ def templates_from_hits(
     max_date: str | None,
     limit: int = MAX_TEMPLATES,
 ) -> list[Template]:
-    """Return templates for the first usable hits. One that cannot be used is skipped, with the reason in the log."""
+    """Return templates for the first usable hits. One that cannot be used is skipped, with the reason in the log.
+
+    If none can even be read, the fault is the folder's or the server's, and that is an error.
+    """
     templates: list[Template] = []
-    unusable = 0
+    unusable, any_read, unread = 0, False, None
     for hit in hits:
         if len(templates) == limit:
             break
@@ -52,13 +55,15 @@ def templates_from_hits(
             log.info("Passing over template %s, as AlphaFold does: it is the query itself.", hit.name)
             continue
         try:
-            structure = read_structure(structure_of(hit))
+            if not hit.entry:
+                raise InputError("its name is not like 1abc_A.")
+            structure, any_read = read_structure(structure_of(hit)), True
             if max_date and (structure.released is None or structure.released > max_date):
                 log.info("Passing over template %s: release date %s.", hit.name, structure.released or "unknown")
                 continue
             template = _from_hit(chain, hit, structure)
         except InputError as error:
-            unusable += 1
+            unusable, unread = unusable + 1, unread or error
             level = logging.WARNING if unusable <= _SKIPS_LOGGED else logging.DEBUG
             log.log(level, "Skipping template %s: %s", hit.name, error)
             continue
@@ -68,6 +73,12 @@ def templates_from_hits(
         repeated = any(np.array_equal(template.aatype, other.aatype) for other in templates)
         if not (repeated and hit.one_per_sequence):
             templates.append(template)
+    if unread and not any_read:
+        raise error_with_status(
+            f"Chain {label_of(chain)}: none of its template hits could be read ({unusable} tried). The first: {unread} "
+            "Give a --template-mmcif-dir that holds their structures, or leave the template flags out.",
+            unread.exit_status,
+        )
     if unusable > _SKIPS_LOGGED:
         log.warning("Chain %s: %d more hits were unusable.", label_of(chain), unusable - _SKIPS_LOGGED)
     return templates
