@@ -38,7 +38,7 @@ def make_features(settings: Settings, job: Job) -> Features:
         names=job.names,
         constructs=job.constructs,
     )
-    return replace(prepare_features(job, settings.search, monomer=not configs[0].multimer), steering=steering)
+    return prepare_features(job, settings.search, monomer=not configs[0].multimer, steering=steering)
 
 
 class WeightFiles:

@@ -88,6 +88,7 @@ class Evidence:
     prepaired: bool = True
     templates: Mapping[str, Sequence[Template]] = field(default_factory=dict)
     complete: bool = False  # whether a species must be present in every chain to be paired
+    pairing_settled: bool = False  # Pairing was tried or declined, though `pairing` may not show it.
 
     def of_chains(self, chains: Sequence[str]) -> "Evidence":
         """Drop the other chains, and the rows that were paired only with those."""
@@ -109,6 +110,12 @@ def tokens_of(row: bytes) -> bytes:
 
 def has_residues(row: bytes) -> bool:
     return bool(row.strip(INSERTED + b"-"))
+
+
+def has_relatives(rows: Sequence[bytes]) -> bool:
+    """Return whether any row has residues and is not the query, which comes first."""
+    query = tokens_of(rows[0])
+    return any(has_residues(row) and tokens_of(row) != query for row in rows)
 
 
 def encode_rows(rows: Sequence[bytes], width: int) -> tuple[np.ndarray, np.ndarray]:

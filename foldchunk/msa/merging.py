@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from foldchunk.msa.alignment import Evidence, Template, encode_rows, has_residues, tokens_of
+from foldchunk.msa.alignment import Evidence, Template, encode_rows, has_relatives, has_residues, tokens_of
 from foldchunk.msa.pairing import paired_rows
 from foldchunk.protein.chain_names import label_of
 from foldchunk.protein.features import MAX_TEMPLATES, Msa, MsaBlock, Templates
@@ -111,6 +111,5 @@ def _report(paired: Rows, unpaired: Rows, used_paired: Rows, used_unpaired: Rows
             len(used_unpaired[chain]),
             len(rows),
         )
-        query = tokens_of(rows[0])
-        if all(tokens_of(row) == query or not has_residues(row) for row in (*rows, *paired.get(chain, ()))):
+        if not has_relatives([*rows, *paired.get(chain, ())]):
             log.warning("Chain %s: the alignment holds only the query. Expect low accuracy.", label_of(chain))

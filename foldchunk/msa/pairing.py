@@ -6,12 +6,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from foldchunk.msa.alignment import Alignment, Evidence, tokens_of
+from foldchunk.msa.alignment import Alignment, Evidence, has_relatives, tokens_of
 
 MAX_ROWS_PER_SPECIES = 600
 ABSENT = -1
+# If a database repeats any name, HMMER puts a number and a bar before all of them.
 _UNIPROT_NAME = re.compile(
-    r"(?:sp|tr)\|[^\W_]{6,10}(?:_\d)?\|[^\W_]+_(?P<species>[^\W_]{1,5})(?:_\d+)?(?:/|$)", re.ASCII
+    r"(?:\d+\|)?(?:sp|tr)\|[^\W_]{6,10}(?:_\d)?\|[^\W_]+_(?P<species>[^\W_]{1,5})(?:_\d+)?(?:/|$)", re.ASCII
 )
 
 
@@ -19,6 +20,25 @@ def species_of(name: str) -> str:
     """Return `HUMAN` for `sp|P69905|HBA_HUMAN/2-142`, and nothing for a name that is not UniProt's."""
     found = _UNIPROT_NAME.match(name)
     return found["species"] if found else ""
+
+
+def chains_to_pair(evidence: Evidence) -> list[str]:
+    """Return the chains that have relatives, without those whose candidates for pairing are only the query."""
+
+    def rows(chain: str) -> list[bytes]:
+        pairing = evidence.pairing.get(chain, Alignment()).rows
+        return pairing if pairing and not evidence.prepaired else evidence.unpaired[chain].rows + pairing
+
+    return [chain for chain in evidence.unpaired if has_relatives(rows(chain))]
+
+
+def never_paired(evidence: Evidence) -> list[str]:
+    """Return the chains that could have paired rows, but were in no pairing and name no species to pair them by."""
+    if evidence.pairing_settled or len(chains := chains_to_pair(evidence)) < 2:
+        return []
+    pairing = evidence.pairing
+    tried = [chain for chain in pairing if evidence.prepaired or any(map(species_of, pairing[chain].names[1:]))]
+    return [chain for chain in chains if chain not in tried]
 
 
 def paired_rows(evidence: Evidence, copies: Mapping[str, int]) -> dict[str, list[bytes]]:

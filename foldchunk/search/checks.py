@@ -29,6 +29,16 @@ def check_options(jobs: Sequence[Job], options: AlignmentOptions) -> None:
         _check_job(job, options)
 
 
+def check_pairing_database(jobs: Sequence[Job], options: AlignmentOptions) -> None:
+    """Refuse to queue a search that pairs nothing. A fold itself first finds out whether the chains have relatives."""
+    unpairable = options.msa_mode == "jackhmmer" and not options.pairing_database and options.pair_mode != "unpaired"
+    if unpairable and any(job.needs_search and len(job.whole.distinct_chains) > 1 for job in jobs):
+        raise InputError(
+            "To pair the chains of a complex, jackhmmer needs --pairing-database, a FASTA file of UniProt. "
+            "To go on without paired rows, add --pair-mode unpaired."
+        )
+
+
 def _check_combinations(options: AlignmentOptions) -> None:
     if options.alignments and options.msa_mode:
         raise InputError("--alignments and --msa-mode both say where alignments come from. Give only one.")

@@ -4,12 +4,12 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from foldchunk.base.errors import InputError
+from foldchunk.base.errors import FoldchunkError, InputError
 from foldchunk.inputs.pickles import read_features
-from foldchunk.msa.alignment import Evidence
+from foldchunk.msa.alignment import Evidence, has_relatives
 from foldchunk.msa.cutting import cut_evidence, cut_features, with_mutations
 from foldchunk.msa.merging import MAX_ROWS_PER_CHAIN, merge_msa, merge_templates
-from foldchunk.protein.features import Features, Msa, MsaBlock, Residues, Templates
+from foldchunk.protein.features import MAX_TEMPLATES, Features, Msa, MsaBlock, Residues, Steering, Templates
 from foldchunk.protein.job import Job
 from foldchunk.search.checks import check_options
 from foldchunk.search.sources import gather, in_pair_mode
@@ -18,10 +18,12 @@ from foldchunk.settings.alignments import AlignmentOptions
 
 log = logging.getLogger(__name__)
 
+_NONE = Steering()
+_LONGEST_PEPTIDE = 20  # A search may find nothing even for a natural one.
 _NO_COMPLEX_TEMPLATES = "Monomer models take no templates for a complex"
 
 
-def prepare_features(job: Job, options: AlignmentOptions, *, monomer: bool) -> Features:
+def prepare_features(job: Job, options: AlignmentOptions, *, monomer: bool, steering: Steering = _NONE) -> Features:
     """Make features for the monomer models, or else for AlphaFold-Multimer."""
     check_options([job], options)
     joined = monomer and len(job.chains) > 1
@@ -37,8 +39,9 @@ def prepare_features(job: Job, options: AlignmentOptions, *, monomer: bool) -> F
     if joined and len(features.templates):
         log.warning("%s. Choose a multimer --model-type to use them.", _NO_COMPLEX_TEMPLATES)
         features = replace(features, templates=Templates.empty(0, len(features.residues)))
-    log.info("Job %s: %d MSA rows, %d template slot(s).", job.name, features.msa.depth, len(features.templates))
-    return features
+    slots = min(len(features.templates) + 1, MAX_TEMPLATES) if steering.complex_template else len(features.templates)
+    log.info("Job %s: %d MSA rows, %d template slot(s).", job.name, features.msa.depth, slots)
+    return replace(features, steering=steering)
 
 
 def save_alignments(job: Job, options: AlignmentOptions, outdir: Path) -> None:
@@ -50,10 +53,22 @@ def save_alignments(job: Job, options: AlignmentOptions, outdir: Path) -> None:
     log.info("%s: %s", job.name, job.composition)
     with job.naming():
         evidence = gather(job.whole, options, to_save=True)
+        if options.uses_server and job.needs_search:
+            _refuse_empty_search(job, evidence)
         path = write_stored(job.whole, evidence, outdir)
         # Merged only for its report of the depths and coverage that a fold will use.
         _merged(job, evidence, options, monomer=len(job.chains) == 1)
     log.info("Job %s: saved %s.", job.name, path)
+
+
+def _refuse_empty_search(job: Job, evidence: Evidence) -> None:
+    alignments = [*evidence.unpaired.values(), *evidence.pairing.values()]
+    if max(map(len, evidence.unpaired)) > _LONGEST_PEPTIDE and not any(has_relatives(a.rows) for a in alignments):
+        raise FoldchunkError(
+            f"The MSA server found no relatives for any chain of job {job.name}, as happens when it is in trouble, "
+            "so nothing is saved. Run the same command later. If these chains are designed and have no relatives, "
+            "save them with --msa-mode single_sequence."
+        )
 
 
 def _merged(job: Job, evidence: Evidence, options: AlignmentOptions, monomer: bool) -> Features:

@@ -1,20 +1,34 @@
 """Alignments that another program made. Files are matched to chains by their query, not their name."""
 
 import logging
+import operator
 import re
+from collections import ChainMap
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from foldchunk.base.errors import InputError
-from foldchunk.base.text import EmptyFileError, split_name, visible_files
+from foldchunk.base.text import EmptyFileError, listed, split_name
 from foldchunk.msa.a3m import alignment_for, evidence_for, read_a3m, read_alignment
-from foldchunk.msa.alignment import Alignment, Evidence
+from foldchunk.msa.alignment import Alignment, Evidence, has_relatives
 from foldchunk.msa.stockholm import read_stockholm
 from foldchunk.protein.chain_names import describe, label_of
 from foldchunk.protein.constructs import REMEDY
 from foldchunk.protein.job import Job
 from foldchunk.protein.sequences import describe_difference, same_sequence
+from foldchunk.search.catalogue import (
+    Catalogue,
+    FolderContents,
+    RankedFiles,
+    has_alphafold_name,
+    is_hit_file,
+    merge_order,
+    queries_of,
+    subject_of,
+)
 
 log = logging.getLogger(__name__)
 
@@ -25,201 +39,169 @@ _MAX_STOCKHOLM_ROWS = {
     "mgnify_hits": MAX_MGNIFY_ROWS,
     **dict.fromkeys(_UNIPROT, MAX_UNIPROT_ROWS),
 }
-_MERGE_ORDER = ("uniref", "bfd", "small_bfd", "mgnify")
-_TEMPLATE_STOCKHOLM = ("pdb_hits", "hmm_output", "pdb_seqres_hits")
 _PREPAIRED = re.compile(r"(.*[._-])?pair(ed)?", re.IGNORECASE)
-_LEVELS_SEARCHED = 3  # as deep as target/msas/A
 _UNREAD_SUFFIXES = (".pkl", ".a2m", ".csv", ".pqt")  # alignments of AlphaPulldown, HH-suite, Boltz and Chai
-_LONGEST_EMPTY_FILE = 1024  # bytes: comments, or a compressor's own
 
 HitFile = tuple[Path, int | None]  # with the chain's place among the file's queries, if it has several
 
 
-class NoAlignmentError(InputError):
-    """No file in the folder is for some chain."""
-
-
 @dataclass
 class Located:
-    """The files for a job: one A3M for the whole complex, or some for each chain."""
+    """The files for a job: one A3M for the whole complex, or some for each chain that has any."""
 
     complex_a3m: Path | None = None
     files: dict[str, list[Path]] = field(default_factory=dict)
 
-    def hit_files(self, chain: str) -> list[HitFile]:
-        """Return the template searches saved beside a chain's alignments."""
-        if self.complex_a3m:
-            return _hit_tables_beside(self.complex_a3m, chain)
-        if chain not in self.files:
-            return []
-        first = self.files[chain][0]
-        beside = [path for path in visible_files(first.parent) if _is_hit_file(path)]
-        named = [path for path in beside if split_name(path)[0] == split_name(first)[0]]
-        if named or (beside and _is_for_one_chain(first.parent)):
-            return [(path, None) for path in named or beside]
-        return _hit_tables_beside(first, chain)
 
-
-def _hit_tables_beside(a3m: Path, chain: str) -> list[HitFile]:
-    """Find the JOB_DATABASE.m8 that `colabfold_search` writes beside JOB.a3m, and the chain's place in the latter."""
-    pattern = re.compile(re.escape(split_name(a3m)[0]) + r"(_pdb[^.]*)?\.m8")
-    tables = [path for path in visible_files(a3m.parent) if pattern.fullmatch(path.name)]
-    queries = _queries(a3m)[0] if tables else ()
-    index = next((index for index, query in enumerate(queries) if same_sequence(chain, query)), None)
-    return [(path, index) for path in tables]
-
-
-def locate(job: Job, chains: Sequence[str], root: Path) -> Located:
-    located, seen = Located(), {}
-    for folder in _folders(job, root):
-        files = [path for path in _alignment_files(folder) if not _skipped_as_empty(path)]
-        if _has_alphafold_names(files):
-            # One query serves the folder. The others, which may be huge, are checked when they are read.
-            sample = min(files, key=lambda path: (split_name(path)[1] != ".a3m", path.stat().st_size))
-            queries = dict.fromkeys(files, _queries(sample))
-        else:
-            named = [path for path in files if split_name(path)[0] == job.name]
-            if named and _is_whole_job(job, named[0], _queries(named[0])):
-                return Located(complex_a3m=named[0])
-            queries = dict(_readable_queries(files))
-        for path, (found, joined) in queries.items():
-            if _is_whole_job(job, path, (found, joined)):
-                return Located(complex_a3m=path)
-            seen.update(dict.fromkeys(found, path))
+def locate(job: Job, chains: Sequence[str], root: Path, catalogue: Catalogue) -> Located:
+    located = Located()
+    for folder in _folders(job, chains, root, catalogue):
+        contents = catalogue.contents(folder)
+        if whole := next((path for path in _complex_a3ms(job, contents) if _is_whole_job(job, path)), None):
+            return Located(whole, {chain: [whole] for chain in chains})
         for chain in chains:
-            matching = [
-                path
-                for path, (found, joined) in queries.items()
-                if not (joined and len(found) > 1) and any(same_sequence(chain, query) for query in found)
-            ]
-            if matching:
-                located.files.setdefault(chain, matching)
+            if chain not in located.files and (files := list(contents.files_for(chain))):
+                located.files[chain] = sorted(files + _failed_beside(files, contents, root), key=merge_order)
         if len(located.files) == len(chains):
-            return located
-    raise _not_found(job, next(chain for chain in chains if chain not in located.files), root, seen)
+            break
+    return located
 
 
-def read_located(job: Job, chains: Sequence[str], located: Located, *, pair: bool) -> Evidence:
+def complexes_by_chain(job: Job, chains: Sequence[str], root: Path, catalogue: Catalogue) -> dict[str, RankedFiles]:
+    """Return the A3Ms that hold each chain beside others, from the level of folders that holds most of the chains."""
+    levels = [
+        {chain: files for chain in chains if (files := level.files_for(chain, of_complexes=True))}
+        for start in _starts(job, root, catalogue)
+        for level in catalogue.contents(start).levels()
+    ]
+    return dict(ChainMap(*sorted(levels, key=len, reverse=True)))
+
+
+def read_complex(path: Path, chains: Sequence[str]) -> Evidence:
+    return evidence_for(chains, path, read_a3m(path).evidence)
+
+
+def read_located(job: Job, chains: Sequence[str], located: Located, *, several: bool, pair: bool) -> Evidence:
+    """Read the chains' files. With `several`, their rows are laid out for a complex, and with `pair` also paired."""
     if located.complex_a3m:
         log.info("Job %s: alignments from %s.", job.name, located.complex_a3m)
-        return evidence_for(chains, located.complex_a3m, read_a3m(located.complex_a3m).evidence)
-    unpaired, by_species, by_position = {}, {}, {}
+        return read_complex(located.complex_a3m, chains)
+    unpaired, uniprot, prepaired = {}, {}, {}
     for chain in chains:
         files = located.files[chain]
         log.info("Chain %s: %s in %s.", label_of(chain), ", ".join(p.name for p in files), files[0].parent)
-        uniprot = [path for path in files if split_name(path)[0] in _UNIPROT]
-        prepaired = [path for path in files if _PREPAIRED.fullmatch(split_name(path)[0])]
-        plain = [path for path in files if path not in uniprot + prepaired]
+        uniprot[chain] = [path for path in files if split_name(path)[0] in _UNIPROT]
+        prepaired[chain] = [path for path in files if _PREPAIRED.fullmatch(split_name(path)[0])]
+        plain = [path for path in files if path not in uniprot[chain] + prepaired[chain]]
         unpaired[chain] = _read(chain, plain or files).without_repeats()
-        if pair and prepaired:
-            by_position[chain] = _read(chain, prepaired)
-        elif pair:
-            by_species[chain] = _read(chain, uniprot).without_repeats() if uniprot else unpaired[chain]
-    if by_position and by_species:
-        lacking = ", ".join(map(describe, by_species))
-        log.warning("Job %s: chain %s lacks the paired file that other chains have.", job.name, lacking)
-    if len(by_position) < 2:
-        return Evidence(unpaired, by_species, prepaired=False)
-    if len({len(alignment) for alignment in by_position.values()}) > 1:
-        depths = ", ".join(f"{len(rows)} for {describe(chain)}" for chain, rows in by_position.items())
-        raise InputError(f"Job {job.name}: paired files must have equally many rows, but there are {depths}.")
-    return Evidence(unpaired, by_position)
+    is_prepaired = several and sum(map(bool, prepaired.values())) > 1
+    if not (several and pair):
+        return Evidence(unpaired, prepaired=is_prepaired)
+    pairing = {chain: _read(chain, files) for chain, files in prepaired.items() if files}
+    if is_prepaired:
+        if len({len(alignment) for alignment in pairing.values()}) > 1:
+            depths = ", ".join(f"{len(rows)} for {describe(chain)}" for chain, rows in pairing.items())
+            raise InputError(f"Job {job.name}: paired files must have equally many rows, but there are {depths}.")
+        return Evidence(unpaired, pairing)
+    by_species = {}
+    for chain in (chain for chain in chains if chain not in pairing):
+        # Some of AlphaFold's other hits name a species, but too few to stand in for the search that other chains have.
+        lacks_search = any(uniprot.values()) and any(map(has_alphafold_name, located.files[chain]))
+        if uniprot[chain]:
+            by_species[chain] = _read(chain, uniprot[chain]).without_repeats()
+        elif not (lacks_search and has_relatives(unpaired[chain].rows)):
+            by_species[chain] = unpaired[chain]
+    return Evidence(unpaired, by_species, prepaired=False)
+
+
+def hit_files(chain: str, alignment: Path, catalogue: Catalogue) -> list[HitFile]:
+    """Return the template searches that are saved beside one of a chain's alignments."""
+    contents, stem = catalogue.contents(alignment.parent), split_name(alignment)[0]
+    beside = list(filter(is_hit_file, contents.starting_with(stem)))
+    # `colabfold_search` writes JOB_DATABASE.m8 beside JOB.a3m, and numbers the chains as that does.
+    tables = [path for path in beside if re.fullmatch(r"(_pdb[^.]*)?\.m8", path.name.removeprefix(stem))]
+    queries = queries_of(alignment).sequences if split_name(alignment)[1] == ".a3m" else (chain,)
+    if len(queries) == 1 and (named := [path for path in beside if split_name(path)[0] == stem]):
+        return [(path, None) for path in named]
+    if tables:
+        index = next((index for index, query in enumerate(queries) if same_sequence(chain, query)), None)
+        return [(path, index) for path in tables]
+    return [(path, None) for path in contents.entries if is_hit_file(path)] if contents.is_for_one_chain else []
+
+
+def not_found(job: Job, chain: str, root: Path, catalogue: Catalogue) -> InputError:
+    levels = [level for start in _starts(job, root, catalogue) for level in catalogue.contents(start).levels()]
+    message = f"{root} has no alignment for chain {describe(chain)} of job {job.name}."
+    if unreadable := {str(path) for level in levels for paths in level.unreadable.values() for path in paths}:
+        message += f" It may be among the files that are empty or cannot be read: {listed(sorted(unreadable))}."
+    files = [(path, queries.sequences) for level in levels for path, queries in level.queries.items() if queries]
+    if seen := {query: path for path, queries in files for query in queries if query not in job.chains}:
+        nearest = max(seen, key=lambda query: sum(map(operator.eq, chain, query)))
+        message += f" The nearest query is in {seen[nearest]}, but {describe_difference(chain, nearest)}. {REMEDY}"
+    if unread := next((path for path in levels[0].entries if split_name(path)[1] in _UNREAD_SUFFIXES), None):
+        message += f" Only .a3m and .sto files are read, not such as {unread.name}."
+    return InputError(f"{message} If the sequences changed, run `foldchunk msa` again.")
 
 
 def _read(chain: str, files: list[Path]) -> Alignment:
     parts = []
     for path in files:
         stem, suffix = split_name(path)
-        if suffix == ".sto":
-            parts.append(alignment_for(chain, path, [read_stockholm(path, _MAX_STOCKHOLM_ROWS.get(stem))]))
-        else:
-            parts.append(read_alignment(path, chain))
+        with _refusing_empty(path):
+            if suffix == ".sto":
+                parts.append(alignment_for(chain, path, [read_stockholm(path, _MAX_STOCKHOLM_ROWS.get(stem))]))
+            else:
+                parts.append(read_alignment(path, chain))
     return Alignment.joined(parts)
 
 
-def _is_hit_file(path: Path) -> bool:
-    stem, suffix = split_name(path)
-    return suffix in (".hhr", ".m8") or (suffix == ".sto" and stem in _TEMPLATE_STOCKHOLM)
-
-
-def _alignment_files(folder: Path) -> list[Path]:
-    """List a folder's alignments in AlphaFold's order of databases, then by name."""
-
-    def rank(path: Path) -> int:
-        return next((i for i, start in enumerate(_MERGE_ORDER) if path.name.startswith(start)), len(_MERGE_ORDER))
-
-    files = (path for path in visible_files(folder) if split_name(path)[1] in (".a3m", ".sto"))
-    return sorted((path for path in files if path.is_file() and not _is_hit_file(path)), key=rank)
-
-
-def _has_alphafold_names(files: list[Path]) -> bool:
-    return any(split_name(path)[0].endswith("_hits") and path.name.startswith(_MERGE_ORDER) for path in files)
-
-
-def _skipped_as_empty(path: Path) -> bool:
-    """Say whether the file is empty, as a failed search leaves it, and warn if so."""
+@contextmanager
+def _refusing_empty(path: Path) -> Iterator[None]:
     try:
-        if path.stat().st_size <= _LONGEST_EMPTY_FILE:
-            _queries(path)
-    except InputError as error:
-        if isinstance(error, EmptyFileError):
-            log.warning("Skipping %s: it is empty. If its search failed, run that again.", path)
-            return True
-    return False
+        yield
+    except EmptyFileError as error:
+        raise InputError(
+            f"{path} is empty, so its search failed: one with no hits still writes the query. "
+            "Run that search again, or delete the file."
+        ) from error
 
 
-def _readable_queries(files: list[Path]) -> Iterator[tuple[Path, tuple[tuple[str, ...], bool]]]:
-    """Yield each file with its queries. One that cannot be read may be any job's, so it stops none."""
-    for path in files:
-        try:
-            yield path, _queries(path)
-        except InputError as error:
-            log.warning("Skipping an alignment. %s", error)
+def _failed_beside(files: list[Path], contents: FolderContents, root: Path) -> list[Path]:
+    """Return the empty and unreadable files that are the same chain's, by their folder or by their names."""
+    is_its_folder = contents.is_for_one_chain and (files[0].parent != root or has_alphafold_name(files[0]))
+    subjects = contents.unreadable if is_its_folder else set(map(subject_of, files))
+    return [path for subject in subjects for path in contents.unreadable.get(subject, ())]
 
 
-def _is_for_one_chain(folder: Path) -> bool:
-    files = _alignment_files(folder)
-    return _has_alphafold_names(files) or len({q for _, (found, _) in _readable_queries(files) for q in found}) == 1
+def _complex_a3ms(job: Job, contents: FolderContents) -> Iterator[Path]:
+    """Yield the files that may hold the whole job. One with the job's name comes before any other is opened."""
+    yield from (path for path in contents.starting_with(f"{job.name}.") if split_name(path) == (job.name, ".a3m"))
+    chains = job.distinct_chains
+    files = min((contents.files_for(chain, of_complexes=len(chains) > 1) for chain in chains), key=len)
+    yield from (path for path in files if (queries := contents.queries[path]) and queries.has_header)
 
 
-def _queries(path: Path) -> tuple[tuple[str, ...], bool]:
-    """Return the distinct queries in a file, and whether it has ColabFold's header."""
-    if split_name(path)[1] == ".sto":
-        return (read_stockholm(path, max_rows=1).query,), False
-    a3m = read_a3m(path, enough=0)
-    return tuple(dict.fromkeys(a3m.chains)), a3m.has_complex_header
+def _is_whole_job(job: Job, path: Path) -> bool:
+    with _refusing_empty(path):
+        queries = queries_of(path).sequences
+    chains = job.distinct_chains
+    return len(queries) == len(chains) and all(any(same_sequence(c, query) for query in queries) for c in chains)
 
 
-def _is_whole_job(job: Job, path: Path, queries: tuple[tuple[str, ...], bool]) -> bool:
-    found, joined = queries
-    return (
-        (joined or (split_name(path)[0] == job.name and split_name(path)[1] == ".a3m"))
-        and len(found) == len(job.distinct_chains)
-        and all(any(same_sequence(chain, query) for query in found) for chain in job.distinct_chains)
-    )
-
-
-def _folders(job: Job, root: Path) -> Iterator[Path]:
-    """Yield first the folders named for the job or its records, so that a large collection is rarely scanned."""
+def _starts(job: Job, root: Path, catalogue: Catalogue) -> list[Path]:
+    """Return first the folders named for the job or its records, so that a large collection is rarely scanned."""
     headers = job.description.split("; ")
     tags = [re.split(r"\W", header, maxsplit=1)[0] for header in headers]
     names = dict.fromkeys([job.name, split_name(job.source)[0], *headers, *tags])
-    children = {path.name: path for path in visible_files(root)}
-    visited = set()
-    for start in [*(children[name] for name in names if name in children), root]:
-        level = [start] if start.is_dir() else []
-        for _ in range(_LEVELS_SEARCHED + 1):
-            level = [folder for folder in level if folder not in visited]
-            visited.update(level)
-            yield from level
-            level = [path for folder in level for path in visible_files(folder) if path.is_dir()]
+    named = [path for name in names for path in catalogue.contents(root).starting_with(name)[:1] if path.name == name]
+    return [*filter(Path.is_dir, named), root]
 
 
-def _not_found(job: Job, chain: str, root: Path, seen: dict[str, Path]) -> NoAlignmentError:
-    message = f"{root} has no alignment for chain {describe(chain)} of job {job.name}."
-    if others := [query for query in seen if not same_sequence(chain, query) and query not in job.chains]:
-        nearest = max(others, key=lambda query: sum(a == b for a, b in zip(chain, query, strict=False)))
-        message += f" The nearest query is in {seen[nearest]}, but {describe_difference(chain, nearest)}. {REMEDY}"
-    if unread := next((path for path in visible_files(root) if split_name(path)[1] in _UNREAD_SUFFIXES), None):
-        message += f" Only .a3m and .sto files are read, not such as {unread.name}."
-    return NoAlignmentError(f"{message} If the sequences changed, run `foldchunk msa` again.")
+def _folders(job: Job, chains: Sequence[str], root: Path, catalogue: Catalogue) -> Iterator[Path]:
+    """Yield each folder that is the first of its level to hold a chain, or that may hold the whole job."""
+    for start in _starts(job, root, catalogue):
+        yield start
+        for level in islice(catalogue.contents(start).levels(), 1, None):
+            firsts = [path for chain in chains for path in islice(level.files_for(chain), 1)]
+            complexes = min((level.files_for(chain, of_complexes=True) for chain in job.distinct_chains), key=len)
+            yield from sorted({path.parent for path in (*firsts, *complexes)})

@@ -7,19 +7,22 @@ from functools import partial
 from pathlib import Path
 
 from foldchunk.base.errors import InputError
+from foldchunk.base.text import listed
 from foldchunk.inputs.reading import read_own_evidence
-from foldchunk.msa.alignment import Alignment, Evidence, Template
+from foldchunk.msa.alignment import Alignment, Evidence, Template, has_relatives
+from foldchunk.msa.pairing import chains_to_pair, never_paired
 from foldchunk.protein.chain_names import label_of
 from foldchunk.protein.features import MAX_TEMPLATES
 from foldchunk.protein.job import Job
+from foldchunk.search.catalogue import catalogue_for
 from foldchunk.search.hits import Hit, read_hits
 from foldchunk.search.hmmer import search_databases, search_templates
-from foldchunk.search.precomputed import Located, NoAlignmentError, locate, read_located
-from foldchunk.search.recombining import recombined, saved_parts
+from foldchunk.search.precomputed import complexes_by_chain, hit_files, locate, not_found, read_complex, read_located
+from foldchunk.search.recombining import read_parts, recombined, with_searched
 from foldchunk.search.server import Server, warn_of_public_server
 from foldchunk.search.store import files_by_chain, find_stored, read_stored
 from foldchunk.search.templates import own_templates, structure_in, templates_from_hits
-from foldchunk.settings.alignments import AlignmentOptions
+from foldchunk.settings.alignments import SAVED_SUFFIX, AlignmentOptions
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +37,10 @@ def gather(job: Job, options: AlignmentOptions, *, to_save: bool = False) -> Evi
     # First, so that a template that fits nothing is refused before an hour's search.
     paths = job.template_path, job.bait and job.bait.template_path, options.custom_template_path
     named = [own_templates(chains, path) for path in paths if path]
-    if options.alignments and (stored := find_stored(job, options.alignments)):
+    if options.alignments and (stored := find_stored(job, options.alignments, catalogue_for(job.batch))):
         log.info("Job %s: alignments from %s.", job.name, stored)
-        evidence = _with_templates_checked(read_stored(stored, chains), options, stored)
+        evidence = _read_saved(job, options, stored, chains)
+        _require_pairing(job, evidence, options)
     else:
         evidence = _Search(job, options, to_save).run()
 
@@ -52,7 +56,7 @@ def gather(job: Job, options: AlignmentOptions, *, to_save: bool = False) -> Evi
 
 def in_pair_mode(evidence: Evidence, chains: Sequence[str], options: AlignmentOptions) -> Evidence:
     if options.pair_mode == "unpaired":
-        return replace(evidence, pairing={})
+        return replace(evidence, pairing={}, pairing_settled=True)
     if options.pair_mode == "paired" and len(chains) > 1:
         return replace(evidence, unpaired=_queries_only(chains))
     return evidence
@@ -66,15 +70,28 @@ def _queries_only(chains: Sequence[str]) -> dict[str, Alignment]:
     return {chain: Alignment.of_query(chain) for chain in chains}
 
 
-def _with_templates_checked(evidence: Evidence, options: AlignmentOptions, path: Path) -> Evidence:
+def _require_pairing(job: Job, evidence: Evidence, options: AlignmentOptions) -> None:
+    if options.pair_mode != "unpaired" and (chains := never_paired(evidence)):
+        raise InputError(
+            f"Job {job.name}: no pairing was tried for chain {listed(list(map(label_of, chains)))}, so the alignments "
+            "would say little about its interfaces. Run `foldchunk msa` on the sequences of the whole complex, with "
+            "an MSA server or a --pairing-database from UniProt, or give every chain its uniprot_hits.sto or paired "
+            "A3M. To go on without paired rows, add --pair-mode unpaired."
+        )
+
+
+def _cutoff(job: Job, options: AlignmentOptions, chain: str) -> str | None:
+    return min(filter(None, [options.max_template_date, job.template_cutoffs.get(chain)]), default=None)
+
+
+def _read_saved(job: Job, options: AlignmentOptions, path: Path, chains: Sequence[str]) -> Evidence:
+    evidence = read_stored(path, chains)
     if options.wants_template_hits and not evidence.templates:
         raise InputError(f"{path} was saved without templates. Run `foldchunk msa` again with --templates.")
-    if not (cutoff := options.max_template_date):
-        return evidence
-    kept = {
-        chain: [template for template in found if (template.released or "") <= cutoff]
-        for chain, found in evidence.templates.items()
-    }
+    kept = dict(evidence.templates)
+    for chain, found in kept.items():
+        if cutoff := _cutoff(job, options, chain):
+            kept[chain] = [template for template in found if (template.released or "") <= cutoff]
     return replace(evidence, templates=kept)
 
 
@@ -85,7 +102,10 @@ class _Search:
         self.job, self.options, self.to_save = job, options, to_save
         self.saved_templates: dict[str, Sequence[Template]] = {}
         self.server_hits: Hits = {}
-        self.located = Located(complex_a3m=job.a3m)
+        self.pair, self.catalogue = options.pair_mode != "unpaired", catalogue_for(job.batch)
+        # For each chain, one of its alignments, beside which its template hits may lie.
+        self.files = dict.fromkeys(job.chains[job.bait_chains :], job.a3m)
+        self.files |= dict.fromkeys(job.chains[: job.bait_chains], job.bait.a3m) if job.bait and job.bait.a3m else {}
 
     def run(self) -> Evidence:
         job, options = self.job, self.options
@@ -96,11 +116,13 @@ class _Search:
                 log.warning("--msa-mode single_sequence: the alignments in %s are not used.", job.source)
             evidence = Evidence(_queries_only(job.distinct_chains))
         elif missing := [chain for chain in job.distinct_chains if chain not in own.unpaired]:
-            evidence = self._combined(own, self._alignments(missing, server))
+            _require_pairing(job, own, options)
+            evidence = with_searched(job, own, self._alignments(missing, server), pair=self.pair)
         else:
             if options.msa_mode or options.alignments:
                 log.info("Job %s uses the alignments that %s gives.", job.name, job.source)
             evidence = own
+        _require_pairing(job, evidence, options)
 
         templates = {**self.saved_templates, **own.templates}
         wanting = [chain for chain in job.distinct_chains if chain not in templates]
@@ -108,9 +130,9 @@ class _Search:
             folder = options.template_mmcif_dir
             structure_of = partial(structure_in, folder) if folder else server and server.structure
             if structure_of:
-                cutoff, limit = options.max_template_date, _template_limit(options)
                 for chain, hits in self._hits(wanting, evidence, server).items():
                     tried = hits if folder else hits[: max(MAX_SERVER_HITS, options.max_template_hits)]
+                    cutoff, limit = _cutoff(job, options, chain), _template_limit(options)
                     templates[chain] = templates_from_hits(chain, tried, structure_of, cutoff, limit)
             elif not job.template_slots:
                 raise InputError("Template hits need their structures. Add --template-mmcif-dir.")
@@ -120,55 +142,66 @@ class _Search:
         """Read what the job's file and its bait's hold."""
         job = self.job
         parts = [read_own_evidence(each) for each in ([job.bait.whole, job] if job.bait else [job])]
+        # A file that has paired rows for some of its chains has said that the others have none.
+        parts = [replace(part, pairing_settled=part.prepaired and bool(part.pairing)) for part in parts]
         if len(parts := [part for part in parts if part.unpaired or part.templates]) > 1:
-            return recombined(job, parts, pair=self.options.pair_mode != "unpaired")
+            return recombined(job, parts, pair=self.pair)
         return parts[0] if parts else Evidence()
 
     def _alignments(self, chains: list[str], server: Server | None) -> Evidence:
         job, options = self.job, self.options
-        pair = len(job.chains) > 1 and options.pair_mode != "unpaired"
+        pair = len(job.chains) > 1 and self.pair
         heteromer = len(job.distinct_chains) > 1
         if options.alignments:
             try:
-                return self._from_files(chains, options.alignments)
-            except NoAlignmentError:
-                if not (saved := files_by_chain(options.alignments)):
+                return self._from_folder(chains, options.alignments)
+            except InputError:
+                if not job.batch:
                     raise
-            return self._from_saved_chains(chains, options.alignments, saved)
+            self.catalogue.forget()  # A file may have been rewritten, or added in a subfolder, since the batch began.
+            return self._from_folder(chains, options.alignments)
         if server is None:
-            for_later = self.to_save and options.pairing_database is not None and options.pair_mode != "unpaired"
+            for_later = self.to_save and options.pairing_database is not None and self.pair
             return search_databases(chains, options, pair=(pair and heteromer) or for_later)
         if pair and len(chains) > 1:
             warn_of_public_server(options)
         unpaired = _queries_only(chains)
-        if not (heteromer and options.pair_mode == "paired"):
+        if not (len(chains) > 1 and options.pair_mode == "paired"):
             unpaired, self.server_hits = server.unpaired(chains)
         if not pair:
             return Evidence(unpaired)
         return Evidence(unpaired, server.paired(chains) if len(chains) > 1 else _queries_only(chains))
 
-    def _from_files(self, chains: list[str], folder: Path) -> Evidence:
-        self.located = locate(self.job, chains, folder)
-        return read_located(self.job, chains, self.located, pair=self.to_save or len(self.job.distinct_chains) > 1)
-
-    def _from_saved_chains(self, chains: list[str], folder: Path, saved: dict[str, list[Path]]) -> Evidence:
-        others = [chain for chain in chains if chain not in saved]
-        parts = [self._from_files(others, folder)] if others else []
-        for part in saved_parts([chain for chain in chains if chain in saved], saved):
-            parts.append(_with_templates_checked(part, self.options, folder))
-        evidence = recombined(self.job, parts, pair=self.options.pair_mode != "unpaired")
+    def _from_folder(self, chains: list[str], root: Path) -> Evidence:
+        """Read the files that other programs made for these chains or, failing that, parts of other complexes."""
+        job, catalogue = self.job, self.catalogue
+        located, several = locate(job, chains, root, catalogue), self.to_save or len(job.distinct_chains) > 1
+        read_own = partial(read_located, job, located=located, several=several)
+        self.files |= {chain: files[0] for chain, files in located.files.items()}
+        if len(located.files) == len(chains):
+            evidence = read_own(chains, pair=self.pair)
+            if not (self.pair and never_paired(evidence)):
+                return evidence
+            holders = complexes_by_chain(job, chains, root, catalogue)
+            if not holders.keys() >= set(chains_to_pair(evidence)):
+                return evidence
+        else:
+            saved = catalogue.read(root, files_by_chain)
+            holders = complexes_by_chain(job, [chain for chain in chains if chain not in saved], root, catalogue)
+            holders = {chain: files for chain in chains if (files := saved.get(chain) or holders.get(chain))}
+        others = [chain for chain in chains if chain not in holders]
+        if missing := [chain for chain in others if chain not in located.files]:
+            raise not_found(job, missing[0], root, catalogue)
+        parts = [read_own(others, pair=True)] if others else []
+        evidence = recombined(job, parts + read_parts(holders, self._read_part), pair=self.pair)
         self.saved_templates = dict(evidence.templates)
         return evidence
 
-    def _combined(self, own: Evidence, found: Evidence) -> Evidence:
-        unpaired = {**own.unpaired, **found.unpaired}
-        own_pairs = any(len(alignment) > 1 for alignment in own.pairing.values())
-        if not own_pairs:
-            return replace(found, unpaired=unpaired)
-        if not own.prepaired and not found.prepaired:
-            return Evidence(unpaired, {**own.pairing, **found.pairing}, prepaired=False)
-        log.warning("Job %s: the chains that were searched cannot be paired with the others.", self.job.name)
-        return replace(own, unpaired=unpaired)
+    def _read_part(self, path: Path, chains: list[str]) -> Evidence:
+        if path.name.endswith(SAVED_SUFFIX):
+            return _read_saved(self.job, self.options, path, chains)
+        self.files |= dict.fromkeys(chains, path)
+        return read_complex(path, chains)
 
     def _hits(self, chains: list[str], evidence: Evidence, server: Server | None) -> Hits:
         options, index_of = self.options, self.job.distinct_chains.index
@@ -183,15 +216,15 @@ class _Search:
             if unasked := [chain for chain in chains if chain not in self.server_hits]:
                 self.server_hits.update(server.unpaired(unasked)[1])
             return {chain: self.server_hits[chain] for chain in chains}
-        files = {chain: self.located.hit_files(chain) for chain in chains}
-        if not any(files.values()):
+        files = {c: hit_files(c, path, self.catalogue) if (path := self.files.get(c)) else [] for c in chains}
+        # A designed chain, whose alignment is only its query, was not searched for templates either.
+        lacking = [chain for chain in chains if not files[chain] and has_relatives(evidence.unpaired[chain].rows)]
+        if lacking or not any(files.values()):
             raise InputError(
-                f"Job {self.job.name} has no hits (.hhr, pdb_hits.sto or .m8) beside its alignments. "
-                "Give --pdb-hit-file, or search with --template-database."
+                f"Job {self.job.name}: chain {listed(list(map(label_of, lacking or chains)))} has no hits (.hhr, "
+                "pdb_hits.sto or .m8) beside its alignments. Give --pdb-hit-file, or search with --template-database. "
+                "For a chain that is to have no templates, put an empty NAME.m8 beside its NAME.a3m."
             )
-        for chain in chains:
-            if not files[chain]:
-                log.warning("Chain %s has no template hits beside its alignments.", label_of(chain))
         return {
             chain: [hit for path, index in files[chain] for hit in read_hits(path, chain, index)] for chain in chains
         }

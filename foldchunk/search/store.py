@@ -7,7 +7,7 @@ import logging
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -15,11 +15,12 @@ from pathlib import Path
 import numpy as np
 
 from foldchunk.base.errors import InputError
-from foldchunk.base.files import atomic_path, sha256_of, version_of
+from foldchunk.base.files import atomic_path, free_folder, link_or_copy, sha256_of, version_of
 from foldchunk.base.text import MAX_DATA_BYTES, Embedded, visible_files
 from foldchunk.msa.a3m import read_alignment
 from foldchunk.msa.alignment import Alignment, Evidence, Template
 from foldchunk.protein.job import Job
+from foldchunk.search.catalogue import Catalogue, RankedFiles, catalogue_for
 from foldchunk.settings.alignments import SAVED_MANIFEST, SAVED_SUFFIX
 
 log = logging.getLogger(__name__)
@@ -47,35 +48,36 @@ def _own_files(job: Job) -> list[Path]:
     return files + (_own_files(job.bait) if job.bait else [])
 
 
-def _file_name(job: Job) -> str:
-    """Name the job's file by its sequences, and by any alignments or templates that it brings."""
-    if not (files := _own_files(job)):
-        return _sequence_key(job) + SAVED_SUFFIX
-    contents = _digest([str(job.json_entry), *(sha256_of(path) for path in files if path.is_file())])
-    return f"{_sequence_key(job)}-{contents}{SAVED_SUFFIX}"
+def _file_name(job: Job, catalogue: Catalogue, dates: Mapping[str, str]) -> str:
+    """Name the job's file by its sequences, and by any alignments, templates or dates for them that it brings."""
+    facts = [catalogue.read(path, sha256_of) for path in _own_files(job) if path.is_file()]
+    facts += [f"{chain} {date}" for chain, date in sorted(dates.items())]
+    contents = f"-{_digest([str(job.json_entry), *facts])}" if facts else ""
+    return f"{_sequence_key(job)}{contents}{SAVED_SUFFIX}"
 
 
-def find_stored(job: Job, folder: Path) -> Path | None:
-    exact = folder / _file_name(job)
-    if exact.exists():
-        return exact
+def find_stored(job: Job, folder: Path, catalogue: Catalogue) -> Path | None:
+    for dates in job.template_cutoffs, {}:
+        if (exact := folder / _file_name(job, catalogue, dates)).exists():
+            return exact
     if not job.needs_search or job.json_entry is not None:
         return None
-    others = list(folder.glob(f"{_sequence_key(job)}*{SAVED_SUFFIX}"))
+    named = catalogue.contents(folder).starting_with(_sequence_key(job))
+    others = [path for path in named if path.name.endswith(SAVED_SUFFIX)]
     return others[0] if len(others) == 1 else None
 
 
-def files_by_chain(folder: Path) -> dict[str, list[Path]]:
+def files_by_chain(folder: Path) -> dict[str, RankedFiles]:
     """Return the saved files that hold each sequence, the one that knows most about it first."""
     ranked = defaultdict(list)
     for path in folder.glob(f"*{SAVED_SUFFIX}"):
         for chain, (size, has_templates) in _contents(path, version_of(path)).items():
             # A file with two hashes in its name holds what its job brought, which was meant for that job.
             ranked[chain].append(("-" in path.name, not has_templates, -size, path))
-    return {chain: [entry[-1] for entry in sorted(entries)] for chain, entries in ranked.items()}
+    return {chain: {each[-1]: place for place, each in enumerate(sorted(files))} for chain, files in ranked.items()}
 
 
-@lru_cache(maxsize=100_000)  # Otherwise every job of a screen would open every file.
+@lru_cache(maxsize=100_000)  # A changed folder then costs only its changed files.
 def _contents(path: Path, _version: object) -> dict[str, tuple[int, bool]]:
     """Return the size of each sequence's alignment in the file, and whether templates were looked for."""
     try:
@@ -90,11 +92,12 @@ def _contents(path: Path, _version: object) -> dict[str, tuple[int, bool]]:
 
 
 def write_stored(job: Job, evidence: Evidence, folder: Path) -> Path:
+    """Save the evidence. A different search that was saved under the same name moves to superseded/."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from error
-    path, chains = folder / _file_name(job), []
+    path, chains = folder / _file_name(job, catalogue_for(job.batch), job.template_cutoffs), []
     with (
         atomic_path(path) as partial,
         zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, True, 1) as archive,
@@ -117,10 +120,30 @@ def write_stored(job: Job, evidence: Evidence, folder: Path) -> Path:
             "job": job.name,
             "prepaired": evidence.prepaired,
             "complete": evidence.complete,
+            "pairing_settled": evidence.pairing_settled,
             "chains": chains,
         }
         archive.writestr(SAVED_MANIFEST, json.dumps(manifest, indent=1))
+        if path.exists() and not _holds_the_same(path, job, evidence):
+            kept = link_or_copy(path, free_folder(folder, [path.name]) / path.name)
+            log.warning("Job %s: moving its earlier search, which differs, to %s.", job.name, kept)
     return path
+
+
+def _holds_the_same(path: Path, job: Job, evidence: Evidence) -> bool:
+    """Return whether the file has these rows and templates, whatever the order and the copies of its job's chains."""
+
+    def facts(each: Evidence, chain: str) -> object:
+        unpaired, pairing = each.unpaired[chain], each.pairing.get(chain, Alignment())
+        templates = [(t.name, t.positions.tobytes()) for t in each.templates.get(chain, ())]
+        searched = chain in each.templates, chain in each.pairing and len(each.unpaired) > 1
+        return unpaired.names[1:], unpaired.rows, pairing.names[1:], pairing.rows[1:], templates, searched
+
+    try:
+        earlier = read_stored(path, job.distinct_chains)
+    except InputError:
+        return False
+    return all(facts(earlier, chain) == facts(evidence, chain) for chain in job.distinct_chains)
 
 
 def read_stored(path: Path, chains: Collection[str]) -> Evidence:
@@ -147,7 +170,8 @@ def read_stored(path: Path, chains: Collection[str]) -> Evidence:
                 templates[chain] = [template(f"{number}/template_{slot}", item) for slot, item in listed]
         if set(unpaired) != set(chains):
             raise ValueError("it was made for other sequences")
-        return Evidence(unpaired, pairing, manifest["prepaired"], templates, manifest["complete"])
+        tried = manifest.get("pairing_settled", False)
+        return Evidence(unpaired, pairing, manifest["prepaired"], templates, manifest["complete"], tried)
 
 
 @contextmanager

@@ -30,9 +30,10 @@ def test_nul_bytes_in_a_single_query_file_are_dropped(features):
     ]
 
 
-def test_nul_bytes_separate_several_queries(read, features):
+def test_nul_bytes_separate_several_queries(read):
     text = ">101\nAA\n>x\nAK\n\0>102\nCC\n>y\nCD\n\0"
-    assert rows_of(features(text)) == ["AACC", "AA--", "AK--", "--CC", "--CD"]
+    features = prepare_features(*read("x.a3m", text), AlignmentOptions(pair_mode="unpaired"), monomer=False)
+    assert rows_of(features) == ["AACC", "AA--", "AK--", "--CC", "--CD"]
     assert [job.chains for job in read("x.a3m", text, each_record=True)] == [("AA",), ("CC",)]
 
 

@@ -165,9 +165,9 @@ def test_what_is_no_input_is_refused(source):
         list_jobs(source)
 
 
-def test_empty_file_beside_an_alignment_is_skipped(caplog):
-    assert features(FAULTS / "single.fasta", alignments=FAULTS / "stray").msa.depth == 5
-    assert "left_over.a3m: it is empty" in warnings(caplog)
+def test_empty_file_in_a_chains_own_folder_is_refused():
+    with pytest.raises(InputError, match=r"left_over\.a3m is empty"):
+        features(FAULTS / "single.fasta", alignments=FAULTS / "stray")
 
 
 def test_another_jobs_broken_alignment_stops_nothing(tmp_path, caplog):

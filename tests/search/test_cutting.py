@@ -187,8 +187,11 @@ def test_mutants_and_ranges_of_one_chain_cause_one_search(tmp_path, monkeypatch,
     (tmp_path / "in.fasta").write_text("".join(f">pol {each}\n{CHAIN}\n" for each in words))
     with MockServer(members) as server:
         search = "--msa-mode", "mmseqs2_uniref_env", "--host-url", server.url
-        assert run("msa", tmp_path / "in.fasta", tmp_path / "msas", "--each-record", *search) == 0
+        status = run("msa", tmp_path / "in.fasta", tmp_path / "msas", "--each-record", *search)
     assert [query.split()[1:] for _, _, query in server.submissions] == [[CHAIN]]
+    assert status == (0 if members is made_up else 1)
+    if status:
+        assert run("msa", tmp_path / "in.fasta", tmp_path / "msas", "--each-record", "--msa-mode=single_sequence") == 0
     options = AlignmentOptions(alignments=tmp_path / "msas")
     jobs = read_jobs(tmp_path / "in.fasta", each_record=True)
     assert len({prepare_features(job, options, monomer=True).digest() for job in jobs}) == 25
@@ -206,7 +209,7 @@ def test_a_screen_searches_each_chain_once(tmp_path):
 def test_a_bait_and_a_prey_each_bring_their_alignment(a3m, tmp_path):
     prey = random_sequence(20, 1)
     (tmp_path / "prey.a3m").write_text(f">prey\n{prey}\n>hit\n{prey[:-1]}-\n")
-    features = features_of(tmp_path / "prey.a3m", bait=a3m)
+    features = features_of(tmp_path / "prey.a3m", AlignmentOptions(pair_mode="unpaired"), bait=a3m)
     assert [int(features.msa.rows_covering(span).sum()) for span in (slice(0, 60), slice(60, 80))] == [5, 3]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from foldchunk.base.errors import FoldchunkError, InputError
 from foldchunk.protein.sequences import job_from_sequences
-from foldchunk.search.checks import check_options
+from foldchunk.search.checks import check_options, check_pairing_database
 from foldchunk.search.pipeline import prepare_features, save_alignments
 from foldchunk.settings.alignments import AlignmentOptions
 from tests.search.databases import RELATIVES, SPECIES, build_databases, homologue, needs_hmmer
@@ -89,3 +89,32 @@ def test_chains_searched_alone_are_not_searched_again_and_pair_later(tmp_path, m
     offline = prepare_features(JOB, AlignmentOptions(alignments=tmp_path / "saved"), monomer=False)
     assert offline.digest() == direct.digest()
     assert direct.msa.depth == 1 + len(SPECIES) + 2 * RELATIVES
+
+
+def test_a_repeated_name_in_a_database_loses_no_pairing_and_no_template(tmp_path):
+    options = build_databases(tmp_path, JOB.chains)
+    expected = rows_of(prepare_features(JOB, options, monomer=False))
+    options.pairing_database.write_text(options.pairing_database.read_text() * 2)
+    (tmp_path / "pdb_seqres.txt").write_text(f">1abc_A mol:protein length:63  X\nMHH{mutated(A, 0.1, 3)}\n" * 2)
+    (tmp_path / "1abc.cif").write_text(cif_text("MHH" + mutated(A, 0.1, 3)))
+    options = replace(options, template_database=tmp_path / "pdb_seqres.txt", template_mmcif_dir=tmp_path)
+    features = prepare_features(JOB, options, monomer=False)
+    assert sorted(rows_of(features)[:5]) == sorted(expected[:5])
+    assert len(features.templates) == 1
+
+
+def test_without_a_pairing_database_only_rows_that_name_species_are_paired(tmp_path):
+    full = build_databases(tmp_path, JOB.chains)
+    options = replace(full, pairing_database=None)
+    with pytest.raises(InputError, match=r"no pairing was tried.*--pairing-database"):
+        prepare_features(JOB, options, monomer=False)
+    with_binder = job_from_sequences("binder", [A, random_sequence(40, 9)])
+    assert prepare_features(with_binder, options, monomer=False).msa.depth == 1 + RELATIVES
+    uniprot = replace(options, databases=[full.pairing_database])
+    assert prepare_features(JOB, uniprot, monomer=False).msa.depth == 1 + len(SPECIES)
+
+    with pytest.raises(InputError, match="needs --pairing-database"):
+        check_pairing_database([JOB], options)
+    check_pairing_database([JOB], full)
+    check_pairing_database([JOB], replace(options, pair_mode="unpaired"))
+    check_pairing_database([job_from_sequences("dimer", [A, A])], options)

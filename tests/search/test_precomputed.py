@@ -10,13 +10,14 @@ import numpy as np
 import pytest
 
 from foldchunk.base.errors import InputError
+from foldchunk.distributed.helper import handle_here
 from foldchunk.inputs.arrays import features_from_arrays
 from foldchunk.inputs.reading import read_jobs
 from foldchunk.protein.sequences import job_from_sequences
 from foldchunk.search.pipeline import prepare_features, save_alignments
 from foldchunk.settings.alignments import AlignmentOptions
 from tests.paths import REFERENCE
-from tests.search.support import assert_same_features, rows_of
+from tests.search.support import a3m_text, assert_same_features, complex_text, mutated, random_sequence, rows_of, write
 
 CASE = REFERENCE / "heteromer"
 (JOB,) = read_jobs(CASE / "input.fasta")
@@ -25,13 +26,6 @@ PAIR = job_from_sequences("pair", ["AAAA", "CCC"])
 
 def from_folder(folder, job=JOB, **changes):
     return prepare_features(job, AlignmentOptions(alignments=folder, **changes), monomer=False)
-
-
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-    return folder
 
 
 @pytest.mark.parametrize(
@@ -68,7 +62,7 @@ def test_fastfold_a3m_files_merge_in_alphafolds_order(tmp_path):
 def test_one_a3m_for_each_chain_needs_no_uniprot_file(tmp_path, caplog):
     caplog.set_level(logging.INFO)
     write(tmp_path, {"x.a3m": ">q\nAAAA\n>UniRef100_1\nAAKK\n", "y.a3m": "#3\t1\n>101\nCCC\n>2\nCCD\n"})
-    assert rows_of(from_folder(tmp_path, PAIR)) == ["AAAACCC", "AAKK---", "----CCD"]
+    assert rows_of(from_folder(tmp_path, PAIR, pair_mode="unpaired")) == ["AAAACCC", "AAKK---", "----CCD"]
     assert caplog.text.count("1 paired rows (of 1 found), 1 unpaired") == 2
     assert "only the query is paired" in caplog.text
 
@@ -143,3 +137,89 @@ def test_damaged_or_newer_saved_file_is_refused(tmp_path):
         archive.writestr("manifest.json", json.dumps({"format_version": 2}))
     with pytest.raises(InputError, match="format 2, not 1"):
         from_folder(tmp_path)
+
+
+A, B, C = (random_sequence(length, length) for length in (30, 24, 26))
+AB = job_from_sequences("ab", [A, B])
+
+
+@pytest.mark.parametrize(
+    ("others", "failed"),
+    [
+        (["A/uniref90_hits.a3m", "B/uniref90_hits.a3m"], "B/uniprot_hits.sto"),
+        (["A/uniref90_hits.a3m", "B/uniref90_hits.a3m"], "B/bfd_uniref_hits.a3m"),
+        (["A/mmseqs.a3m", "B/mmseqs.a3m"], "B/hhblits.a3m"),
+        (["a.a3m", "b.a3m"], "b.paired.a3m"),
+        (["a.a3m", "b_uniref.a3m"], "b_env.a3m.gz"),
+        (["a.a3m", "b.a3m"], "ab.a3m"),
+        (["a.a3m"], "b.a3m"),
+    ],
+)
+@pytest.mark.parametrize("text", ["", "# STOCKHOLM 1.0\n", "<html>", f">query\n{B}\n>hit\n{B[:9]}"])
+def test_a_failed_search_of_the_jobs_own_is_refused_by_name(tmp_path, others, failed, text):
+    files = {name: a3m_text(chain, "sp|P12345|X_HUMAN") for name, chain in zip(others, (A, B), strict=False)}
+    with pytest.raises(InputError, match=failed):
+        from_folder(write(tmp_path, {**files, failed: text}), AB)
+
+
+def test_another_jobs_empty_file_is_warned_of_once(tmp_path, caplog):
+    write(tmp_path, {"UniRef90_1.a3m": a3m_text(A, "x"), "UniRef90_2.a3m": a3m_text(B, "x"), "UniRef90_3.a3m": ""})
+    assert [from_folder(tmp_path, job).msa.depth for job in read_jobs({"a": [A], "b": [B]})] == [2, 2]
+    (record,) = caplog.records
+    assert "UniRef90_3.a3m: it is empty" in record.getMessage()
+    handle_here(record)  # as when the helper process meets the file too
+    assert len(caplog.records) == 1
+
+
+def test_an_empty_pairing_file_does_not_stop_a_job_that_pairs_nothing(tmp_path):
+    files = {"A/uniref90_hits.a3m": a3m_text(A, "x"), "B/uniref90_hits.a3m": a3m_text(B, "x"), "B/uniprot_hits.sto": ""}
+    assert from_folder(write(tmp_path, files), AB, pair_mode="unpaired").msa.depth == 3
+    assert from_folder(tmp_path, job_from_sequences("dimer", [B, B])).msa.depth == 2
+
+
+@pytest.mark.parametrize("chains", [(A, B), (C, A), (B, C, B), (B,), (C, C)], ids=["AB", "CA", "BCB", "B", "CC"])
+def test_a_complexs_a3m_serves_any_part_of_it(tmp_path, chains):
+    job, distinct = job_from_sequences("part", chains), list(dict.fromkeys(chains))
+    whole = from_folder(write(tmp_path / "whole", {"deep/abc.a3m": complex_text(A, B, C)}), job)
+    by_hand = {"part.a3m": complex_text(*distinct)}
+    if len(distinct) == 1:
+        by_hand = {"part.a3m": f">q\n{chains[0]}\n>alone\n{mutated(chains[0], 0.4, 8)}\n"}
+    assert rows_of(whole) == rows_of(from_folder(write(tmp_path / "cut", by_hand), job))
+
+
+def test_a_complexs_a3m_is_preferred_only_to_files_that_cannot_be_paired(tmp_path):
+    write(tmp_path, {"a.a3m": a3m_text(A, "x", "y"), "b.a3m": a3m_text(B, "x"), "z/abc.a3m": complex_text(A, B, C)})
+    assert rows_of(from_folder(tmp_path, AB))[1] == mutated(A, 0.4, 7) + mutated(B, 0.4, 7)
+    assert from_folder(tmp_path, job_from_sequences("a", [A])).msa.depth == 3
+
+
+def test_the_chain_that_a_complexs_a3m_lacks_is_the_one_blamed(tmp_path):
+    with pytest.raises(InputError, match=f"no alignment for chain {C[:12]}"):
+        from_folder(write(tmp_path, {"ab.a3m": complex_text(A, B)}), job_from_sequences("ac", [A, C]))
+
+
+def test_a_chain_of_a_complex_with_only_paired_rows_gets_those(tmp_path):
+    write(tmp_path, {"x.a3m": "#4,3\t1,1\n>101\t102\nAAAACCC\n>p\nAAKKCCD\n"})
+    assert rows_of(from_folder(tmp_path, job_from_sequences("c", ["CCC"]))) == ["CCC", "CCD"]
+
+
+def test_a_different_search_moves_the_saved_one_to_superseded(tmp_path):
+    job, saved, depths = job_from_sequences("a", [A]), tmp_path / "saved", [3, 2, 1]
+    for depth in depths:
+        source = write(tmp_path / str(depth), {"a.a3m": a3m_text(A, *"xy"[: depth - 1])})
+        save_alignments(job, AlignmentOptions(alignments=source), saved)
+    folders = saved / "superseded", saved / "superseded" / "2", saved
+    assert [from_folder(folder, job).msa.depth for folder in folders] == depths
+    next(saved.glob("*.zip")).unlink()
+    with pytest.raises(InputError, match="has no alignment"):
+        from_folder(write(saved, {"superseded/a.a3m": a3m_text(A, "x")}), job)
+
+
+def test_the_same_search_is_not_kept_twice_but_a_damaged_file_is_kept(tmp_path):
+    options = AlignmentOptions(alignments=CASE / "msas")
+    for job in JOB, job_from_sequences("other", JOB.chains[::-1]):
+        save_alignments(job, options, tmp_path)
+    (path,) = tmp_path.iterdir()
+    path.write_bytes(b"damaged")
+    save_alignments(JOB, options, tmp_path)
+    assert (tmp_path / "superseded" / path.name).read_bytes() == b"damaged"

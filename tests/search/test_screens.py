@@ -85,16 +85,16 @@ def test_max_template_hits_limits_the_templates_and_their_downloads(server, tmp_
     assert len(result.templates) == server.requests.count("template") == min(limit, 2)
 
 
-def test_saved_chains_serve_a_complex_that_was_never_searched(server, tmp_path, caplog):
+def test_saved_chains_serve_a_complex_that_was_never_searched(server, tmp_path):
     options = server.options(tmp_path / "cache", templates=True)
     for prey in PREYS[:2]:
         save_alignments(complex_of(BAIT, prey), options, tmp_path)
     expected = server.options(tmp_path / "cache", templates=True, pair_mode="unpaired")
-    assert offline(tmp_path, *PREYS[:2]).digest() == features(complex_of(*PREYS[:2]), expected).digest()
-    assert "pairing is absent" in caplog.text
-    caplog.clear()
+    with pytest.raises(InputError, match="no pairing was tried for chain A, B"):
+        offline(tmp_path, *PREYS[:2])
+    saved = offline(tmp_path, *PREYS[:2], pair_mode="unpaired")
+    assert saved.digest() == features(complex_of(*PREYS[:2]), expected).digest()
     assert offline(tmp_path, BAIT, BAIT).digest() == features(complex_of(BAIT, BAIT), options).digest()
-    assert "pairing is absent" not in caplog.text
     with pytest.raises(InputError, match=f"no alignment for chain {PREYS[2][:12]}"):
         offline(tmp_path, PREYS[0], PREYS[2])
 

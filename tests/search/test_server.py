@@ -18,7 +18,7 @@ from foldchunk.search.pipeline import prepare_features, save_alignments
 from foldchunk.settings.alignments import AlignmentOptions
 from tests.commands import fasta, run
 from tests.paths import external
-from tests.search.mock_server import ENVIRONMENTAL, PAIRED, UNIREF, MockServer, blocks, made_up, replaying
+from tests.search.mock_server import ENVIRONMENTAL, PAIRED, UNIREF, MockServer, archive, blocks, made_up, replaying
 from tests.search.structures import cif_text, placed
 from tests.search.support import assert_same_features, mutated, random_sequence, rows_of
 
@@ -415,3 +415,45 @@ def test_templates_follow_the_hits_and_survive_saving(tmp_path, caplog):
     offline = AlignmentOptions(alignments=tmp_path / "saved")
     assert offline.may_add_templates
     assert prepare_features(JOB, offline, monomer=False).digest() == online.digest()
+
+
+def test_an_empty_pairing_and_an_empty_chain_are_asked_for_again_by_the_next_run(server, search, caplog):
+    def in_trouble(_, chains):
+        unpaired = "".join(blocks([chain], 2 if chain == A else 0)[0] for chain in chains)
+        return {UNIREF: unpaired, ENVIRONMENTAL: unpaired, PAIRED: "".join(blocks(chains, 0))}
+
+    server.members = in_trouble
+    for job in read_jobs({"first": JOB.chains, "second": JOB.chains}):
+        search(job)
+    assert len(server.submissions) == 2 and "only the query is paired" in caplog.text
+    server.members = made_up
+    assert rows_of(search())[1].count("-") == 0
+    assert server.tickets_for() == [[A, B], [B]]
+
+
+def test_an_empty_pairing_that_an_earlier_version_cached_is_used_only_offline(server, search, tmp_path, monkeypatch):
+    search(pair_mode="unpaired")
+    cache, query = Cache(tmp_path), ">101\n{}\n>102\n{}\n".format(*sorted([A, B]))
+    cache.save(cache.path(server.url, "pair", "pairgreedy", query), archive({PAIRED: "".join(blocks([A, B], 0))}))
+    monkeypatch.setenv("FOLDCHUNK_OFFLINE", "1")
+    assert search().msa.depth == FULL_DEPTH - 2
+    monkeypatch.delenv("FOLDCHUNK_OFFLINE")
+    assert search().msa.depth == search().msa.depth == FULL_DEPTH
+    assert server.tickets_for("pair") == [[A, B]]
+
+
+def test_a_search_that_found_nothing_is_saved_only_for_a_peptide(server, tmp_path):
+    server.members = lambda _, chains: dict.fromkeys([UNIREF, ENVIRONMENTAL, PAIRED], "".join(blocks(chains, 0)))
+    with pytest.raises(FoldchunkError, match=r"found no relatives.*single_sequence"):
+        save_alignments(JOB, server.options(tmp_path), tmp_path / "saved")
+    assert list(tmp_path.glob("*/*")) == []
+    save_alignments(job_from_sequences("peptide", A[:12]), server.options(tmp_path), tmp_path / "saved")
+    assert len(list(tmp_path.glob("saved/*"))) == 1
+
+
+def test_a_server_that_refuses_every_template_fails_the_job(server, tmp_path):
+    server.members = changing("pdb70.m8", lambda _: "101\t1abc_A\t0.9\t40\t0\t0\t1\t40\t1\t40\t1e-30\t99\t40M\n")
+    server.trouble = lambda stage: (403, b"Forbidden") if stage == "template" else None
+    with pytest.raises(FoldchunkError, match=r"none of its template hits could be read.*HTTP 403") as caught:
+        save_alignments(JOB, server.options(tmp_path, templates=True), tmp_path / "saved")
+    assert caught.value.exit_status == 1 and not (tmp_path / "saved").exists()

@@ -1,6 +1,7 @@
 """Templates from search hits and from users' own files."""
 
 import gzip
+import json
 import logging
 import pickle
 from functools import partial
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 from foldchunk.base.errors import InputError
+from foldchunk.engine.preparation import make_features
 from foldchunk.inputs.arrays import features_from_arrays
 from foldchunk.inputs.reading import read_jobs
 from foldchunk.protein.residues import ATOM_INDEX, decode_sequence
@@ -17,10 +19,11 @@ from foldchunk.search.hits import read_hits
 from foldchunk.search.pipeline import prepare_features, save_alignments
 from foldchunk.search.templates import structure_in, templates_from_hits
 from foldchunk.settings.alignments import AlignmentOptions
+from foldchunk.settings.fold import Settings
 from foldchunk.structures.reading import read_structure
 from tests.paths import external
 from tests.search.structures import cif_text, pdb_text, placed
-from tests.search.support import mutated, random_sequence
+from tests.search.support import a3m_text, complex_text, mutated, random_sequence, write
 
 A, B = random_sequence(60, 1), random_sequence(30, 2)
 RELATIVE = mutated(A, 0.3, 5)
@@ -214,3 +217,77 @@ def test_jobs_that_differ_only_in_their_templates_are_saved_apart(tmp_path):
     offline = [prepare_features(job, AlignmentOptions(alignments=tmp_path / "saved"), monomer=True) for job in jobs]
     assert [f.digest() for f in offline] == [prepare_features(j, options, monomer=True).digest() for j in jobs]
     assert len({features.digest() for features in offline}) == 3
+
+
+def m8(query, entry, chain):
+    size = len(chain)
+    return f"{query}\t{entry}_A\t1.0\t{size}\t0\t0\t1\t{size}\t1\t{size}\t1e-9\t70\t{size}M\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "hits", "structures", "cause"),
+    [
+        ("pdb70.m8", m8(101, "1abc", A), {}, r"none of its template hits could be read.*has no 1abc\.cif"),
+        ("pdb70.m8", m8(101, "1abc", A), {"1abc": ""}, "none of its template hits could be read"),
+        ("pdb70.m8", m8(101, "AF-P12345-F1", A), {}, "none of its template hits could be read.*not like 1abc_A"),
+        ("pdb_hits.hhr", "", {}, r"pdb_hits\.hhr is empty"),
+        ("pdb_hits.hhr", hhr(("1abc_A", 9, 1, A, 1, RELATIVE))[:-40], {}, "cut off"),
+    ],
+    ids=["wrong folder", "empty structure", "foreign names", "empty", "cut off"],
+)
+def test_lost_templates_are_not_taken_for_none_found(tmp_path, name, hits, structures, cause):
+    with pytest.raises(InputError, match=cause):
+        from_hits(tmp_path, hits, structures, name)
+
+
+@pytest.mark.parametrize("name", ["pdb70.m8", "pdb_hits.sto"])
+def test_programs_that_write_nothing_for_no_hits_give_no_templates(tmp_path, name):
+    assert len(from_hits(tmp_path, "", {}, name)) == 0
+
+
+def test_each_chain_with_relatives_needs_its_own_hits(tmp_path):
+    files = {"a.a3m": a3m_text(A, "x"), "a.m8": m8(101, "1abc", A), "1abc.cif": cif_text(A), "2def.cif": cif_text(B)}
+    options = AlignmentOptions(template_mmcif_dir=write(tmp_path, files), pair_mode="unpaired")
+
+    def templates(prey):
+        (job,) = read_jobs(write(tmp_path, prey) / "b.a3m", bait=tmp_path / "a.a3m")
+        return placed(prepare_features(job, options, monomer=False).templates)
+
+    assert templates({"b.a3m": a3m_text(B)}) == [*range(60), *[None] * 30]
+    with pytest.raises(InputError, match=r"chain B \(b\) has no hits"):
+        templates({"b.a3m": a3m_text(B, "x")})
+    assert templates({"b.m8": m8(101, "2def", B)}) == [*range(60), *range(30)]
+
+
+def test_a_jsons_template_date_holds_for_its_chain_and_for_saved_alignments(tmp_path, caplog):
+    def job(date):
+        chains = [{"sequence": A, "maxTemplateDate": date}, {"sequence": B}]
+        text = json.dumps({"name": "job", "sequences": [{"proteinChain": chain} for chain in chains]})
+        return read_jobs(write(tmp_path, {"job.json": text}) / "job.json")[0]
+
+    def features(date, folder, **changes):
+        return prepare_features(job(date), AlignmentOptions(alignments=tmp_path / folder, **changes), monomer=False)
+
+    files = {"x.a3m": complex_text(A, B), "x.m8": m8(101, "1abc", A) + m8(102, "2def", B)}
+    files |= {"1abc.cif": cif_text(A, "2023-01-01"), "2def.cif": cif_text(B, "2023-01-01")}
+    hits = {"template_mmcif_dir": write(tmp_path / "own", files)}
+    early, any_date = features("2018-01-01", "own", **hits), features(None, "own", **hits)
+    assert placed(early.templates) == [None] * 60 + list(range(30))
+    assert features("2024-01-01", "own", **hits).digest() == any_date.digest() != early.digest()
+    assert len(features("2024-01-01", "own", max_template_date="2020-01-01", **hits).templates) == 0
+    assert features("2018-01-01", "own").digest() == features(None, "own").digest()
+    for date in None, "2018-01-01":
+        save_alignments(job(date), AlignmentOptions(alignments=tmp_path / "own", **hits), tmp_path / "saved")
+        assert features("2018-01-01", "saved").digest() == early.digest()
+        assert features(None, "saved").digest() == any_date.digest()
+    assert not caplog.records
+    with pytest.raises(InputError, match="must be like 2021-09-30"):
+        job("1/2/2018")
+
+
+def test_the_log_counts_the_slot_of_a_complex_template(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    path = write(tmp_path, {"x.pdb": pdb_text({"A": A, "B": B})}) / "x.pdb"
+    settings = Settings(complex_template=path, search=AlignmentOptions(msa_mode="single_sequence"))
+    assert make_features(settings, job_from_sequences("job", [A, B])).steering.complex_template
+    assert "1 template slot(s)" in caplog.text
