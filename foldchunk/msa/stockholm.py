@@ -1,6 +1,5 @@
 """Stockholm alignments, as HMMER writes them. Files reach many gigabytes, so they are streamed."""
 
-import logging
 from collections.abc import Iterator
 from string import ascii_letters, ascii_uppercase
 
@@ -9,8 +8,6 @@ import numpy as np
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import MAX_DATA_BYTES, EmptyFileError, Source, error_at, quoted, read_lines
 from foldchunk.msa.alignment import INSERTED, Alignment
-
-log = logging.getLogger(__name__)
 
 _ROW_LETTERS = (ascii_letters + "-.").encode()
 _UPPER_CASE = bytes.maketrans(INSERTED + b".", ascii_uppercase.encode() + b"-")
@@ -30,8 +27,8 @@ def read_pieces(source: Source) -> Iterator[tuple[int, str, bytes]]:
         if not fields or fields[0][0] == "#":
             continue
         if fields[0] == "//":
-            if any(line.strip(" \t\0") for _, line in lines):
-                log.warning("%s: what follows '//' on line %d is not used. Give each alignment a file.", source, number)
+            if any(line.strip(" \t\0").startswith(("//", "# STOCKHOLM")) for _, line in lines):
+                raise error_at(source, number, "another alignment follows this '//'. Give each its own file.")
             return
         letters = fields[-1].encode()
         if len(fields) != 2 or letters.translate(None, _ROW_LETTERS):

@@ -162,6 +162,14 @@ def test_a_failed_search_of_the_jobs_own_is_refused_by_name(tmp_path, others, fa
         from_folder(write(tmp_path, {**files, failed: text}), AB)
 
 
+def test_two_searches_in_one_stockholm_file_are_refused(tmp_path):
+    text = f"# STOCKHOLM 1.0\nquery {A}\nhit {mutated(A, 0.4, 1)}\n//\n"
+    job = job_from_sequences("a", [A])
+    assert from_folder(write(tmp_path, {"x.sto": text + "[ok]\n"}), job).msa.depth == 2
+    with pytest.raises(InputError, match=r"x\.sto"):
+        from_folder(write(tmp_path, {"x.sto": text * 2}), job)
+
+
 def test_another_jobs_empty_file_is_warned_of_once(tmp_path, caplog):
     write(tmp_path, {"UniRef90_1.a3m": a3m_text(A, "x"), "UniRef90_2.a3m": a3m_text(B, "x"), "UniRef90_3.a3m": ""})
     assert [from_folder(tmp_path, job).msa.depth for job in read_jobs({"a": [A], "b": [B]})] == [2, 2]
