@@ -130,7 +130,8 @@ def is_hit_file(path: Path) -> bool:
 
 
 def _is_alignment(path: Path) -> bool:
-    return split_name(path)[1] in (".a3m", ".sto") and not is_hit_file(path) and not path.is_dir()
+    """Return whether the entry is an alignment, or a broken link in the place of one."""
+    return split_name(path)[1] in (".a3m", ".sto") and not is_hit_file(path) and (path.is_file() or not path.exists())
 
 
 def has_alphafold_name(path: Path) -> bool:

@@ -18,12 +18,14 @@ from foldchunk.settings.alignments import AlignmentOptions
 
 log = logging.getLogger(__name__)
 
-_NONE = Steering()
+_UNSTEERED = Steering()
 _LONGEST_PEPTIDE = 20  # A search may find nothing even for a natural one.
 _NO_COMPLEX_TEMPLATES = "Monomer models take no templates for a complex"
 
 
-def prepare_features(job: Job, options: AlignmentOptions, *, monomer: bool, steering: Steering = _NONE) -> Features:
+def prepare_features(
+    job: Job, options: AlignmentOptions, *, monomer: bool, steering: Steering = _UNSTEERED
+) -> Features:
     """Make features for the monomer models, or else for AlphaFold-Multimer."""
     check_options([job], options)
     joined = monomer and len(job.chains) > 1

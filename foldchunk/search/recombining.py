@@ -61,8 +61,8 @@ def with_searched(job: Job, own: Evidence, found: Evidence, *, pair: bool) -> Ev
         return Evidence(unpaired, {**own.pairing, **found.pairing}, prepaired=False)
     if pair and chains_to_pair(own) and chains_to_pair(found):
         return recombined(job, [own, found], pair=pair)
-    tried = not (never_paired(own) or never_paired(found))
-    return replace(own if own_pairs else found, unpaired=unpaired, pairing_settled=tried)
+    settled = not (never_paired(own) or never_paired(found))
+    return replace(own if own_pairs else found, unpaired=unpaired, pairing_settled=settled)
 
 
 def _candidates(chain: str, part: Evidence) -> Alignment:

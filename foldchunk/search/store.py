@@ -170,8 +170,8 @@ def read_stored(path: Path, chains: Collection[str]) -> Evidence:
                 templates[chain] = [template(f"{number}/template_{slot}", item) for slot, item in listed]
         if set(unpaired) != set(chains):
             raise ValueError("it was made for other sequences")
-        tried = manifest.get("pairing_settled", False)
-        return Evidence(unpaired, pairing, manifest["prepaired"], templates, manifest["complete"], tried)
+        settled = manifest.get("pairing_settled", False)
+        return Evidence(unpaired, pairing, manifest["prepaired"], templates, manifest["complete"], settled)
 
 
 @contextmanager

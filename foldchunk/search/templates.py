@@ -45,7 +45,7 @@ def templates_from_hits(
     If none can even be read, the fault is the folder's or the server's, and that is an error.
     """
     templates: list[Template] = []
-    unusable, any_read, unread = 0, False, None
+    unusable, any_read, first_error = 0, False, None
     for hit in hits:
         if len(templates) == limit:
             break
@@ -63,7 +63,7 @@ def templates_from_hits(
                 continue
             template = _from_hit(chain, hit, structure)
         except InputError as error:
-            unusable, unread = unusable + 1, unread or error
+            unusable, first_error = unusable + 1, first_error or error
             level = logging.WARNING if unusable <= _SKIPS_LOGGED else logging.DEBUG
             log.log(level, "Skipping template %s: %s", hit.name, error)
             continue
@@ -73,11 +73,11 @@ def templates_from_hits(
         repeated = any(np.array_equal(template.aatype, other.aatype) for other in templates)
         if not (repeated and hit.one_per_sequence):
             templates.append(template)
-    if unread and not any_read:
+    if first_error and not any_read:
         raise error_with_status(
-            f"Chain {label_of(chain)}: none of its template hits could be read ({unusable} tried). The first: {unread} "
-            "Give a --template-mmcif-dir that holds their structures, or leave the template flags out.",
-            unread.exit_status,
+            f"Chain {label_of(chain)}: none of its template hits could be read ({unusable} tried). The first: "
+            f"{first_error} Give a --template-mmcif-dir that holds their structures, or leave the template flags out.",
+            first_error.exit_status,
         )
     if unusable > _SKIPS_LOGGED:
         log.warning("Chain %s: %d more hits were unusable.", label_of(chain), unusable - _SKIPS_LOGGED)
