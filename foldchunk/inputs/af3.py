@@ -6,12 +6,14 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from foldchunk.base.errors import InputError
+from foldchunk.base.files import version_of
 from foldchunk.base.text import (
     MAX_DOCUMENT_BYTES,
     Embedded,
@@ -24,7 +26,7 @@ from foldchunk.base.text import (
 )
 from foldchunk.inputs.columns import COPIES_TITLE, looks_like_sequence, plain
 from foldchunk.msa.a3m import read_alignment, sort_rows
-from foldchunk.msa.alignment import Alignment, Evidence, Template
+from foldchunk.msa.alignment import Alignment, Evidence, Template, has_relatives
 from foldchunk.msa.pairing import species_of
 from foldchunk.protein.constructs import Chain
 from foldchunk.protein.features import MAX_TEMPLATES
@@ -131,7 +133,12 @@ def read_json_jobs(path: Path) -> Iterator[Job]:
 
 
 def read_json_evidence(path: Path, index: int) -> Evidence:
-    return _evidence(list(_proteins(_entries(path)[index])))
+    return _evidence(list(_proteins(_parsed(path, version_of(path))[index])))
+
+
+@lru_cache(maxsize=2)  # A screen's file and its bait's. Otherwise each job would parse all the others.
+def _parsed(path: Path, _version: object) -> list[_Object]:
+    return _entries(path)
 
 
 def _entries(path: Path) -> list[_Object]:
@@ -227,6 +234,8 @@ def _evidence(proteins: list[tuple[str, _Object]]) -> Evidence:
         files = protein.file("unpairedMsa"), protein.file("pairedMsa")
         if any(files):
             unpaired[chain], pairing[chain] = (_alignment(chain, file) for file in files)
+            if files[1] is None and has_relatives(unpaired[chain].rows):
+                del pairing[chain]  # Only an empty 'pairedMsa' says that no pairing is wanted.
         given = protein.get("templates", list)
         if given is not None or protein.get("useStructureTemplate", bool) is False:
             if len(given or ()) > MAX_TEMPLATES:
@@ -254,9 +263,7 @@ def _choose_pairing(unpaired: dict[str, Alignment], pairing: dict[str, Alignment
     place = proteins[0].path
     depths = {len(alignment) for alignment in pairing.values()} - {1}
     if len(proteins) < 2:
-        if depths:
-            log.info("%s: with one distinct chain there is nothing to pair, so 'pairedMsa' is not used.", place)
-        return Evidence(unpaired, prepaired=False)
+        return Evidence(unpaired, pairing, prepaired=False)  # A screen may give the chain a partner.
     if any(species_of(name) for alignment in pairing.values() for name in alignment.names[1:]):
         log.info("%s: 'pairedMsa' is paired by species.", place)
     elif len(depths) == 1:

@@ -94,7 +94,9 @@ def test_rows_without_species_pair_by_position(rows, filled, empty):
 
 def test_only_chains_without_alignments_are_sent_to_the_server(read, tmp_path):
     (tmp_path / "a.a3m.xz").write_bytes(lzma.compress(a3m("AA", ("x", "AK")).encode()))
-    (job,) = read("x.json", document({"sequence": "AA", "unpairedMsaPath": "a.a3m.xz"}, {"sequence": "CCC"}))
+    (job,) = read(
+        "x.json", document({"sequence": "AA", "unpairedMsaPath": "a.a3m.xz", "pairedMsa": ""}, {"sequence": "CCC"})
+    )
     with MockServer() as server:
         result = rows_of(prepare_features(job, server.options(tmp_path), monomer=False))
     assert server.submissions == [("msa", "env", ">101\nCCC\n")]

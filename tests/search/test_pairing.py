@@ -1,6 +1,7 @@
 """Chains with relatives are paired, or the job is refused unless the user or a file has declined pairing."""
 
 import json
+from unittest import mock
 
 import pytest
 
@@ -140,3 +141,25 @@ def test_the_refusal_comes_before_weights_and_before_the_queue(tmp_path, capsys)
     assert run("plan", fasta(tmp_path, A, B), "--gpu", "a100-40gb", "--sbatch", tmp_path / "out", *flags) == 2
     printed = capsys.readouterr()
     assert printed.out == "" and printed.err.count("no pairing was tried") == 2
+
+
+@pytest.mark.parametrize("second", [{}, {"unpairedMsa": a3m_text(B, "x", "y")}], ids=["searched", "given"])
+def test_a_json_without_paired_msa_has_not_declined_pairing(tmp_path, second):
+    text = json_text({"sequence": A, "unpairedMsa": a3m_text(A, "x")}, {"sequence": B, **second})
+    (job,) = read_jobs(write(tmp_path, {"x.json": text}) / "x.json")
+    with MockServer() as server, pytest.raises(InputError, match="no pairing was tried"):
+        prepare_features(job, server.options(tmp_path), monomer=False)
+
+
+def test_a_bait_and_a_prey_in_json_are_paired_by_their_paired_msa(rows):
+    proteins = [{"sequence": c, "unpairedMsa": a3m_text(c, "x", "y"), "pairedMsa": a3m_text(c, HUMAN)} for c in (A, B)]
+    found = rows("bait", {"a.json": json_text(proteins[0]), "b.json": json_text(proteins[1])})
+    assert found[1] == mutated(A, 0.4, 0) + mutated(B, 0.4, 0)
+
+
+def test_a_json_of_many_jobs_is_parsed_once_for_all_their_features(tmp_path):
+    job = json_text({"sequence": A, "unpairedMsa": a3m_text(A, "x")})
+    jobs = read_jobs(write(tmp_path, {"x.json": f"[{job},{job},{job}]"}) / "x.json")
+    with mock.patch("json.loads", wraps=json.loads) as loads:
+        assert [prepare_features(job, AlignmentOptions(), monomer=False).msa.depth for job in jobs] == [2, 2, 2]
+    assert loads.call_count == 1
