@@ -19,7 +19,7 @@ from foldchunk.protein.features import Features
 from foldchunk.protein.job import Job
 from foldchunk.protein.prediction import ModelId, Progress
 from foldchunk.search.pipeline import prepare_features
-from foldchunk.search.steering import read_steering
+from foldchunk.search.steering import guess_for, read_steering
 from foldchunk.settings.fold import Settings, config_for, data_dir, models_for
 from foldchunk.weights.download import ensure_params
 from foldchunk.weights.source import WeightSource
@@ -31,10 +31,8 @@ def make_features(settings: Settings, job: Job) -> Features:
         job.name,
         job.chains,
         configs,
-        initial_guess=settings.initial_guess,
+        initial_guess=settings.initial_guess and guess_for(job, settings.initial_guess),
         complex_template=settings.complex_template,
-        source=job.source,
-        plain_name=job.plain_name,
         names=job.names,
         constructs=job.constructs,
     )

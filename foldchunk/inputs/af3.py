@@ -30,11 +30,12 @@ from foldchunk.msa.alignment import Alignment, Evidence, Template, has_relatives
 from foldchunk.msa.pairing import species_of
 from foldchunk.protein.constructs import Chain
 from foldchunk.protein.features import MAX_TEMPLATES
+from foldchunk.protein.header_options import apply_options, split_options
 from foldchunk.protein.job import Job
 from foldchunk.protein.job_names import safe_name
 from foldchunk.protein.limits import MAX_CHAINS, check_batch, check_size
 from foldchunk.protein.sequences import clean_chains
-from foldchunk.protein.titles import misspelling_of, refuse_nucleic_acids
+from foldchunk.protein.titles import check_title, misspelling_of, refuse_nucleic_acids
 from foldchunk.structures.reading import read_structure
 
 log = logging.getLogger(__name__)
@@ -107,19 +108,22 @@ class _Object:
         return None if text is None else Embedded(f"{self.place}, {key}", text.encode(errors="replace"))
 
 
-def read_json_jobs(path: Path) -> Iterator[Job]:
+def read_json_jobs(path: Path, settled: Collection[str]) -> Iterator[Job]:
     for index, entry in enumerate(_entries(path)):
         proteins = list(_proteins(entry))
         chains = [Chain(chain, name=_name(protein), copies=_copies(protein)) for chain, protein in proteins]
         entry.check_other_keys(_JOB_KEYS, "Put 'count', alignments and templates in the protein's entry, or remove it.")
         evidence = _evidence(proteins)
-        title = str(entry.get("name", str, int) or "")
+        title, options = split_options(entry.place, str(entry.get("name", str, int) or ""))
+        chains = list(apply_options(entry.place, chains, options))
+        check_title(entry.place, title, chains, {*settled, *options.settled})
         if seeds := entry.fields.get("modelSeeds"):
             # The format demands one seed, so only several show that the user chose them.
             level = logging.WARNING if isinstance(seeds, list) and len(seeds) > 1 else logging.INFO
             log.log(level, "%s: 'modelSeeds' is not used. Set --random-seed and --num-seeds.", entry.place)
         if any(protein.fields.get("useStructureTemplate") is True for _, protein in proteins):
-            log.warning("%s: 'useStructureTemplate' starts no search by itself. Give --templates.", entry.place)
+            # AlphaFold Server writes this into every job, so it shows no choice of the user's.
+            log.info("%s: 'useStructureTemplate' starts no search by itself. Give --templates.", entry.place)
         yield Job.of(
             safe_name(title, split_name(path)[0]),
             chains,
@@ -270,7 +274,7 @@ def _choose_pairing(unpaired: dict[str, Alignment], pairing: dict[str, Alignment
         log.info("%s: 'pairedMsa' names no species, so it is paired row by row.", place)
         return Evidence(unpaired, {chain: rows for chain, rows in pairing.items() if len(rows) > 1})
     elif depths:
-        log.warning("%s: 'pairedMsa' names no species and differs in depth, so it cannot be paired.", place)
+        log.info("%s: 'pairedMsa' names no species and differs in depth, so it cannot be paired.", place)
     elif all(protein.file("pairedMsa") for protein in proteins):
         shapes = {len(alignment) for alignment in unpaired.values()}
         if len(shapes) == 1 and shapes != {1}:

@@ -95,7 +95,7 @@ def _jobs_in(
         case "a table":
             return read_table_jobs(path, each_record=each_record, settled=settled)
         case "JSON":
-            return read_json_jobs(path)
+            return read_json_jobs(path, settled)
         case "A3M":
             return _a3m_jobs(path, each_record, settled, letters_checked)
         case "a structure":

@@ -201,7 +201,8 @@ class Server:
     def _search(
         self, endpoint: str, mode: str, chains: Sequence[str], parse: Callable[[bytes], Parsed]
     ) -> tuple[bytes, Parsed]:
-        log.info("Sending %d sequence(s) to %s (search mode %s).", len(chains), self._client.address, mode)
+        # A program that calls foldchunk sees only warnings, and must learn where its sequences go.
+        log.warning("Sending %d sequence(s) to %s (search mode %s).", len(chains), self._client.address, mode)
         return self._client.search(endpoint, _query(chains), mode, parse)
 
     def _path(self, endpoint: str, mode: str, chains: Sequence[str]) -> Path:

@@ -14,8 +14,10 @@ from foldchunk.base.text import listed, split_name, visible_files
 from foldchunk.protein.chain_names import chain_labels, describe
 from foldchunk.protein.constructs import Construct
 from foldchunk.protein.features import Steering, TemplateFiles, Templates, residue_indices
+from foldchunk.protein.job import Job
 from foldchunk.protein.job_names import safe_name
 from foldchunk.protein.residues import GAP
+from foldchunk.search.catalogue import catalogue_for
 from foldchunk.search.templates import read_coordinates
 from foldchunk.structures.chain import StructureChain
 from foldchunk.structures.copies import Copy, match_chains
@@ -35,20 +37,17 @@ def read_steering(
     *,
     initial_guess: Path | None,
     complex_template: Path | Sequence[Path] | None,
-    source: Path | None = None,
-    plain_name: str = "",
     names: Sequence[str] = (),
     constructs: Sequence[Construct] = (),
 ) -> Steering:
-    """Read a job's structures and log which chain matched which. `configs` are its models', and `source` its file."""
+    """Read a job's structures and log which chain matched which. `configs` are its models'."""
     labels, constructs = chain_labels(names or [""] * len(chains)), constructs or list(map(Construct, chains))
     files = [complex_template] if isinstance(complex_template, Path) else list(complex_template or ())
     if files:
         _require_template_stack(job, configs)
     guess = template = numbers = None
     if initial_guess:
-        path = _guess_in_folder(job, plain_name, source, initial_guess) if initial_guess.is_dir() else initial_guess
-        guess, _ = _lay_files(job, constructs, "--initial-guess", [path], labels)
+        guess, _ = _lay_files(job, constructs, "--initial-guess", [initial_guess], labels)
     if files:
         template, numbers = _lay_files(job, constructs, "--complex-template", files, labels)
     return Steering(guess, template, numbers if len(files) > 1 else None)
@@ -66,19 +65,28 @@ def _require_template_stack(job: str, configs: Sequence[FrozenConfigDict]) -> No
         log.warning("%s: %s cannot read templates, and will not see --complex-template.", job, names)
 
 
-def _guess_in_folder(job: str, plain_name: str, source: Path | None, folder: Path) -> Path:
-    """Return the structure in the folder that the job was read from, or else the one named for it or its wild type."""
-    if source and split_name(source)[1] in STRUCTURE_SUFFIXES and source.parent.resolve() == folder.resolve():
-        return source
-    structures = [path for path in visible_files(folder) if split_name(path)[1] in STRUCTURE_SUFFIXES]
-    own, plain = ([path for path in structures if safe_name(split_name(path)[0]) == name] for name in (job, plain_name))
-    named = own or plain
+def guess_for(job: Job, path: Path) -> Path:
+    """Return the path itself or, of a folder, the structure that the job was read from or that has its name."""
+    if not path.is_dir():
+        return path
+    if split_name(job.source)[1] in STRUCTURE_SUFFIXES and job.source.parent.resolve() == path.resolve():
+        return job.source
+    structures = catalogue_for(job.batch).read(path, _structures_by_name)
+    named = structures.get(job.name) or structures.get(job.plain_name, [])
     if len(named) != 1:
         raise InputError(
-            f"--initial-guess {folder} is not a file, and as a folder it needs one structure named for each job, "
-            f"such as {job}.pdb. It has {listed([path.name for path in named]) or 'none'} for {job}."
+            f"--initial-guess {path} is not a file, and as a folder it needs one structure named for each job, such "
+            f"as {job.name}.pdb. It has {listed([each.name for each in named]) or 'none'} for {job.name}."
         )
     return named[0]
+
+
+def _structures_by_name(folder: Path) -> dict[str, list[Path]]:
+    structures = defaultdict(list)
+    for path in visible_files(folder):
+        if split_name(path)[1] in STRUCTURE_SUFFIXES:
+            structures[safe_name(split_name(path)[0])].append(path)
+    return structures
 
 
 def _lay_files(

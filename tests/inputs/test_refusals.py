@@ -69,11 +69,11 @@ def test_a_title_that_describes_other_chains_is_refused_until_an_option_settles_
     read, caplog, title, remedy, option, value
 ):
     forms = {"x.fasta": f">{{}}\n{A}\n", "x.tsv": f"id\tsequence\n{{}}\t{A}\n", "x.a3m": a3m(A, "{}")}
-    for name, form in forms.items():
-        with pytest.raises(InputError, match=f"(line [12]|first row): .*{remedy}"):
-            read(name, form.format(title))
-        assert read(name, form.format(title), **{option: value})[0].chains == (A,)
-        assert read(name, form.format(f"{title} {option}={value}"))[0].chains == (A,)
+    for name, form in (*forms.items(), ("x.json", entry(name="{}"))):
+        with pytest.raises(InputError, match=f"(line [12]|first row|job 1): .*{remedy}"):
+            read(name, form.replace("{}", title))
+        assert read(name, form.replace("{}", title), **{option: value})[0].chains == (A,)
+        assert read(name, form.replace("{}", f"{title} {option}={value}"))[0].chains == (A,)
     assert read("x.tsv", f"id\tsequence\t{option}\n{title}\t{A}\t{value}\n")[0].chains == (A,)
     for source in {title: [A]}, {"job": {title: A}}:
         with pytest.raises(InputError, match=remedy):
@@ -184,6 +184,7 @@ ORDINARY = [
     ("x.csv", f"# bait,{B}\nsequence\n{A}\n"),
     ("x.csv", f"Sequences\n\nname\tsequence\tnote\nring\t{A}\tnew\n"),
     ("x.json", entry({"comment": "new"}, {"note": "first"}, comment="two copies failed", metadata={"run": 3})),
+    ("x.json", entry({"useStructureTemplate": True, "maxTemplateDate": "2021-09-30"}, modelSeeds=["7"])),
     ("x.a3m", 2 * a3m(A, "101", "#90\t1\n")),
     ("x.a3m", f">seq\n{A}\n>seq\n{mutated(A, 0.6, 1)}\n>seq\n{mutated(A, 0.6, 2)}\n"),
     ("x.pdb", pdb_text({"A": A}) + f"TER\nHETATM  999  S   SO4 A 101    {'   1.000' * 3}\n"),

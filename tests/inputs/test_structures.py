@@ -7,6 +7,7 @@ import shutil
 import warnings
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import gemmi
 import numpy as np
@@ -14,9 +15,11 @@ import pytest
 from Bio.PDB import MMCIFIO, PDBIO, MMCIFParser
 
 from foldchunk.base.errors import InputError
+from foldchunk.base.text import visible_files
 from foldchunk.inputs.reading import read_jobs
 from foldchunk.protein.sequences import job_from_sequences
 from foldchunk.search.pipeline import prepare_features
+from foldchunk.search.steering import guess_for
 from foldchunk.settings.alignments import AlignmentOptions
 from foldchunk.structures.reading import read_structure
 from tests.commands import random_sequence
@@ -141,13 +144,13 @@ def test_a_folder_of_structures_is_a_batch_unless_it_has_other_inputs(tmp_path, 
     jobs = read_jobs(folder)
     assert [job.name for job in jobs] == ["d1", "d2"]
     for job in jobs:
-        assert_rows(steered(job.chains, guess=folder, source=job.source).initial_guess, job.chains, [10, 0])
+        assert_rows(steered(job.chains, guess=guess_for(job, folder)).initial_guess, job.chains, [10, 0])
     (folder / "d2.fasta").write_text(f">other\n{':'.join(jobs[1].chains)}\n")
     (job,) = read_jobs(folder)
     assert "Skipping" in caplog.text
-    assert_rows(steered(job.chains, guess=folder, name=job.name).initial_guess, job.chains, [10, 0])
+    assert_rows(steered(job.chains, guess=guess_for(job, folder)).initial_guess, job.chains, [10, 0])
     with pytest.raises(InputError, match=r"such as job\.pdb. It has none"):
-        steered(job.chains, guess=folder)
+        guess_for(replace(job, name="job"), folder)
 
 
 TWO, FOUR = [FIRST, SECOND], [FIRST, SECOND, THIRD, FOURTH]
@@ -268,11 +271,20 @@ def test_a_chain_that_two_templates_share_is_named_with_that_cause(tmp_path, cap
     assert "no such chain" not in caplog.text
 
 
-def test_a_mutant_takes_its_own_guess_from_a_folder_or_else_the_wild_types(tmp_path):
-    (tmp_path / "pol.pdb").write_text(as_pdb(FIRST))
-    assert_laid(steered([A], guess=tmp_path, name="pol_K7A", plain_name="pol").initial_guess, [A], [FIRST])
-    (tmp_path / "pol_K7A.pdb").write_text(as_pdb(THIRD))
-    assert_laid(steered([A], guess=tmp_path, name="pol_K7A", plain_name="pol").initial_guess, [A], [THIRD])
+def test_a_construct_takes_its_own_guess_from_a_folder_or_else_the_wild_types(tmp_path):
+    (job,) = read_jobs({"pol": [A]}, range="2-9")
+    for name in "pol.pdb", "pol_2-9.pdb":
+        (tmp_path / name).touch()
+        assert guess_for(job, tmp_path).name == name
+
+
+def test_a_folder_of_guesses_is_listed_once_for_a_batch(tmp_path):
+    jobs = read_jobs({f"design{number}": [A] for number in range(5)})
+    for job in jobs:
+        (tmp_path / f"{job.name}.pdb").touch()
+    with mock.patch("foldchunk.search.steering.visible_files", wraps=visible_files) as listing:
+        assert [guess_for(job, tmp_path).stem for job in jobs] == [job.name for job in jobs]
+    assert listing.call_count == 1
 
 
 def test_an_assembly_is_an_input_under_its_own_suffix(read):

@@ -77,8 +77,8 @@ def as_cif(*parts, name="model"):
     return f"data_{name}\nloop_\n" + "".join(f"_atom_site.{tag}\n" for tag in CIF_COLUMNS.split()) + "".join(rows)
 
 
-def steered(chains, *files, guess=None, name="job", source=None, **more):
-    return read_steering(name, chains, MULTIMER, initial_guess=guess, complex_template=files, source=source, **more)
+def steered(chains, *files, guess=None, **more):
+    return read_steering("job", chains, MULTIMER, initial_guess=guess, complex_template=files, **more)
 
 
 def alphas(templates, chains):

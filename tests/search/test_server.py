@@ -98,9 +98,7 @@ def test_recorded_search_gives_colabfolds_features(tmp_path):
 
 
 def test_distinct_chains_are_sent_once_and_announced(server, search, caplog):
-    caplog.set_level(logging.INFO)
     rows = rows_of(search())
-    assert {record.levelname for record in caplog.records} == {"INFO"}
     query = f">101\n{A}\n>102\n{B}\n"
     assert server.submissions == [("msa", "env", query), ("pair", "pairgreedy", query)]
     assert server.headers[0]["User-Agent"].startswith("foldchunk/")
