@@ -25,16 +25,22 @@ test: bytecode
 test-exhaustive: bytecode
 	$(BIN)/pytest -n 2 --dist worksteal --exhaustive
 
-# The ends of the ranges in pyproject.toml, in 6 GB each. PyTorch brings the Triton that it requires.
+# The ends of the ranges in pyproject.toml, in 6 GB each. Between them, these tests use every dependency.
 ENDS ?= build/versions
-TORCH_oldest = 2.11.0
-TORCH_newest = 2.14.*
+END_TESTS ?= tests/inputs tests/outputs tests/comparing tests/search tests/weights tests/cli tests/test_locks.py \
+	tests/test_api.py tests/engine/test_stored_formats.py tests/bench/test_sweeps.py tests/device/test_kernel_cache.py \
+	tests/kernels/test_numerics.py tests/kernels/test_cpu.py tests/kernels/test_compilation.py
+REQUIREMENTS = import tomllib; file = tomllib.load(open("pyproject.toml", "rb")); project = file["project"]; \
+	print(*file["build-system"]["requires"], *project["dependencies"], *project["optional-dependencies"]["relax"], sep="\n")
+BOUND_oldest = ==
+BOUND_newest = >=
 
 test-oldest test-newest: test-%:
 	$(PYTHON) -m venv $(ENDS)/$*
-	$(ENDS)/$*/bin/pip install $(PIP_FLAGS) 'torch==$(TORCH_$*)' -e . pytest hypothesis
-	$(ENDS)/$*/bin/python -m pytest tests/kernels/test_numerics.py tests/kernels/test_cpu.py \
-		tests/kernels/test_compilation.py tests/device/test_kernel_cache.py $(PYTEST_FLAGS)
+	$(PYTHON) -c '$(REQUIREMENTS)' | sed 's/>=/$(BOUND_$*)/' >$(ENDS)/$*/requirements.txt
+	$(ENDS)/$*/bin/pip install $(PIP_FLAGS) --upgrade -r $(ENDS)/$*/requirements.txt pytest hypothesis modelcif zstandard
+	$(ENDS)/$*/bin/pip install $(PIP_FLAGS) --no-build-isolation --no-deps -e .
+	$(ENDS)/$*/bin/python -m pytest $(END_TESTS) $(PYTEST_FLAGS)
 
 # For whoever has a card. Deadlines hold it to ten minutes, and its last line names the one file to send.
 gpu-report: bytecode
