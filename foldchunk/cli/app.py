@@ -30,7 +30,6 @@ class _Command(TyperCommand):
 
 app = typer.Typer(
     rich_markup_mode=None,
-    no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
@@ -78,4 +77,4 @@ def command_for(words: list[str]) -> Callable[[], NoReturn]:
         logging.getLogger("foldchunk").setLevel(logging.DEBUG)
     else:  # PyTorch's C++ warnings about a lost rank are stack traces; ours say what happened.
         os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
-    return partial(command.main, words, "foldchunk")
+    return partial(command.main, words or ["--help"], "foldchunk")

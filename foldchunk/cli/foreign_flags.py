@@ -1,6 +1,7 @@
 """Read a command line that was written for ColabFold, AlphaFold or FastFold. Values are never changed."""
 
 from collections import deque
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -114,12 +115,8 @@ def translate(words: list[str], command: Any) -> tuple[list[str], bool]:
 
 def _check_repeats(words: list[str], command: Any) -> None:
     """Refuse several files for a flag that takes one, since Typer would drop all but the last in silence."""
-    given = [
-        (flag, value if equals else following)
-        for (flag, equals, value), following in zip(
-            (word.partition("=") for word in words), [*words[1:], ""], strict=True
-        )
-    ]
+    neighbours = ((word.partition("="), following) for word, following in pairwise([*words, ""]))
+    given = [(flag, value if equals else following) for (flag, equals, value), following in neighbours]
     for option in command.params:
         if option.param_type_name != "option" or option.multiple or option.metavar not in _PATH_METAVARS:
             continue

@@ -58,3 +58,9 @@ def test_status_gives_the_time_to_the_end(small_data, tmp_path, capsys):
     assert (running.seconds_left, waiting.seconds_left) == pytest.approx((2 * seconds, 3 * seconds))
     assert re.search(r"An estimated \S+ \w+ to go with 1 worker", capsys.readouterr().out)
     assert not any(each.seconds_left for each in read_status(tmp_path))
+
+
+@pytest.mark.parametrize("words", [[], ["--debug"]])
+def test_the_bare_command_prints_the_help(words, capsys):
+    assert run(*words) == 0
+    assert "Predict structures." in capsys.readouterr().out
