@@ -305,3 +305,31 @@ def test_bf16_compiles_with_no_spill(name, capability):
     for compiled in (compile_launch(launch, capability) for launch in variants.values()):
         assert compiled.spill_bytes == 0 and compiled.tensor_cores
         assert compiled.shared_bytes <= SHARED_MEMORY_LIMITS[capability]
+
+
+def test_the_manuals_line_leaves_the_package_importable(tmp_path, monkeypatch):
+    """The package here imports the names that cuequivariance-torch 0.14 does."""
+    names = "mask_to_kv_lengths, triangle_attention, triangle_multiplicative_update, attention_pair_bias"
+    (tmp_path / "cuequivariance_torch").mkdir()
+    (tmp_path / "cuequivariance_torch/__init__.py").write_text(
+        f"from .primitives.triangle import {names}, TriMulPrecision"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    recipe = (ROOT / "docs/kernels.md").read_text().split("```python\n")[1].partition("```")[0]
+    with patch.dict(sys.modules):
+        sys.modules.pop("cuequivariance_torch", None)
+        exec(recipe)
+        import cuequivariance_torch as package
+    assert package.triangle_attention is ops.triangle_attention and package.TriMulPrecision.IEEE == 3
+    with pytest.raises(ops.ArgumentError, match="no attention_pair_bias"):
+        package.attention_pair_bias(None, None)
+
+
+def test_a_mask_of_last_keys_becomes_lengths_and_any_other_is_refused():
+    lengths = torch.tensor([0, 2, 5], dtype=torch.int32).view(1, 3, 1, 1, 1)
+    mask = torch.arange(5) < lengths
+    for given in mask, mask[0].float():
+        torch.testing.assert_close(ops.mask_to_kv_lengths(given), lengths)
+    for bad in mask.flip(-1), mask.expand(1, 3, 2, 1, 5):
+        with pytest.raises(ops.ArgumentError, match="mask"):
+            ops.mask_to_kv_lengths(bad)
