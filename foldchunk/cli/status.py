@@ -1,6 +1,7 @@
 """Define the command `status`."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -40,11 +41,11 @@ def status(
 
 
 def _most_relevant(predictions: Sequence[PredictionStatus]) -> list[PredictionStatus]:
-    """Return what is under way or needs attention, and then each job's best model, best first."""
+    """Return what is under way or needs attention, and then each job's best model, as results.csv orders them."""
     active = [each for each in predictions if each.state not in ("done", "waiting")]
     active.sort(key=lambda each: each.state != "running")
     best = [each for each in predictions if each.rank == 1]
-    best.sort(key=lambda each: (-(each.iptm or 0), -(each.plddt or 0)))
+    best.sort(key=lambda each: (each.job_rank or math.inf, -(each.iptm or 0), -(each.plddt or 0)))
     return (active + best)[:_MOST_ROWS]
 
 
@@ -52,6 +53,8 @@ def _table(predictions: Sequence[PredictionStatus]) -> Table:
     table = Table(box=None, pad_edge=False)
     for heading in "job", "model", "seed", "state", "passes", "pLDDT", "pTM", "ipTM", "rank":
         table.add_column(heading, justify="left" if heading in ("job", "state") else "right", overflow="fold")
+    if any(each.bait_ipsae is not None for each in predictions):
+        table.add_column("ipSAE with bait", justify="right", overflow="fold")
     for each in predictions:
         numbers = (
             (each.passes or None, "d"),
@@ -60,8 +63,11 @@ def _table(predictions: Sequence[PredictionStatus]) -> Table:
             (each.iptm, ".3f"),
             (each.rank, "d"),
         )
-        cells = ("" if value is None else format(value, form) for value, form in numbers)
-        table.add_row(each.job, str(each.model), str(each.seed), each.state, *cells)
+        cells = ["" if value is None else format(value, form) for value, form in numbers]
+        if each.bait_ipsae is not None:
+            cells.append(f"{'supplied: ' if each.bait_supplied else ''}{each.bait_ipsae:.3f}")
+        job = f"{each.job} ({each.changes})" if each.changes else each.job
+        table.add_row(job, str(each.model), str(each.seed), each.state, *cells)
     return table
 
 

@@ -14,7 +14,9 @@ from foldchunk.engine.ledger import Ledger
 from foldchunk.engine.workdir import KeptWork, find_kept
 from foldchunk.outputs.file_names import preview_path
 from foldchunk.outputs.folder.index import read_results
+from foldchunk.outputs.folder.results_table import job_rows
 from foldchunk.outputs.results import JobResult, ranking_score
+from foldchunk.protein.job_names import safe_name
 from foldchunk.protein.prediction import ModelId
 
 State = Literal["waiting", "running", "stopped", "failed", "done"]
@@ -48,10 +50,17 @@ class PredictionStatus:
     checkpoints: list[CheckpointStatus] = field(default_factory=list)
     seconds_per_pass: float | None = None  # of its latest pass, while it is unfinished
     seconds_left: float | None = None  # an estimate, if it does not stop early
+    changes: str = ""  # the job's mutants and fragments that its name does not show
+    job_rank: int | None = None  # a finished job's place in results.csv
+    bait_ipsae: float | None = None  # in a screen, the mean ipSAE of bait with prey that gives it that place
+    bait_supplied: bool = False  # whether the user supplied that interface
 
 
 def read_status(outdir: Path) -> list[PredictionStatus]:
-    """Return the latest command's predictions in their order, and then whatever else the folder holds."""
+    """Return the latest command's predictions in their order, and then whatever else the folder holds.
+
+    The finished jobs of a screen come before all of those, best first.
+    """
     if not outdir.exists():
         raise InputError(
             f"{outdir} does not exist. A fold makes it as it starts: if you submitted one, it may still be in the "
@@ -69,7 +78,20 @@ def read_status(outdir: Path) -> list[PredictionStatus]:
         for status in _of_job(outdir, job, batch, claims, results.get(job), kept[job])
     ]
     _add_times_left(statuses, claims.pace().jobs)
-    return statuses
+    _add_job_facts(statuses, outdir, results)
+    return sorted(statuses, key=lambda each: (1, 0) if each.bait_ipsae is None else (0, each.job_rank))
+
+
+def _add_job_facts(statuses: Sequence[PredictionStatus], outdir: Path, results: Mapping[str, JobResult]) -> None:
+    rows = {row["job"]: (place, row) for place, row in enumerate(job_rows(outdir, results), 1)}
+    for each in statuses:
+        if each.state == "done":
+            job = results[each.job]
+            changed = dict(zip(job.names, job.changes, strict=False))
+            each.changes = ", ".join(name for name, own in changed.items() if own and safe_name(own) not in job.name)
+            if each.job in rows:
+                each.job_rank, row = rows[each.job]
+                each.bait_ipsae, each.bait_supplied = row["ipsae_mean"], row["rank_by"].startswith("supplied")
 
 
 def _add_times_left(statuses: Sequence[PredictionStatus], paces: Mapping[str, tuple[float, int]]) -> None:

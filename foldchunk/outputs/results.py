@@ -1,8 +1,9 @@
 """Read a model's results from its record and its files, and score them for ranking."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ from foldchunk.base.files import NewerFormatError, from_versioned
 from foldchunk.outputs.archive import read_bytes
 from foldchunk.outputs.arrays import StoredArray, read_array
 from foldchunk.outputs.file_names import CONTENTS, Content, Kind, ModelFile
-from foldchunk.outputs.scoring.interfaces import Interface, find_interfaces
+from foldchunk.outputs.scoring.interfaces import Interface, Supplied, find_interfaces, supplied_last, supplied_pairs
 from foldchunk.outputs.scoring.pair_scores import dockq
 from foldchunk.outputs.structure import PredictedStructure
+from foldchunk.protein.chain_names import chain_names
 from foldchunk.protein.features import Ranges, Residues
 from foldchunk.protein.prediction import Array, ModelId, PassScores, Prediction
 from foldchunk.settings.fold import ARRAYS, FLAG_OF, RANK_METRICS, SAVED_BY
@@ -51,19 +53,18 @@ class ModelResult:
     recycle_paths: tuple[Path, ...] = ()
     array_paths: Mapping[str, Path] = field(default_factory=dict, hash=False)  # every saved array, by its name
     written_recycle: int = 0  # the pass that all of this is from, counted from 0: the last, or with --patience the best
-    ipsae: float | None = None  # the highest of any two chains; None for a single chain
-    # For "initial_guess" and "complex_template", if given: the groups of chains, from 0, that one file held.
-    supplied: Mapping[str, list[list[int]]] = field(default_factory=dict, hash=False)
+    ipsae: float | None = None  # the highest of any two chains that were not supplied together, if there are any
+    supplied: Supplied = field(default_factory=dict, hash=False)
 
     def chain_pair_ipsae(self) -> np.ndarray:
         """Return the ipSAE of each pair of chains: [chains, chains], symmetric, with NaN on the diagonal."""
         return np.array(read_record(self.record_path)["scores"]["chain_pair_ipsae"], float)
 
     def interfaces(self) -> list[Interface]:
-        """Return the pairs of chains that touch, best first."""
+        """Return the pairs of chains that touch, best first, with the supplied ones last."""
         record = read_record(self.record_path)
         if "interfaces" in record:
-            return [Interface(**fields) for fields in record["interfaces"]]
+            return supplied_last([Interface(**fields) for fields in record["interfaces"]], self.supplied)
         # Release 0.1 did not record them.
         structure = PredictedStructure("", "", "", False, tuple(record["chains"]), self.positions(), self.plddt())
         return find_interfaces(
@@ -119,8 +120,9 @@ class JobResult:
     chains: tuple[str, ...]  # sequences, in input order
     models: tuple[ModelResult, ...]  # best first
     finished: bool  # if not, `models` holds those written so far
-    names: tuple[str, ...] = ()  # the user's name for each chain, "" where there is none
+    names: tuple[str, ...] = ()  # the user's name for each chain, "" where there is none, followed by its changes
     ranges: tuple[Ranges, ...] = ()  # for each chain, if any is a construct: the first and last residue of each part
+    changes: tuple[str, ...] = ()  # for each chain, if any is a construct: its ranges and mutations, as `41-85 H50A`
 
     def residue_numbers(self) -> np.ndarray:
         """Return each residue's number in its whole chain, as in the structure files: [N]."""
@@ -145,6 +147,8 @@ class StoredModel:
         recycles = {recycle: file.path for (_, recycle), file in files.items() if recycle is not None}
         StoredArray.in_npz(paths[Kind.ARRAYS], "pae")  # fails if an interrupted copy cut the file short
         scores, arrays = record["scores"], {kind.name: path for kind, path in paths.items() if isinstance(kind, Array)}
+        supplied = record.get("run", {}).get("supplied", {})
+        predicted = set(combinations(range(len(record["chains"])), 2)).difference(supplied_pairs(supplied))
         result = ModelResult(
             model=ModelId(**record["model"]),
             rank=files[Kind.CIF, None].rank,
@@ -162,10 +166,8 @@ class StoredModel:
             cut_short=record.get("cut_short", False),
             recycle_paths=tuple(recycles[recycle] for recycle in sorted(recycles)),
             array_paths=arrays,
-            ipsae=max(
-                (value for row in scores["chain_pair_ipsae"] for value in row if value is not None), default=None
-            ),
-            supplied=record.get("run", {}).get("supplied", {}),
+            ipsae=max((scores["chain_pair_ipsae"][a][b] for a, b in predicted), default=None),
+            supplied=supplied,
         )
         return cls(result, record, files)
 
@@ -191,12 +193,31 @@ class StoredModel:
         return tuple(tuple((int(first), int(last)) for first, last in own) for own in parts)
 
     @property
+    def changes(self) -> tuple[str, ...]:
+        return changes_of(self.record.get("ranges", ()), self.record.get("mutations", ()))
+
+    @property
     def folder(self) -> Path:
         return self.files[Kind.RECORD, None].folder
 
     @property
     def pae(self) -> StoredArray:
         return StoredArray.in_npz(self.result.arrays_path, "pae")
+
+
+def changes_of(ranges: Iterable[str], mutations: Iterable[str]) -> tuple[str, ...]:
+    """Return each chain's `Construct.label`, from the words of a record or a summary."""
+    chains = zip(ranges, mutations, strict=True)
+    return tuple(" ".join(word for word in words if word not in ("all", "none")) for words in chains)
+
+
+def names_with_changes(names: Sequence[str], chains: Sequence[str], changes: Sequence[str]) -> tuple[str, ...]:
+    """Return names that end with their chains' changes. A changed chain with no name gets its first copy's letter."""
+    letter_of = dict(zip(chains[::-1], chain_names(len(chains))[::-1], strict=True))
+    return tuple(
+        name if name.endswith(change) else f"{name or letter_of[chain]} {change}"
+        for name, chain, change in zip(names, chains, changes or [""] * len(chains), strict=True)
+    )
 
 
 def read_record(path: Path) -> dict[str, Any]:

@@ -3,9 +3,12 @@
 import csv
 import os
 import time
+import zipfile
+from pathlib import Path
 
 import pytest
 
+from foldchunk.base.errors import WriteError
 from foldchunk.outputs.folder import results_table
 from foldchunk.outputs.formats.job_files import Heading
 from tests.outputs.synthetic import make_msa, model_id
@@ -75,8 +78,24 @@ def test_a_table_of_the_users_own_is_never_overwritten(make_job):
     assert (job.outdir / "superseded/results.csv").read_text() == "sample,yield\n" and len(rows_of(job)) == 1
 
 
-def test_a_table_that_cannot_be_written_is_only_a_warning(make_job, caplog):
+def test_a_table_that_cannot_be_written_stops_no_job_but_fails_the_command(make_job, caplog):
     job = make_job()
     job.write()
     (job.outdir / "results.csv").mkdir()
     assert job.finish(1).finished and "results.csv is out of date" in caplog.text
+    with pytest.raises(WriteError, match=r"results\.csv"):
+        job.close()
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_the_tables_of_release_0_3_are_written_again_and_kept_only_if_edited(edited, make_job, tmp_path, caplog):
+    """That release wrote the archive, for a screen with a mutant prey `pol` that was supplied with the bait."""
+    with zipfile.ZipFile(Path(__file__).with_name("release_0.3.zip")) as archive:
+        archive.extractall(outdir := tmp_path / "out")
+    for path in (outdir / "results.csv", outdir / "pairs.csv") if edited else ():
+        path.write_text(path.read_text().replace(",pol,", ",my pol,").replace("+ pol", "+ my pol"))
+    (job := make_job(skip_output=["plots"])).close()
+    (row,), (pair,) = rows_of(job), csv.DictReader((outdir / "pairs.csv").read_text().splitlines())
+    assert (row["names"], row["ipsae"], row["rank_by"]) == ("bait + pol K2A", "", "supplied_ipsae_mean")
+    assert (pair["name_b"], pair["supplied"]) == ("pol K2A", "complex_template")
+    assert job.names("superseded/*") == (["pairs.csv", "results.csv"] if edited else []) and bool(caplog.text) == edited

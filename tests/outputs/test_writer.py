@@ -17,7 +17,9 @@ from foldchunk.outputs.folder import transaction
 from foldchunk.outputs.folder.index import read_results
 from foldchunk.outputs.results import ranking_score
 from foldchunk.protein.prediction import PAE
+from foldchunk.settings.fold import ARRAYS
 from tests.commands import modules_loaded_by
+from tests.outputs.synthetic import model_id
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
 
@@ -201,6 +203,43 @@ def test_what_a_kill_left_of_a_model_is_not_kept_as_an_older_result(make_job, mo
         job.write()
         assert job.finished() and not job.names("superseded")
     assert "older results" not in caplog.text
+
+
+def test_an_edit_to_what_a_kill_left_of_a_model_is_kept(make_job, monkeypatch):
+    first, edits = make_job(), 0
+    first.write(2)
+    for job in after_each_kill(first, monkeypatch, lambda job: job.write()):
+        if not job.finished() and (path := job.outdir / f"job_unrelaxed_{TAG}.pdb").exists():
+            path.write_text(mine := path.read_text() + "REMARK mine\n")
+            job.write()
+            assert [path.read_text() for path in job.outdir.glob("superseded/*")] == [mine]
+            edits += 1
+    assert edits
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_an_overwriting_writer_that_is_killed_at_any_step_can_repeat_its_write(has_links, make_job, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EPERM, "no links here")
+
+    def write(job):
+        return job.writer.write(model_id(1), "key", made[-1], {"seconds": 2.5}, overwrite=True)
+
+    def predict_and_write(job):
+        made.append(saving.predict(2))
+        write(job.again(save_pair_representations=True))
+
+    saving, made = make_job(save_pair_representations=True), []
+    saving.write()
+    pair = np.load(saving.predict(2).arrays[ARRAYS["pair"]])
+    monkeypatch.setattr(transaction, "PAUSES", ())
+    if not has_links:
+        monkeypatch.setattr(Path, "hardlink_to", refuse)
+    for job in after_each_kill(saving, monkeypatch, predict_and_write):
+        model = write(job.again(save_pair_representations=True))
+        np.testing.assert_array_equal(model.pair_representation(), pair)
+        assert not any(path.exists() for path in made[-1].arrays.values())
+    assert write(job.again(save_pair_representations=True)) == model, "It was killed before it could answer."
 
 
 def test_a_model_that_lost_its_record_is_kept_as_an_older_result(make_job):

@@ -6,7 +6,6 @@ A model's record holds the checksums of the model's files, and a job's summary t
 import json
 import logging
 import re
-import shutil
 import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -18,7 +17,7 @@ from foldchunk.base.units import GIB, MIB
 from foldchunk.outputs.archive import extent_of, open_extent, read_bytes
 from foldchunk.outputs.file_names import JobFile, Kind, ModelFile
 from foldchunk.outputs.folder.index import JobIndex
-from foldchunk.outputs.folder.transaction import Transaction
+from foldchunk.outputs.folder.transaction import Transaction, link_or_copy
 from foldchunk.outputs.formats.model_files import text_writer
 from foldchunk.outputs.formats.scores import readable_json
 from foldchunk.outputs.results import StoredModel
@@ -60,7 +59,7 @@ def read_summary(path: Path) -> dict[str, Any]:
 def keep_copy(path: Path, own: Transaction) -> None:
     """Keep a file in superseded/. It is about to be replaced or deleted, so a link will do."""
     with suppress(FileNotFoundError):
-        linked = own.adopt(f"kept.{path.name}", path, shutil.copy2)
+        link_or_copy(path, linked := own.folder / f"kept.{path.name}")
         own.move(linked, copy := free_folder(path.parent, [path.name]) / path.name)
         log.warning("%s may have been changed since foldchunk wrote it. That version is kept as %s", path.name, copy)
 

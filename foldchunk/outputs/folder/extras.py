@@ -10,6 +10,7 @@ import numpy as np
 
 from foldchunk.outputs.arrays import StoredArray, write_arrays
 from foldchunk.outputs.file_names import Kind
+from foldchunk.outputs.folder.transaction import link_or_copy
 from foldchunk.outputs.formats.damage import is_whole
 from foldchunk.outputs.formats.model_files import Writers, array_mark
 from foldchunk.outputs.formats.scores import extra_ptm_scores
@@ -44,7 +45,6 @@ def held_by(stored: StoredModel) -> dict[str, list[Part]]:
 class Extras:
     parts: dict[str, list[Part]]  # by flag
     writers: Writers = field(default_factory=dict)
-    moved: dict[Part, Path] = field(default_factory=dict)  # too large to copy
     kept: list[Part] = field(default_factory=list)  # from an earlier run of the same prediction
     scores: Mapping[str, Any] = field(default_factory=dict)
 
@@ -58,8 +58,8 @@ class Extras:
                     values = StoredArray.in_npy(prediction.arrays[array])
                     members: dict[str, Any] = {array.member: values, **array.beside, **array_mark(structure.untrained)}
                     extras.writers[array, None] = partial(write_arrays, arrays=members)
-                else:
-                    extras.moved[array, None] = prediction.arrays[array]
+                else:  # The source stays, since a write that is killed is repeated.
+                    extras.writers[array, None] = partial(link_or_copy, prediction.arrays[array])
         for recycle, snapshot in prediction.snapshots.items() if settings.save_recycles else ():
             kind = Kind.CIF if _after_pass(structure, recycle, snapshot).pdb_obstacle else Kind.PDB
             extras.parts[RECYCLES].append((kind, recycle))

@@ -25,7 +25,7 @@ from foldchunk.outputs.formats.job_files import Heading, RankedJob
 from foldchunk.outputs.formats.model_files import Writers, structure_writers
 from foldchunk.outputs.relax.process import RelaxationError, is_relaxed, relaxed
 from foldchunk.outputs.results import StoredModel, ranking_score
-from foldchunk.outputs.scoring.interfaces import Interface
+from foldchunk.outputs.scoring.interfaces import Interface, supplied_last
 from foldchunk.protein.features import Msa
 from foldchunk.settings.fold import Settings
 
@@ -148,7 +148,8 @@ class Finisher:
 
     def _interfaces_of(self, stored: StoredModel) -> list[Interface]:
         if "interfaces" in stored.record:
-            return [Interface(**fields) for fields in stored.record["interfaces"]]
+            recorded = [Interface(**fields) for fields in stored.record["interfaces"]]
+            return supplied_last(recorded, stored.result.supplied)
         if stored.tag not in self._interfaces:  # Release 0.1 did not record them.
             self._interfaces[stored.tag] = stored.result.interfaces()
         return self._interfaces[stored.tag]

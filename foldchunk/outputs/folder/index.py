@@ -21,6 +21,7 @@ from foldchunk.outputs.results import (
     Part,
     StoredModel,
     extra_parts,
+    names_with_changes,
     ranking_score,
     read_record,
     required_parts,
@@ -197,7 +198,9 @@ def job_result(index: JobIndex) -> JobResult:
     results = [stored.result for stored in models if stored.result.rank or not finished]
     # While a job is open, some of its files still have the ranks of an earlier run.
     results.sort(key=lambda result: (result.rank or math.inf) if finished else -ranking_score(result, "auto"))
-    return JobResult(index.job, models[0].chains, tuple(results), finished, models[0].names, models[0].ranges)
+    first = models[0]
+    names = names_with_changes(first.names, first.chains, first.changes)
+    return JobResult(index.job, first.chains, tuple(results), finished, names, first.ranges, first.changes)
 
 
 def list_folder(outdir: Path) -> dict[str, list[ModelFile]]:

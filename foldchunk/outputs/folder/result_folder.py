@@ -1,10 +1,11 @@
 """Open an output folder for the length of one command."""
 
+from contextlib import nullcontext, suppress
 from operator import call
 from pathlib import Path
 from types import TracebackType
 
-from foldchunk.base.errors import ClaimLostError, StoppedError
+from foldchunk.base.errors import ClaimLostError, StoppedError, WriteError
 from foldchunk.outputs.folder.index import list_folder
 from foldchunk.outputs.folder.results_table import ResultsTables, RunDrawing
 from foldchunk.outputs.folder.transaction import retry_on_change
@@ -36,4 +37,5 @@ class ResultFolder:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if error is None or (isinstance(error, Exception) and not isinstance(error, ClaimLostError)):
-            self._table.close(hurry=isinstance(error, StoppedError))
+            with suppress(WriteError) if error else nullcontext():  # The first error is the one to tell of.
+                self._table.close(hurry=isinstance(error, StoppedError))

@@ -6,7 +6,7 @@ import logging
 import re
 import time
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,13 +14,15 @@ from pathlib import Path
 from foldchunk.base.errors import WriteError
 from foldchunk.base.files import digest_of, free_folder, version_of
 from foldchunk.outputs.archive import read_bytes
-from foldchunk.outputs.file_names import UNTRAINED_NOTICE, JobFile
+from foldchunk.outputs.file_names import UNTRAINED_NOTICE, JobFile, Kind, ModelFile
 from foldchunk.outputs.folder.edits import keep_copy
 from foldchunk.outputs.folder.transaction import is_being_written, job_transaction, retry_on_change
 from foldchunk.outputs.formats.batch_tables import PAIRS, RESULTS, BatchTable, TableRow, pair_rows, result_row
 from foldchunk.outputs.formats.model_files import text_writer
 from foldchunk.outputs.formats.picture_notes import drawn_from
 from foldchunk.outputs.formats.tables import as_csv
+from foldchunk.outputs.results import read_record
+from foldchunk.protein.prediction import ModelId
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +52,10 @@ class ResultsTables:
                 self._files.pop(PAIRS).path,
             )
         if any(file.path.exists() for file in self._files.values()):
-            finished = self._rows()
+            finished = self.rows()
             reopened = [self._read(job, JobFile.SUMMARY) for job in self.jobs - self._of_job.keys()]
             for table, file in self._files.items():
-                file.text_of([*finished[table], *(row for rows in reopened if rows for row in rows[table])])
+                file.learn([*finished[table], *(row for rows in reopened if rows for row in rows[table])])
 
     def note_change(self) -> None:
         self._behind = True
@@ -64,20 +66,22 @@ class ResultsTables:
         if self._behind or not hurry:
             self._update(final=not hurry)
         if not hurry and len(kinds := dict.fromkeys(row["rank_by"] for row in self._latest[RESULTS])) > 1:
-            log.warning(
+            log.info(
                 "%s has scores of different kinds, which cannot be compared: %s. It lists each kind by itself, in "
                 "that order, and its column rank_by says which is which.",
                 *(RESULTS.name, ", ".join(kinds)),
             )
 
     def _update(self, final: bool) -> None:
-        """Update the tables and the picture. A failure is only a warning, since the results themselves are safe."""
+        """Update the tables and the picture. A table that cannot be written is an error only the `final` time."""
         started = time.monotonic()
         for table, file in self._files.items():
             try:
-                retry_on_change(partial(file.write, self._rows), self._outdir)
+                retry_on_change(partial(file.write, self.rows), self._outdir)
             except WriteError as error:
                 log.warning("%s is out of date. %s", table.name, error)
+                if final:
+                    raise
         self._behind, self._due = False, _next_turn(started)
         if self._run_drawing and (final or time.monotonic() >= self._picture_due):
             started = time.monotonic()
@@ -90,7 +94,7 @@ class ResultsTables:
         try:
             while (rows := self._latest[PAIRS]) != drawn and self._needs_picture(rows):
                 run_drawing(partial(_draw_pairs, self._outdir, drawn := rows))
-                retry_on_change(self._rows, self._outdir)
+                retry_on_change(self.rows, self._outdir)
         except WriteError as error:
             log.warning("%s is out of date. %s", PICTURE, error)
 
@@ -99,7 +103,7 @@ class ResultsTables:
         is_screen = len({row["job"] for row in rows}) > 1 or any(row["of_screen"] for row in rows)
         return is_screen and drawn_from(self._outdir / PICTURE) != digest_of(rows)
 
-    def _rows(self) -> RowsByTable:
+    def rows(self) -> RowsByTable:
         # A job's name needs no quotes, so it ends at the first comma.
         self.jobs.update(re.findall(r"^[\w.-]{1,200}(?=,)", self._files[RESULTS].written(), re.MULTILINE | re.ASCII))
         jobs = [
@@ -122,12 +126,24 @@ class ResultsTables:
         return self._of_job[job][1]
 
 
+def job_rows(outdir: Path, jobs: Iterable[str]) -> list[TableRow]:
+    """Return the rows that results.csv should have for these jobs and those that it lists. Nothing is written."""
+    tables = ResultsTables(outdir, None)
+    tables.jobs.update(jobs)
+    return retry_on_change(tables.rows, outdir)[RESULTS]
+
+
 def _rows_of(folder: Path, job: str, archive: str) -> RowsByTable:
     summary, pairs = json.loads(read_bytes(JobFile.SUMMARY.path(folder, job))), []
     with suppress(FileNotFoundError, ValueError, KeyError, csv.Error):  # One chain has none, nor has release 0.1.
-        pairs = pair_rows(summary, read_bytes(JobFile.INTERFACES.path(folder, job)).decode("utf-8-sig"))
+        interfaces = read_bytes(JobFile.INTERFACES.path(folder, job)).decode("utf-8-sig")
+        if "supplied" not in summary and ",supplied" in interfaces:  # Release 0.3 left it out of the summary.
+            best = summary["models"][0]
+            record = ModelFile(folder, job, ModelId(best["model_type"], best["number"], best["seed"]).tag, Kind.RECORD)
+            summary["supplied"] = read_record(record.path)["run"].get("supplied", {})
+        pairs = pair_rows(summary, interfaces)
     marks = {"of_screen": "bait_chains" in summary, "untrained": "untrained" in summary}
-    return {RESULTS: [{**result_row(summary), "archive": archive}], PAIRS: [row | marks for row in pairs]}
+    return {RESULTS: [{**result_row(summary, pairs), "archive": archive}], PAIRS: [row | marks for row in pairs]}
 
 
 def _next_turn(started: float) -> float:
@@ -150,10 +166,16 @@ def _draw_pairs(outdir: Path, rows: Sequence[TableRow]) -> None:
 class _TableFile:
     def __init__(self, outdir: Path, table: BatchTable) -> None:
         self.path, self._table, self._header = outdir / table.name, table, as_csv(table.columns, [])
+        self._earlier_header = as_csv(table.earlier_columns, [])
         self._own_lines = {self._header.rstrip("\n")}  # every line that it could have held since this command began
 
-    def text_of(self, rows: Sequence[TableRow]) -> str:
-        columns = self._table.columns
+    def learn(self, rows: Sequence[TableRow]) -> None:
+        """Take these rows for our own, also as an earlier release wrote them."""
+        self.text_of(rows)
+        self.text_of([row | row["earlier"] for row in rows], self._table.earlier_columns)
+
+    def text_of(self, rows: Sequence[TableRow], columns: Sequence[str] = ()) -> str:
+        columns = columns or self._table.columns
         text = as_csv(columns, ({column: row[column] for column in columns} for row in rows))
         self._own_lines.update(text.splitlines())
         return text
@@ -180,11 +202,12 @@ class _TableFile:
 
     def is_unrelated(self) -> bool:
         """Return whether the file is there, and did not begin as ours."""
-        return self.path.is_file() and self._is_foreign() and self._table.columns[-1] not in self._read()
+        return self.path.is_file() and self._is_foreign() and self._table.earlier_columns[-1] not in self._read()
 
     def _is_foreign(self) -> bool:
         """Return whether the file is the user's own, or has been given other columns."""
-        return self.path.exists() and not self._header.startswith(self._read()[: len(self._header)])
+        text = self._read() if self.path.exists() else ""
+        return not (self._header.startswith(text[: len(self._header)]) or text.startswith(self._earlier_header))
 
     def _is_edited(self) -> bool:
         """Return whether the user has changed a row, or their order. The last line may have been cut short."""

@@ -7,6 +7,7 @@ folder. Once the folder has gone, they fail.
 """
 
 import errno
+import json
 import os
 import random
 import shutil
@@ -19,7 +20,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from foldchunk.base.errors import WriteError
-from foldchunk.base.files import make_folder, matching, remove_folder, sync
+from foldchunk.base.files import make_folder, matching, remove_folder, sync, version_of
 from foldchunk.base.locks import Leases, exclusive, require_held
 
 # Between attempts. They add up to the minute for which an NFS client may, by default, keep a stale view of a folder.
@@ -80,14 +81,6 @@ class Draft:
 class Transaction(Draft):
     """A transaction is the draft of the one writer that may change a job."""
 
-    def adopt(self, name: str, source: Path, otherwise: Callable[[Path, Path], object]) -> Path:
-        """Link a file into this folder. On a mount that has no links, call `otherwise` to move or copy it."""
-        try:
-            (self.folder / name).hardlink_to(source)
-        except OSError:
-            otherwise(source, self.folder / name)
-        return self.folder / name
-
     def move(self, source: Path, target: Path) -> None:
         """Rename a file, if it is there."""
         through_own_folder = self.folder / os.path.relpath(source.parent.resolve(), self.folder.resolve())
@@ -109,17 +102,21 @@ class Transaction(Draft):
     def publish_together(self, names: Sequence[str]) -> None:
         """Publish files that count only once the last is there. After a kill, the next writer removes the others."""
         listed = self.folder.with_name(_PUBLISHING)
-        (self.folder / _PUBLISHING).write_text("\n".join(names), "utf-8")
+        (self.folder / _PUBLISHING).write_text(json.dumps({name: version_of(self.folder / name) for name in names}))
         self.move(self.folder / _PUBLISHING, listed)
         for name in names:
             self.publish(name)
         self.discard(listed)
 
     def remove_half_published(self) -> None:
+        """Delete such files, but for any that has changed since. That is set aside once its model is written."""
         if (listed := self.folder.with_name(_PUBLISHING)).exists():
-            paths = [self.outdir / name for name in listed.read_text("utf-8", "replace").split("\n")]
-            for path in [listed] if paths[-1].exists() else [*paths, listed]:
-                self.discard(path)
+            with suppress(ValueError):  # The list may be cut short.
+                versions = {self.outdir / name: tuple(each) for name, each in json.loads(listed.read_bytes()).items()}
+                for path in [] if list(versions)[-1].exists() else filter(Path.exists, versions):
+                    if version_of(path) == versions[path]:
+                        self.discard(path)
+            self.discard(listed)
 
 
 @contextmanager
@@ -146,6 +143,14 @@ def job_transaction(outdir: Path, job: str, leases: Leases = ()) -> Iterator[Tra
             # Whatever this writer has concluded, an error too, may rest on the other's changes.
             if not own.folder.exists():
                 raise FolderChangedError(f"another copy is writing {job}")
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    """Give the file a second name. On a mount that has no links, copy it."""
+    try:
+        target.hardlink_to(source)
+    except OSError:
+        shutil.copy2(source, target)
 
 
 def is_being_written(outdir: Path, job: str) -> bool:

@@ -1,14 +1,12 @@
 """Write one job's files, from the first preview to the done marker."""
 
 import logging
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from foldchunk.base.files import sync
 from foldchunk.base.locks import Leases, require_held
 from foldchunk.outputs.arrays import StoredArray
 from foldchunk.outputs.file_names import JobFile, Kind, ModelFile, preview_path
@@ -120,6 +118,8 @@ class JobWriter:
             model.tag, prediction.residues.chains, prediction.positions, prediction.plddt
         )
         before = retry_on_change(lambda: self._index.load(model.tag), self.outdir) if overwrite else None
+        if before and before.record.get("run") == record and not all(map(Path.exists, prediction.arrays.values())):
+            overwrite = False  # This repeats a write that was killed after it had published the model.
 
         def attempt() -> StoredModel:
             earlier = self._index.load(model.tag)
@@ -146,10 +146,9 @@ class JobWriter:
         log.info("%s: done. The best model is %s", self.name, best.result.cif_path)
         if len(job.chains) > 1:
             table = self._index.path(JobFile.INTERFACES).name
-            log_verdict(self.name, job.names, job.interfaces_of(best), table, job.heading.bait_chains)
-        return JobResult(
-            self.name, job.chains, tuple(stored.result for stored in job.models), True, job.names, job.heading.ranges
-        )
+            log_verdict(self.name, job.names, job.interfaces_of(best), table, job.heading.bait_chains, job.supplied)
+        results = tuple(stored.result for stored in job.models)
+        return JobResult(self.name, job.chains, results, True, job.names, job.heading.ranges, job.heading.changes)
 
     def _if_finished(self, stored: StoredModel | None, keys: Sequence[str]) -> StoredModel | None:
         if stored is None or stored.key not in keys:
@@ -185,13 +184,10 @@ class JobWriter:
             **content.derived_writers(arrays.name, self.settings.pae_json),
             **extras.writers,
         }
-        parts = *extras.moved, *writers, (Kind.RECORD, None)  # The record is last: it marks the model as complete.
+        parts = *writers, (Kind.RECORD, None)  # The record is last: it marks the model as complete.
         files = {part: replace(arrays, kind=part[0], recycle=part[1]) for part in parts}
 
         checksums = dict(edits.checksums_in(earlier.record)) if earlier and extras.kept else {}
-        for part, source in extras.moved.items():
-            sync(source)
-            checksums[files[part].part_name] = edits.checksum_of(source)
         with draft(self.outdir, self.name) as prepared:  # This is the slow part, so other writers do not wait for it.
             for part, writer in writers.items():
                 checksums[files[part].part_name] = edits.checksum_of(prepared.write(files[part].name, writer))
@@ -200,8 +196,8 @@ class JobWriter:
                 if not _is_same_write(self._index.load(model.tag), earlier):
                     raise FolderChangedError(f"another copy has written {model.label(self.name)}")
                 zipping.unzip_job(self._index, own)
-                for part, file in files.items():  # A link leaves a large array's source for another attempt.
-                    own.adopt(file.name, extras.moved.get(part, prepared.folder / file.name), shutil.move)
+                for file in files.values():
+                    (prepared.folder / file.name).rename(own.folder / file.name)
                 # Older files give way only now that the new ones are on disk.
                 self._make_way(own, model, key, structure.chains, extras, first)
                 own.publish_together([file.name for file in files.values()])

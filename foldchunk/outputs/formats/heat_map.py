@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from foldchunk.outputs.formats.plots import Subject, model_label
+from foldchunk.outputs.formats.plots import SUPPLIED_STYLE, Subject, model_label
 from foldchunk.outputs.formats.sheet import COLOUR_BAR_MARGIN, POINTS_PER_INCH, Box, coloured, saved_sheet
 from foldchunk.outputs.results import ModelResult
-from foldchunk.outputs.scoring.interfaces import Interface
+from foldchunk.outputs.scoring.interfaces import Interface, supplied_pairs
 
 _MAX_LABELS = 100
 _MAX_CHAINS_WITH_NUMBERS = 14
@@ -44,9 +44,12 @@ def plot_interfaces(
         axes.hlines(edges, -0.5, count - 0.5, **line)
         axes.vlines(edges, -0.5, count - 0.5, **line)
 
+        if given := list(supplied_pairs(model.supplied)):
+            x, y = (np.array(given + [pair[::-1] for pair in given]) - (0.3 if numbered else 0)).T
+            axes.scatter(x, y, s=min(10, 0.7 * cell) ** 2, marker="s", linewidths=0, **SUPPLIED_STYLE)
         marks = ("in contact", "o", "orange", False), ("clashing", "X", "red", True)
         for label, marker, colour, clashing in marks:
-            pairs = [(each.chain_a, each.chain_b) for each in interfaces if bool(each.clashes) == clashing]
+            pairs = [each.pair for each in interfaces if bool(each.clashes) == clashing]
             points = np.array(pairs + [pair[::-1] for pair in pairs]).reshape(-1, 2) + ([0.3, -0.3] if numbered else 0)
             area = min(8, 0.45 * cell) ** 2
             x, y = points.T
@@ -55,4 +58,4 @@ def plot_interfaces(
         for row, column in np.argwhere(np.isfinite(values)) if numbered else ():
             colour = "white" if values[row, column] > 0.55 else "black"
             axes.text(column, row, f"{values[row, column]:.2f}", color=colour, ha="center", va="center", size=9)
-        sheet.figure.legend(loc="lower center", ncols=2, frameon=False, borderaxespad=0.1)
+        sheet.figure.legend(loc="lower center", ncols=3, frameon=False, borderaxespad=0.1)

@@ -16,8 +16,15 @@ from foldchunk.outputs.file_names import UNTRAINED_NOTICE, JobFile, Kind
 from foldchunk.outputs.formats.model_files import ModelContent, Writer, text_writer, untrained_mark
 from foldchunk.outputs.formats.scores import fits_in_json, write_json_with_pae
 from foldchunk.outputs.formats.tables import holds_table, interfaces_csv
-from foldchunk.outputs.results import FORMAT_VERSION, ModelResult, StoredModel, metric_for, ranking_score
-from foldchunk.outputs.scoring.interfaces import Interface
+from foldchunk.outputs.results import (
+    FORMAT_VERSION,
+    ModelResult,
+    StoredModel,
+    metric_for,
+    names_with_changes,
+    ranking_score,
+)
+from foldchunk.outputs.scoring.interfaces import Interface, Supplied
 from foldchunk.outputs.scoring.pair_scores import IPSAE_PAE_CUTOFF
 from foldchunk.outputs.structure import PredictedStructure
 from foldchunk.protein.chain_names import chain_names
@@ -57,6 +64,10 @@ class Heading:
     @property
     def ranges(self) -> tuple[Ranges, ...]:
         return tuple(each.numbering for each in self.constructs)
+
+    @property
+    def changes(self) -> tuple[str, ...]:
+        return tuple(each.label for each in self.constructs)
 
     @property
     def construct_fields(self) -> dict[str, list[str]]:
@@ -102,7 +113,12 @@ class RankedJob:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return self.heading.names_of(self.chains)
+        return names_with_changes(self.heading.names_of(self.chains), self.chains, self.heading.changes)
+
+    @property
+    def supplied(self) -> Supplied:
+        # Models that are ranked together have the same features. Those of release 0.2 did not record this.
+        return max((stored.result.supplied for stored in self.models), key=len)
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -121,6 +137,7 @@ class RankedJob:
                 for key, values in heading.construct_fields.items()
             },
             **({"bait_chains": heading.bait_chains} if heading.bait_chains else {}),
+            **({"supplied": self.supplied} if self.supplied else {}),
             "models": [self._entry(rank, stored) for rank, stored in enumerate(self.models, 1)],
         }
 
@@ -153,10 +170,8 @@ class RankedJob:
         texts = {JobFile.DONE: f"Best model: {best}{self._notice}\n"}
         if len(self.chains) > 1:
             ranked = [(stored.result.model, self.interfaces_of(stored)) for stored in self.models]
-            # Models that are ranked together have the same features. Those of release 0.2 did not record this.
-            supplied = max((stored.result.supplied for stored in self.models), key=len)
             mark = untrained_mark(self.heading.untrained)
-            texts[JobFile.INTERFACES] = interfaces_csv(ranked, self.names, mark, supplied)
+            texts[JobFile.INTERFACES] = interfaces_csv(ranked, self.names, mark, self.supplied)
         return texts
 
     @property

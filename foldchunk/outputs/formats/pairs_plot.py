@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from foldchunk.outputs.formats.batch_tables import TableRow
-from foldchunk.outputs.formats.plots import shortened
+from foldchunk.outputs.formats.plots import SUPPLIED_STYLE, shortened
 from foldchunk.outputs.formats.sheet import BOTTOM_MARGIN, COLOUR_BAR_MARGIN, Box, coloured, saved_sheet, widest
 from foldchunk.outputs.scoring.interfaces import DOUBTFUL_IPSAE
 
@@ -28,11 +28,12 @@ def plot_pairs(path: Path, rows: Sequence[TableRow], notice: str, source: str) -
 
 def _plot_grid(path: Path, title: str, rows: Sequence[TableRow], names: Sequence[str], source: str) -> None:
     count, place = len(names), {name: index for index, name in enumerate(names)}
-    values, agreed = np.full((count, count), np.nan), np.zeros((count, count), bool)
+    values, (agreed, given) = np.full((count, count), np.nan), np.zeros((2, count, count), bool)
     for row in rows:
         a, b = place[row["name_a"]], place[row["name_b"]]
         values[a, b] = values[b, a] = row["ipsae_mean"]
         agreed[a, b] = agreed[b, a] = row["models_in_contact"] == row["models"] and row["ipsae_mean"] >= DOUBTFUL_IPSAE
+        given[a, b] = given[b, a] = bool(row["supplied"])
     labels, side = list(map(shortened, names)), max(3.5, 0.18 * count)
     margin = widest(labels) + 0.3
     box = Box(margin, 0.15, side, side)
@@ -43,20 +44,25 @@ def _plot_grid(path: Path, title: str, rows: Sequence[TableRow], names: Sequence
         axes.set_xticks(range(count), labels, rotation=90)
         axes.set_yticks(range(count), labels)
         meaning = f"touching in every model, with ipSAE {DOUBTFUL_IPSAE} or more\n(a grey cell was not folded)"
-        x, y = np.nonzero(agreed)
+        x, y = np.nonzero(agreed & ~given)
         axes.scatter(x, y, s=16, c="orange", edgecolors="black", linewidths=0.3, label=meaning)
+        if given.any():
+            x, y = np.nonzero(given)
+            axes.scatter(x, y, s=60, marker="s", **SUPPLIED_STYLE)
         axes.set(xlim=(-0.5, count - 0.5), ylim=(count - 0.5, -0.5))
         sheet.figure.legend(loc="lower center", frameon=False, borderaxespad=0.1)
 
 
 def _plot_bars(path: Path, title: str, rows: Sequence[TableRow], source: str) -> None:
     labels = [f"{shortened(row['name_a'])} with {shortened(row['name_b'])}" for row in rows]
+    labels = [f"{label} (supplied)" if row["supplied"] else label for label, row in zip(labels, rows, strict=True)]
     if len(set(labels)) < len(labels):
         labels = [f"{label}, in {row['job']}" for label, row in zip(labels, rows, strict=True)]
     box, places = Box(widest(labels) + 0.3, 0.3, 5, 0.24 * len(rows) + 0.2), range(len(rows))
     with saved_sheet(path, title, box.left + box.width + 1.2, box.top + box.height + BOTTOM_MARGIN + 0.35) as sheet:
         axes, sheet.source = sheet.panel(box, "ipSAE"), source
-        axes.barh(places, [row["ipsae_mean"] for row in rows], color="#6baed6", label="mean over the models")
+        colours = [SUPPLIED_STYLE["color"] if row["supplied"] else "#6baed6" for row in rows]
+        axes.barh(places, [row["ipsae_mean"] for row in rows], color=colours, label="mean over the models")
         axes.scatter([row["ipsae"] for row in rows], places, s=14, c="black", zorder=3, label="best model")
         axes.axvline(DOUBTFUL_IPSAE, color="0.4", linewidth=0.8, linestyle="--", label="doubtful below")
         axes.set_yticks(places, labels)

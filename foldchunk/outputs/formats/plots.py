@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,12 +33,14 @@ from foldchunk.protein.residues import GAP
 from foldchunk.runtime.sampling import rows_in_a_pass, sampled_depths
 
 MAX_MODELS = 6
+SUPPLIED_STYLE: dict = {"color": "#c994c7", "label": "supplied"}
 _MAX_BINS = 750  # Each gets a pixel or more in a PAE panel.
 _PAE_INCHES, _TRACK_INCHES = 5, 11  # the width of a panel
 _MAX_PAE, _PAE_COLOURS = 31.75, "Greens_r"
 _MAX_MSA_ROWS = 600
 _PLDDT_BANDS = ((0, 50, "#ff7d45"), (50, 70, "#ffdb13"), (70, 90, "#65cbf3"), (90, 100, "#0053d6"))
-_MAX_NAME = 24
+_MAX_NAME, _MAX_CHANGES = 24, 48
+_CHANGES = re.compile(r"( [0-9]+-[-0-9,]+)?( [A-Z][0-9]+[A-Z][A-Z0-9,]*)?$")
 
 
 @dataclass(frozen=True)
@@ -122,7 +125,10 @@ class _ChainLabels:
 
 
 def shortened(name: str, most: int = _MAX_NAME) -> str:
-    return name if len(name) <= most else f"{name[: most - 1]}…"
+    """Return the name cut short, but with the ranges and mutations at its end, which tell constructs apart."""
+    bare = _CHANGES.sub("", name)
+    parts = (bare, most), (name.removeprefix(bare), _MAX_CHANGES)
+    return "".join(text if len(text) <= limit else f"{text[: limit - 1]}…" for text, limit in parts)
 
 
 def plot_pae(path: Path, subject: Subject, models: Sequence[ModelResult]) -> None:

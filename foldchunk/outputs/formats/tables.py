@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from foldchunk.outputs.scoring.interfaces import Interface
+from foldchunk.outputs.scoring.interfaces import Interface, Supplied, supplied_pairs
 from foldchunk.protein.chain_names import chain_names
 from foldchunk.protein.prediction import ModelId
 
@@ -45,19 +45,10 @@ def interfaces_csv(
     ranked: Sequence[tuple[ModelId, Sequence[Interface]]],
     names: Sequence[str],
     mark: Mapping[str, str],
-    supplied: Mapping[str, Sequence[Sequence[int]]],
+    supplied: Supplied,
 ) -> str:
-    """Return the text of JOB_interfaces.csv.
-
-    `supplied` has, for each kind of structure that the user gave, the groups of chains that it shows together.
-    """
-
-    def suppliers(interface: Interface) -> dict[str, str]:
-        pair = {interface.chain_a, interface.chain_b}
-        kinds = [kind for kind, groups in supplied.items() if any(map(pair.issubset, groups))]
-        return {"supplied": " ".join(kinds)} if supplied else {}
-
-    chains = chain_names(len(names))
+    """Return the text of JOB_interfaces.csv."""
+    chains, given = chain_names(len(names)), supplied_pairs(supplied)
     columns = [*_INTERFACE_COLUMNS, *mark]
     if supplied:
         columns.append("supplied")
@@ -73,7 +64,7 @@ def interfaces_csv(
             "name_b": names[interface.chain_b],
             "tag": f"rank_{rank:03d}_{model.tag}",
             **mark,
-            **suppliers(interface),
+            **({"supplied": given.get(interface.pair, "")} if supplied else {}),
         }
         for rank, (model, interfaces) in enumerate(ranked, 1)
         for interface in interfaces
