@@ -35,9 +35,9 @@ LAYERS = {
     "foldchunk.engine": [
         ["__init__", "launch"],
         ["batch"],
-        ["job_run"],
+        ["job_run", "login_node"],
         ["plans"],
-        ["status", "ranks", "login_node"],
+        ["status", "ranks", "work_left"],
         ["ledger", "preparation", "preflight", "record", "msa_share", "background"],
         ["claims", "predict"],
         ["workdir"],

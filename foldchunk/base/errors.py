@@ -52,6 +52,10 @@ class InputError(FoldchunkError):
     exit_status = 2
 
 
+class NotThereYetError(InputError):
+    """A file or a program is missing, which may still come before a queued job starts."""
+
+
 class DoesNotFitError(FoldchunkError):
     """The job needs more memory than the devices have."""
 

@@ -17,11 +17,10 @@ from foldchunk.cli import plan_text
 from foldchunk.cli.display import display
 from foldchunk.cli.folding import INPUT_HELP
 from foldchunk.cli.options import reading_from, settings_from, with_flags
-from foldchunk.inputs.reading import list_jobs
+from foldchunk.inputs.reading import Listing, list_jobs
 from foldchunk.planning.hardware import GPUS_IN_A_NODE, Hardware, card_for
 from foldchunk.planning.report import Plan, json_fields, plan_jobs, plan_length
 from foldchunk.planning.slurm import Queue, sbatch_script
-from foldchunk.protein.job import Job
 from foldchunk.settings.flags import as_path
 from foldchunk.settings.fold import Settings
 
@@ -84,13 +83,14 @@ def plan(
             plan_jobs(listing.jobs, settings, hardware) if listing else [plan_length(residues or 0, settings, hardware)]
         )
         if source and listing and sbatch:
-            _check_batch(source, sbatch, listing.jobs, plans, settings)
-            command = [sys.executable, "-m", "foldchunk", "fold", str(source.absolute()), str(sbatch.absolute())]
+            plans = _check_batch(source, sbatch, listing, plans, settings)
+            command = [sys.executable, "-m", "foldchunk", "fold", _path_for_job(source), _path_for_job(sbatch)]
             command += _words_for_fold(context, flags)
             if hardware.card.gpu and settings.device is None:
                 command.append("--device=cuda")  # A node whose GPU is not to be had must not fall to its CPU.
             sys.stdout.buffer.write(os.fsencode(sbatch_script(source.stem, command, plans, settings, queue)))
-        elif as_json:
+            return
+        if as_json:
             print(json.dumps(plans, indent=2 if len(plans) <= _MOST_NAMED else None, default=json_fields))
         else:
             plan_text.show(plans, settings.workers, details)
@@ -104,12 +104,25 @@ def plan(
         listing.raise_unread()
 
 
-def _check_batch(source: Path, outdir: Path, jobs: list[Job], plans: list[Plan], settings: Settings) -> None:
+def _check_batch(source: Path, outdir: Path, listing: Listing, plans: list[Plan], settings: Settings) -> list[Plan]:
+    """Return the plans of the work that is left. Refuse a script that is sure to fail."""
     from foldchunk.engine.login_node import check_before_queueing  # This imports PyTorch.
 
     if outdir.exists() and (not outdir.is_dir() or outdir.samefile(source)):
         raise InputError(f"{outdir} cannot take the results: it is a file, or the input itself. Name another folder.")
-    check_before_queueing(jobs, plans, settings, outdir)
+    if settings.overwrite_existing_results:
+        raise InputError(
+            "A requeued job would overwrite its own results, so --sbatch does not take "
+            "--overwrite-existing-results. Name a new output folder."
+        )
+    listing.raise_unread()
+    return check_before_queueing(listing.jobs, plans, settings, outdir)
+
+
+def _path_for_job(path: Path) -> str:
+    if any(map(path.is_relative_to, ("/dev/stdin", "/dev/fd", "/proc"))):
+        raise InputError(f"{path} ends with this command, so the job could not read it. Save it as a file first.")
+    return str(path.absolute())
 
 
 def _words_for_fold(context: typer.Context, flags: dict[str, Any]) -> Iterator[str]:
@@ -119,5 +132,5 @@ def _words_for_fold(context: typer.Context, flags: dict[str, Any]) -> Iterator[s
         if value is None or value == parameter.default or parameter.name == "workers":
             continue
         for each in value if isinstance(value, list) else [value]:
-            text = as_path(parameter.opts[0], each).absolute() if isinstance(each, Path) else each
+            text = _path_for_job(as_path(parameter.opts[0], each)) if isinstance(each, Path) else each
             yield parameter.opts[0] if each is True else f"{parameter.opts[0]}={text}"

@@ -1,6 +1,6 @@
 """Find out all that can be known of a fold before it waits in a queue, with the fold's own code.
 
-Nothing is sent, downloaded, searched or written.
+Nothing is sent, downloaded or searched, and the output folder is only read.
 """
 
 import logging
@@ -9,11 +9,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from foldchunk.base.errors import InputError, each_in_turn
+from foldchunk.base.errors import FoldchunkError, InputError, NotThereYetError, each_in_turn
 from foldchunk.base.units import counted
+from foldchunk.engine.plans import require_runnable
 from foldchunk.engine.preflight import check_disk, check_relaxation, report_findings
 from foldchunk.engine.preparation import make_features
-from foldchunk.planning.report import Plan, require_fit
+from foldchunk.engine.work_left import WorkLeft
+from foldchunk.planning.report import Plan
 from foldchunk.protein.job import Job
 from foldchunk.search.checks import check_options
 from foldchunk.settings.alignments import AlignmentOptions
@@ -24,34 +26,51 @@ from foldchunk.weights.source import WeightSource
 log = logging.getLogger(__name__)
 
 
-def check_before_queueing(jobs: Sequence[Job], plans: Sequence[Plan], settings: Settings, outdir: Path) -> None:
-    """Refuse what is sure to fail. Warn of missing alignments and weights, which may still come."""
-    for plan in plans:
-        require_fit(plan)
+def check_before_queueing(jobs: Sequence[Job], plans: Sequence[Plan], settings: Settings, outdir: Path) -> list[Plan]:
+    """Refuse what is sure to fail, warn of files that may still come, and return the plans of the work that is left."""
+    options, missing = settings.search, None
+    try:
+        check_options(jobs, options)
+    except NotThereYetError as error:
+        missing = str(error)
     check_relaxation(settings)
     report_findings(list(check_disk(settings, plans, outdir)))
     _check_weights(jobs, settings)
 
-    options = settings.search
+    awaited = options.alignments and not (options.alignments.is_dir() and any(options.alignments.iterdir()))
+    if missing or awaited:
+        cause = missing or f"--alignments: {options.alignments} is empty."
+        log.warning("The script will fail unless this has changed by the time that it starts. %s", cause)
+    ready = not (options.searches or awaited)
+    offline = replace(settings, search=_without_searching(options, ready, bool(missing)))
+    work, plan_of = WorkLeft(outdir, settings), {plan.name: plan for plan in plans}
+
+    def check(job: Job) -> None:
+        features = make_features(offline, job)
+        plan_of[job.name] = work.plan(job, plan_of[job.name], features if offline == settings else None)
+
     try:
-        check_options(jobs, options)
-        if options.alignments and not any(options.alignments.iterdir()):
-            raise InputError(f"--alignments: {options.alignments} is empty.")
-        ready = not options.searches
-    except InputError as error:
-        log.warning("As things are now, the script would fail. %s", error)
-        ready = False
-    offline = replace(settings, search=_without_searching(options, ready))
-    with _quietly(ready):
-        each_in_turn(jobs, lambda job: make_features(offline, job))
+        with _quietly(ready):
+            each_in_turn(jobs, check)
+    except FoldchunkError as error:  # Nothing has run, so this is no failed job but a refusal.
+        raise error if error.exit_status != 1 else InputError(str(error)) from None
+    for plan in plan_of.values():
+        if plan.predictions:
+            require_runnable(plan, settings)
+    left, in_all = (sum(plan.predictions for plan in each) for each in (plan_of.values(), plans))
+    if not left:
+        log.info("Nothing is left to predict in %s. The script only ranks, relaxes or zips, if that is due.", outdir)
+    elif left < in_all:
+        log.info("Left to compute in %s: %s of %s.", outdir, f"{left:,}", counted(in_all, "prediction"))
+    return list(plan_of.values())
 
 
-def _without_searching(options: AlignmentOptions, ready: bool) -> AlignmentOptions:
+def _without_searching(options: AlignmentOptions, ready: bool, lacks_files: bool) -> AlignmentOptions:
     """Return options that match the user's templates, read the alignments if they are `ready`, and never search."""
     if not ready:
         return AlignmentOptions(msa_mode="single_sequence", custom_template_path=options.custom_template_path)
-    if options.template_database:
-        return replace(options, templates=False, template_database=None, template_mmcif_dir=None)
+    if options.template_database or lacks_files:
+        return replace(options, templates=False, template_database=None, template_mmcif_dir=None, pdb_hit_file=None)
     return options
 
 

@@ -38,7 +38,7 @@ class Plans:
             memory = choose(workload_of_job(job, self._settings, self._job_count), hardware)
             self._plans[job.name] = memory, replace(describe(memory, forecaster), composition=job.composition)
         memory, plan = self._plans[job.name]
-        self._require_runnable(plan)
+        require_runnable(plan, self._settings)
         if with_options and not plan.options:
             self._plans[job.name] = memory, add_options(plan, memory, forecaster)
         return self._plans[job.name]
@@ -52,13 +52,14 @@ class Plans:
             return bool(self.of(job))
         return False
 
-    def _require_runnable(self, plan: Plan) -> None:
-        if self._settings.memory_limit:
-            require_fit(plan)
-        if self.on_cpu_unasked and plan.residues > MAX_RESIDUES_ON_UNASKED_CPU:
-            raise InputError(
-                f"No GPU was found, and {plan.name} has {plan.residues:,} residues: an estimated "
-                f"{format_duration(plan.estimated_seconds_per_pass)} for each pass on this CPU. "
-                "`foldchunk doctor` says why there is no GPU; --device cpu runs it anyway."
-            )
+
+def require_runnable(plan: Plan, settings: Settings) -> None:
+    if settings.memory_limit:
         require_fit(plan)
+    if plan.device == "cpu" and settings.device is None and plan.residues > MAX_RESIDUES_ON_UNASKED_CPU:
+        raise InputError(
+            f"No GPU was found, and {plan.name} has {plan.residues:,} residues: an estimated "
+            f"{format_duration(plan.estimated_seconds_per_pass)} for each pass on this CPU. "
+            "`foldchunk doctor` says why there is no GPU; --device cpu runs it anyway."
+        )
+    require_fit(plan)

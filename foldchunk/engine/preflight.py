@@ -53,6 +53,11 @@ def check_run(
 def check_relaxation(settings: Settings) -> None:
     if settings.num_relax and not relaxation_available():
         raise InputError("--num-relax needs OpenMM. Install it with `pip install openmm`, or leave the flag out.")
+    if settings.num_relax:
+        try:
+            openmm_platforms()
+        except RelaxationError as error:
+            raise InputError(f"OpenMM does not load ({error}). Install it again, or leave --num-relax out.") from error
 
 
 def check_openmm(gpus: int) -> Finding:

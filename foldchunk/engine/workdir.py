@@ -94,6 +94,9 @@ class KeptWork:
     def belongs_to(self, key: str) -> bool:
         return self.folder.name in (key[:16], _STATE_PREFIX + key[:16])
 
+    def serves(self, identity: Identity) -> bool:
+        return self.belongs_to(identity.state_key if self.is_state else identity.key)
+
     def size(self) -> int:
         return bytes_under(self.folder)
 
@@ -132,7 +135,7 @@ def review_kept(outdir: Path, job: str, identities: Mapping[ModelId, Identity], 
     """Say why a job's checkpoints of other settings are not used. Only `discard` deletes one."""
     for kept in find_kept(outdir, job):
         wanted = identities.get(kept.model)
-        if wanted and kept.belongs_to(wanted.state_key if kept.is_state else wanted.key):
+        if wanted and kept.serves(wanted):
             continue
         label = kept.model.label(job)
         what = f"{'kept state' if kept.is_state else 'checkpoint'} ({format_size(kept.size())})"

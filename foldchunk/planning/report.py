@@ -177,6 +177,20 @@ def describe(memory: MemoryPlan, forecaster: Forecaster | None = None) -> Plan:
     )
 
 
+def part_of(plan: Plan, settings: Settings, predictions: int, passes: int, relaxations: int) -> Plan:
+    """Return the plan with the counts and times of only so much of its work."""
+    share, relaxing = predictions / plan.predictions, min(plan.step_seconds.relaxing, settings.relax_timeout)
+    host_seconds = plan.host_seconds - min(settings.num_relax, plan.predictions) * relaxing
+    return replace(
+        plan,
+        predictions=predictions,
+        max_passes=passes,
+        checkpoint_seconds=plan.checkpoint_seconds * passes / plan.max_passes,
+        host_seconds=share * host_seconds + relaxations * relaxing,
+        writing_seconds=share * plan.writing_seconds,
+    )
+
+
 def require_fit(plan: Plan) -> None:
     if not plan.fits:
         shortage = (

@@ -1,4 +1,4 @@
-"""Write a Slurm script for a batch, with its resources filled in from the plans.
+"""Write a Slurm script for a batch, with its resources filled in from the plans of the work that is left.
 
 Users' words stand only in the command, quoted. Slurm reads #SBATCH lines by rules of its own, so none goes there.
 """
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 _CORES_FOR_A_GPU, _MOST_CORES_FOR_A_RANK = 4, 8
 # Allowances: for the error of the estimate; to start and compile; for a job's search; for a prediction's files.
 _MARGIN, _START_SECONDS, _SEARCH_SECONDS, _FILES_SECONDS = 1.5, 900, 300, 10
+_SKIPPING_SECONDS = 2  # to see that a job is finished, from its alignments and its records
 _LEAST_WARNING_SECONDS, _MOST_WARNING_SECONDS = 60, 65_535  # The second is Slurm's limit.
 _USUAL_QUEUE_SECONDS = 48 * 3600
 
@@ -69,45 +70,43 @@ class Queue:
 
 def sbatch_script(name: str, command: Sequence[str], plans: Sequence[Plan], settings: Settings, queue: Queue) -> str:
     """Return the script. Each task of its array is one copy of `command`, and has one process for each GPU."""
-    if settings.overwrite_existing_results:
-        raise InputError(
-            "A requeued job would overwrite its own results, so --sbatch does not take "
-            "--overwrite-existing-results. Name a new output folder."
-        )
-    gpus, on_cpu, predictions = settings.gpus, plans[0].device == "cpu", sum(plan.predictions for plan in plans)
-    if settings.workers > predictions:
-        log.warning("--workers %d, but only %s to share.", settings.workers, counted(predictions, "prediction"))
+    left, predictions = [plan for plan in plans if plan.predictions], sum(plan.predictions for plan in plans)
+    gpus, on_cpu, workers = settings.gpus, plans[0].device == "cpu", max(1, min(settings.workers, predictions))
+    if workers < settings.workers:
+        log.info("With %s to share, the script has %s.", counted(predictions, "prediction"), counted(workers, "worker"))
     nodes = next(count for count in range(ceil_div(gpus, queue.gpus_per_node), gpus + 1) if gpus % count == 0)
     cores = min(_MOST_CORES_FOR_A_RANK, max(1, cpu_cores() // gpus)) if on_cpu else _CORES_FOR_A_GPU
     slower = cpu_cores() / gpus / cores if on_cpu else 1  # A plan for the CPU counts on all of this machine's cores.
-    passes = [slower * plan.total_seconds for plan in plans]
-    in_all = [seconds + _other_seconds(plan, settings) for seconds, plan in zip(passes, plans, strict=True)]
-    computing, wait = (
-        batch_wait(each, [plan.predictions for plan in plans], settings.workers) for each in (passes, in_all)
-    )
-    worst = [plan.step_seconds.at_worst(_MARGIN * slower) for plan in plans]
+    passes = [slower * plan.total_seconds for plan in left]
+    in_all = [seconds + _other_seconds(plan, settings) for seconds, plan in zip(passes, left, strict=True)]
+    counts = [plan.predictions for plan in left]
+    computing, wait = (batch_wait(each, counts, workers) if left else 0.0 for each in (passes, in_all))
+    wait += sum(plan.total_seconds + _SKIPPING_SECONDS for plan in plans if not plan.predictions) / workers
+    worst = [plan.step_seconds.at_worst(_MARGIN * slower) for plan in left or plans]
     warning = _warning_seconds(worst)
-    for hint in dict.fromkeys(hint for plan in plans for hint in plan.hints):
+    for hint in dict.fromkeys(hint for plan in left for hint in plan.hints):
         log.info("%s", hint)
     hours, minutes = divmod(_minutes_to_ask_for(wait, warning, worst, queue), 60)
     directives = {
         "job-name": safe_name(name),
-        "array": f"1-{settings.workers}" if settings.workers > 1 else None,
+        "array": f"1-{workers}" if workers > 1 else None,
         "nodes": nodes,
         "ntasks": gpus,
         "ntasks-per-node": gpus // nodes if nodes > 1 else None,
         "gres": None if on_cpu else f"gpu:{gpus // nodes}",
         "cpus-per-task": cores,
-        "mem": f"{ceil_div(max(map(memory_to_ask_for, plans)), nodes * GIB)}G",
+        "mem": f"{ceil_div(max(map(memory_to_ask_for, left or plans)), nodes * GIB)}G",
         "time": f"{hours:02d}:{minutes:02d}:00",
         "signal": f"USR1@{warning}",
         "open-mode": "append",
     }
     lines = [f"#SBATCH --{flag}={value}" for flag, value in directives.items() if value is not None]
     summary = (
-        f"{counted(len(plans), 'job')}, {counted(predictions, 'prediction')}, {counted(settings.workers, 'worker')} "
+        f"{counted(len(left), 'job')}, {counted(predictions, 'prediction')}, {counted(workers, 'worker')} "
         f"with {gpus} x {safe_name(plans[0].device)}: about {format_duration(computing)} if all passes run."
     )
+    if not on_cpu:
+        summary += f" That is {math.ceil(100 * gpus * sum(passes) / 3600) / 100:,g} GPU-hours."
     return _SCRIPT.format(
         summary=summary,
         directives="\n".join([*lines, "#SBATCH --requeue"]),

@@ -1,10 +1,11 @@
 """Refusing options that cannot work, before any search starts."""
 
+import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from foldchunk.base.errors import InputError
+from foldchunk.base.errors import InputError, NotThereYetError
 from foldchunk.protein.job import Job
 from foldchunk.search.templates import structure_files
 from foldchunk.settings.alignments import AlignmentOptions, check_values
@@ -19,14 +20,14 @@ _CHOICES = """Choose one:
 def check_options(jobs: Sequence[Job], options: AlignmentOptions) -> None:
     check_values(options)
     _check_combinations(options)
+    for job in jobs:  # First, since nothing that comes later can mend these faults.
+        _check_job(job, options)
     _check_paths(options)
     if options.msa_mode == "jackhmmer":
         _check_program("jackhmmer")
     if options.template_database:
         _check_program("hmmbuild")
         _check_program("hmmsearch")
-    for job in jobs:
-        _check_job(job, options)
 
 
 def check_pairing_database(jobs: Sequence[Job], options: AlignmentOptions) -> None:
@@ -58,9 +59,9 @@ def _check_paths(options: AlignmentOptions) -> None:
         ("--template-mmcif-dir", options.template_mmcif_dir),
     ):
         if folder and not folder.is_dir():
-            raise InputError(f"{flag}: {folder} is not a folder.")
+            raise _error_for(folder)(f"{flag}: {folder} is not a folder.")
     if options.pdb_hit_file and not options.pdb_hit_file.is_file():
-        raise InputError(f"--pdb-hit-file: {options.pdb_hit_file} is not a file.")
+        raise _error_for(options.pdb_hit_file)(f"--pdb-hit-file: {options.pdb_hit_file} is not a file.")
     if options.custom_template_path:
         if not options.custom_template_path.exists():
             raise InputError(f"--custom-template-path: {options.custom_template_path} does not exist.")
@@ -69,19 +70,23 @@ def _check_paths(options: AlignmentOptions) -> None:
         _check_database(database)
 
 
+def _error_for(path: Path) -> type[InputError]:
+    return InputError if os.path.lexists(path) else NotThereYetError
+
+
 def _check_database(path: Path) -> None:
     try:
         with path.open("rb") as file:
             start = file.read(1024)
     except OSError as error:
-        raise InputError(f"Cannot read the database {path}: {error.strerror}.") from error
+        raise _error_for(path)(f"Cannot read the database {path}: {error.strerror}.") from error
     if not start.lstrip().startswith(b">"):
         raise InputError(f"The database {path} must be an uncompressed FASTA file, starting with '>'.")
 
 
 def _check_program(name: str) -> None:
     if shutil.which(name) is None:
-        raise InputError(f"{name} is not on PATH. Install HMMER 3: `apt install hmmer` or `conda install hmmer`.")
+        raise NotThereYetError(f"{name} is not on PATH. Install HMMER 3: `apt install hmmer` or `conda install hmmer`.")
 
 
 def _check_job(job: Job, options: AlignmentOptions) -> None:

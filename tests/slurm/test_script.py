@@ -61,7 +61,7 @@ def test_resources_come_from_the_plan(script, source):
     assert directives(script(*CARD, "--time-limit", "1h"))["time"] == "01:00:00"
     assert directives(script(*CARD, "--gpus", 2, "--time-limit", "7d")) == asked
     assert "gres" not in directives(
-        script("--device", "cpu", "--gpus", 2, source=fasta(source.parent, "ACD", name="b"))
+        script("--device", "cpu", *CARD[2:], "--gpus", 2, source=fasta(source.parent, "ACD", name="b"))
     )
 
 
@@ -138,6 +138,5 @@ def test_no_script_is_printed_that_cannot_work(source, tmp_path, capsys, flags, 
     assert out == "" and cause in err
 
 
-def test_missing_alignments_are_named_before_the_queue(source, tmp_path, capsys):
-    assert run("plan", source, "--sbatch", tmp_path / "out", "--gpu", "a100-80gb") == 0
-    assert re.search("the script would fail.*--msa-mode", capsys.readouterr().err, re.DOTALL)
+def test_an_array_has_no_more_tasks_than_predictions(script):
+    assert directives(script(*CARD, "--workers", 9))["array"] == "1-5"
