@@ -1,7 +1,7 @@
 """Read a model's results from its record and its files, and score them for ranking."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
@@ -194,7 +194,7 @@ class StoredModel:
 
     @property
     def changes(self) -> tuple[str, ...]:
-        return changes_of(self.record.get("ranges", ()), self.record.get("mutations", ()))
+        return changes_of(lambda key: self.record.get(key, ()))
 
     @property
     def folder(self) -> Path:
@@ -205,10 +205,11 @@ class StoredModel:
         return StoredArray.in_npz(self.result.arrays_path, "pae")
 
 
-def changes_of(ranges: Iterable[str], mutations: Iterable[str]) -> tuple[str, ...]:
-    """Return each chain's `Construct.label`, from the words of a record or a summary."""
-    chains = zip(ranges, mutations, strict=True)
-    return tuple(" ".join(word for word in words if word not in ("all", "none")) for words in chains)
+def changes_of(stored: Callable[[str], Iterable[str]]) -> tuple[str, ...]:
+    """Return each chain's `Construct.label` from a record or a summary. Release 0.3 stored only its two parts."""
+    parts = zip(stored("ranges"), stored("mutations"), strict=True)
+    joined = (" ".join(word for word in each if word not in ("all", "none")) for each in parts)
+    return tuple(stored("changes") or joined)
 
 
 def names_with_changes(names: Sequence[str], chains: Sequence[str], changes: Sequence[str]) -> tuple[str, ...]:

@@ -131,7 +131,7 @@ def _names(summary: Summary) -> list[str]:
 
 
 def _changed_names(summary: Summary) -> Sequence[str]:
-    changes = changes_of(*(summary.get(key, {}).values() for key in ("chain_ranges", "chain_mutations")))
+    changes = changes_of(lambda key: summary.get(f"chain_{key}", {}).values())
     return names_with_changes(_names(summary), list(summary["chains"].values()), changes)
 
 

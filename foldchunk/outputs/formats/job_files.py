@@ -77,6 +77,7 @@ class Heading:
         return {
             "ranges": [ranges_text(each.numbering) or "all" for each in self.constructs],
             "mutations": [",".join(each.mutations) or "none" for each in self.constructs],
+            "changes": list(self.changes),
         }
 
     def names_of(self, chains: Sequence[str]) -> tuple[str, ...]:
