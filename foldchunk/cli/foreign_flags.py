@@ -6,18 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from foldchunk.base.errors import InputError
+from foldchunk.base.text import split_name
 from foldchunk.cli.display import notice
+from foldchunk.structures.reading import STRUCTURE_SUFFIXES
 
 _COMMANDS = ("fold", "plan", "msa")
 _DEBUG = ("--debug", "--debug-logging")
 _TRUTH_VALUES = ("1", "true", "yes", "on", "t", "0", "false", "no", "off", "f")
-_STRUCTURE_SUFFIXES = {".pdb", ".cif", ".mmcif", ".ent"}
 _PATH_METAVARS = ("FILE", "[FILE]", "DIR", "PATH")
 _OVERRIDDEN = ("--data", "--output", "--plot")  # A wrapper script may set these, and its caller set them again.
 _FOR_SEVERAL = {
     **dict.fromkeys(["--alignments", "--custom-template-path"], "Put the files in one folder, and give that."),
     "--initial-guess": "Save the parts together in one file, or give each as a --complex-template.",
     "--pdb-hit-file": "Join the tables into one file.",
+    **dict.fromkeys(["--range", "--mutations"], "Join the parts of one chain with ',', and the chains with ':'."),
+    "--copies": "Join the numbers for the chains with ':'.",
 }
 
 _FUSED = "fused kernels are the default wherever they run; see --kernels"
@@ -114,18 +117,18 @@ def translate(words: list[str], command: Any) -> tuple[list[str], bool]:
 
 
 def _check_repeats(words: list[str], command: Any) -> None:
-    """Refuse several files for a flag that takes one, since Typer would drop all but the last in silence."""
+    """Refuse several files or changes for a flag that takes one, since Typer would drop all but the last in silence."""
     neighbours = ((word.partition("="), following) for word, following in pairwise([*words, ""]))
     given = [(flag, value if equals else following) for (flag, equals, value), following in neighbours]
     for option in command.params:
-        if option.param_type_name != "option" or option.multiple or option.metavar not in _PATH_METAVARS:
+        flag, values = option.opts[0], [value for name, value in given if name in option.opts]
+        if option.multiple or len(set(values)) < 2:
             continue
-        flag, files = option.opts[0], [value for name, value in given if name in option.opts]
-        if len(set(files)) > 1 and flag in _OVERRIDDEN:
-            notice(f"{flag} is given more than once, and only the last is used: {files[-1]}.")
-        elif len(set(files)) > 1:
+        if flag in _OVERRIDDEN:
+            notice(f"{flag} is given more than once, and only the last is used: {values[-1]}.")
+        elif flag in _FOR_SEVERAL or option.metavar in _PATH_METAVARS:
             remedy = _FOR_SEVERAL.get(flag, "Give one.")
-            raise InputError(f"{flag} takes one path, and is given {' and '.join(files)}. {remedy}")
+            raise InputError(f"{flag} takes one value, and is given {' and '.join(values)}. {remedy}")
 
 
 def _flags_of(command: Any) -> dict[str, bool]:
@@ -162,6 +165,6 @@ def _input_as_guess(source: str) -> str:
     """Return the input as the initial guess, if it is a structure or a folder with one for each job."""
     path = Path(source)
     is_file = path.is_file() or (path.suffix and not path.exists())
-    if is_file and not _STRUCTURE_SUFFIXES & {suffix.lower() for suffix in path.suffixes}:
+    if is_file and split_name(path)[1] not in STRUCTURE_SUFFIXES:
         raise InputError(f"--initial-guess needs a PDB or mmCIF file after it, since the input {source} is not one.")
     return source

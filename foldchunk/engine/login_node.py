@@ -17,7 +17,7 @@ from foldchunk.engine.preparation import make_features
 from foldchunk.engine.work_left import WorkLeft
 from foldchunk.planning.report import Plan
 from foldchunk.protein.job import Job
-from foldchunk.search.checks import check_options
+from foldchunk.search.checks import check_options, check_pairing_database
 from foldchunk.settings.alignments import AlignmentOptions
 from foldchunk.settings.fold import Settings, config_for, data_dir, models_for
 from foldchunk.weights.download import params_path
@@ -33,6 +33,7 @@ def check_before_queueing(jobs: Sequence[Job], plans: Sequence[Plan], settings: 
         check_options(jobs, options)
     except NotThereYetError as error:
         missing = str(error)
+    check_pairing_database(jobs, options)
     check_relaxation(settings)
     report_findings(list(check_disk(settings, plans, outdir)))
     _check_weights(jobs, settings)

@@ -43,6 +43,7 @@ def plan(tmp_path, capfd):
         ([*ALONE, "--custom-template-path", STRUCTURE], "structure.pdb"),
         ([*ALONE, "--num-relax", 1], "OpenMM"),
         ([], "gives no alignments"),
+        (["--msa-mode", "jackhmmer", "--database", "not made yet"], "needs --pairing-database"),
         (["--pdb-hit-file", "not made yet", "--template-mmcif-dir", "nor this"], "gives no alignments"),
         ([*ALONE, "--alignments", "not made yet"], "Give only one"),
         (["--alignments", STRUCTURE], "not a folder"),
@@ -90,7 +91,7 @@ def test_a_tilde_that_the_shell_left_means_the_home_folder(plan, tmp_path, monke
     "flags",
     [
         ["--alignments", "not made yet"],
-        ["--msa-mode", "jackhmmer", "--database", "not made yet"],
+        ["--msa-mode", "jackhmmer", "--database", "not made yet", "--pairing-database", "not made yet"],
         [*ALONE, "--pdb-hit-file", "not made yet", "--template-mmcif-dir", HETEROMER],
     ],
 )

@@ -1,4 +1,4 @@
-"""No flag that is given twice loses a file in silence."""
+"""No flag that is given twice loses a file or a change in silence."""
 
 import pytest
 import typer
@@ -15,16 +15,20 @@ def translated(line):
 
 
 @pytest.mark.parametrize(
-    "flag", ["--initial-guess", "--custom-template-path", "--pdb-hit-file", "--alignments", "--template-database"]
+    "flag",
+    [
+        *("--initial-guess", "--custom-template-path", "--pdb-hit-file", "--alignments", "--template-database"),
+        *("--range", "--mutations", "--copies"),
+    ],
 )
-def test_a_flag_for_one_file_is_refused_with_two(flag):
-    with pytest.raises(InputError, match=f"{flag} takes one path, and is given a and b"):
+def test_a_flag_for_one_value_is_refused_with_two(flag):
+    with pytest.raises(InputError, match=f"{flag} takes one value, and is given a and b"):
         translated(f"{flag} a {flag}=b")
     assert translated(f"{flag} a {flag} a")[-1] == "a"
 
 
 def test_other_spellings_count_too():
-    with pytest.raises(InputError, match="--template-mmcif-dir takes one path"):
+    with pytest.raises(InputError, match="--template-mmcif-dir takes one value"):
         translated("--local_pdb_path a --template-mmcif-dir b")
 
 
