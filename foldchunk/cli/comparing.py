@@ -1,6 +1,6 @@
 """This is the command `compare`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated
@@ -12,10 +12,11 @@ from foldchunk.base.text import listed
 from foldchunk.base.units import counted, format_duration
 from foldchunk.cli.display import display, stdout
 from foldchunk.cli.planning import AsJson
-from foldchunk.comparing.results import Comparison, Saving, as_json
+from foldchunk.comparing.results import ALL, ComparedModel, Comparison, Saving, as_json
 from foldchunk.outputs.file_names import UNTRAINED_NOTICE
 
 _MOST_KINDS = 20
+_WORTH_SAVING = 0.01
 
 
 def compare(
@@ -36,8 +37,16 @@ def compare(
     """Say whether models agree with each other, or with a known structure. Needs no GPU or weights."""
     from foldchunk.comparing import comparison  # Other commands start sooner without SciPy.
 
-    with display(bar=False):
-        comparisons = comparison.compare(sources, reference=reference, output=output)
+    try:
+        with display(bar=False):
+            comparisons = comparison.compare(sources, reference=reference, output=output)
+    except comparison.UnreadableModelsError as error:
+        _print(error.comparisons, json_only)
+        raise
+    _print(comparisons, json_only)
+
+
+def _print(comparisons: list[Comparison], json_only: bool) -> None:
     if json_only:
         typer.echo(as_json(comparisons))
         return
@@ -71,17 +80,48 @@ def _report(comparison: Comparison) -> Iterator[str | Table]:
 
 def _summary(comparison: Comparison) -> str:
     models, kinds = comparison.models, comparison.kinds
+    unread = f" {counted(len(comparison.unreadable), 'model')} could not be read." if comparison.unreadable else ""
     if not models:
-        return "there is only one structure, so nothing is set beside it."
-    scores = sorted(f"{model.tm_score:.2f}" for model in models)
-    span = " to ".join(dict.fromkeys((scores[0], scores[-1])))
-    summary = f"{counted(len(models), 'model')} beside the reference, with a TM-score of {span}."
+        return f"there is only one structure, so nothing is set beside it.{unread}"
+    scores = _span(f"{score:.2f}" for score in sorted(_tm_score(model, 2) for model in models))
+    summary = f"{counted(len(models), 'model')} beside the reference, with a TM-score of {scores}.{unread}"
+    left_out = [
+        *(_residues(*each) for model in models for each in model.unmatched.items()),
+        *(
+            f"a model's chain {chain}"
+            for model in models
+            for chain, own in model.unmatched_in_model.items()
+            if own == ALL
+        ),
+    ]
+    if left_out:
+        counts = _span(f"{count:,}" for count in sorted(model.matched_residues for model in models))
+        summary += f" Compared: {counts} of the reference's {comparison.residues:,} residues."
+        summary += f" Left unmatched: {listed(sorted(dict.fromkeys(left_out), key=lambda text: text[0] == 'r'))}."
     everywhere = [kind for kind in kinds if kind.found_in == len(models)]
     if kinds:
         summary += f" Kinds of interface found in every model: {len(everywhere)} of {len(kinds)}."
     if supplied := sum(1 for kind in everywhere if kind.supplied):
         summary += f" You supplied {supplied} of those, in whole or in part, which is no evidence."
     return summary
+
+
+def _span(rising: Iterable[str]) -> str:
+    first, *others = rising
+    return " to ".join(dict.fromkeys([first, *others[-1:]]))
+
+
+def _tm_score(model: ComparedModel, digits: int) -> float:
+    """Return the score of the whole reference, which is not rounded up to 1 if some of that is unmatched."""
+    return min(model.reference_tm_score, 1 - 0.1**digits) if model.unmatched else model.reference_tm_score
+
+
+def _residues(chain: str, numbers: str) -> str:
+    return (
+        f"chain {chain}"
+        if numbers == ALL
+        else f"residues {listed(numbers.split(','), 3).replace(', ', ',')} of {chain}"
+    )
 
 
 def _table(*headings: str) -> Table:
@@ -96,8 +136,8 @@ def _models_table(comparison: Comparison) -> Table:
     table = _table("model", "RMSD (Å)", "TM-score", "mean DockQ", "residues", "file")
     one_folder = len({model.path.parent for model in comparison.models}) == 1
     for number, model in enumerate(comparison.models, 1):
-        held = [each.dockq for each in model.interfaces if all(map(model.chain_map.get, (each.chain_a, each.chain_b)))]
-        scores = f"{model.rmsd:.2f}", f"{model.tm_score:.3f}", f"{fmean(held):.2f}" if held else ""
+        dockqs = [each.dockq for each in model.interfaces]
+        scores = f"{model.rmsd:.2f}", f"{_tm_score(model, 3):.3f}", f"{fmean(dockqs):.3f}" if dockqs else ""
         file = model.path.name if one_folder else str(model.path)
         table.add_row(str(number), *scores, f"{model.matched_residues:,}", file)
     return table
@@ -109,7 +149,8 @@ def _chain_notes(comparison: Comparison) -> Iterator[str]:
             "its chains stand for others": [
                 f"{own} for {ours}" for ours, own in model.chain_map.items() if own not in (ours, None)
             ],
-            "it lacks": [ours for ours, own in model.chain_map.items() if own is None],
+            "unmatched in the reference": [_residues(*each) for each in model.unmatched.items()],
+            "unmatched in the model": [_residues(*each) for each in model.unmatched_in_model.items()],
             "chains that touch only there": ["–".join(pair) for pair in model.other_interfaces],
         }
         if said := [f"{subject}: {listed(items, 4)}" for subject, items in notes.items() if items]:
@@ -125,7 +166,7 @@ def _kinds_table(comparison: Comparison) -> Table:
     for kind in comparison.kinds[:_MOST_KINDS]:
         scores = [score for score in kind.dockq if score is not None]
         cells = {"kind": kind.kind, "copies": len(kind.pairs), "supplied": kind.supplied, "contacts": kind.contacts}
-        found = {"found in": f"{kind.found_in} of {count}", "mean DockQ": f"{fmean(scores):.2f}" if scores else ""}
+        found = {"found in": f"{kind.found_in} of {count}", "mean DockQ": f"{fmean(scores):.3f}" if scores else ""}
         chains = listed(["–".join(pair) for pair in kind.pairs], 3)
         named = f"{' with '.join(kind.names)}: " if all(kind.names) else ""
         table.add_row(*(str((cells | found)[heading]) for heading in headings), named + chains)
@@ -138,20 +179,29 @@ def _loose_ends(comparison: Comparison) -> Iterator[str]:
     elif not comparison.trims:
         yield "No chain has an end that is loose in every copy and every prediction."
     else:
-        yield "To fold without the loose ends, add these words to the chains' FASTA headers:"
+        is_worthwhile = not comparison.saving or _share(comparison.saving) >= _WORTH_SAVING
+        if is_worthwhile:
+            yield "To fold without the loose ends, add these words to the chains' FASTA headers:"
+        else:
+            yield "The loose ends cost next to no time, so they can stay. Without them, these residues are left:"
         width = max(len(trim.range) for trim in comparison.trims)
         for trim in comparison.trims:
             chains = f"{'chains' if len(trim.chains) > 1 else 'chain'} {listed(trim.chains)}"
             chains += f" ({trim.name})" if trim.name else ""
-            yield f"  range={trim.range:<{width}}  for {chains}: {counted(trim.removed, 'residue')} fewer"
-        if comparison.saving:
+            word = f"{'range=' if is_worthwhile else ''}{trim.range:<{width}}"
+            yield f"  {word}  for {chains}: {counted(trim.removed, 'residue')} fewer"
+        if comparison.saving and is_worthwhile:
             yield _saving(comparison.saving)
+
+
+def _share(saving: Saving) -> float:
+    return 1 - saving.trimmed_seconds_per_pass / saving.estimated_seconds_per_pass
 
 
 def _saving(saving: Saving) -> str:
     before, after = saving.estimated_seconds_per_pass, saving.trimmed_seconds_per_pass
     return (
         f"That leaves {saving.trimmed_residues:,} of {saving.residues:,} residues, and saves an estimated "
-        f"{1 - after / before:.0%} of the time: {format_duration(after)} for a pass in place of "
+        f"{_share(saving):.0%} of the time: {format_duration(after)} for a pass in place of "
         f"{format_duration(before)}, on {saving.hardware}."
     )

@@ -1,19 +1,21 @@
 """Gather how well each model agrees with one reference. Only one model is held at a time."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import listed
-from foldchunk.comparing.assembly import Assembly, ChainPair
-from foldchunk.comparing.chain_map import ChainMap, map_chains
+from foldchunk.comparing.assembly import JOINED, Assembly, ChainPair
+from foldchunk.comparing.chain_map import ChainMap
 from foldchunk.comparing.correspondence import ChainCorrespondence
 from foldchunk.comparing.dockq import ACCEPTABLE_DOCKQ, ReferenceInterface
 from foldchunk.comparing.kinds import repeats_of, sort_into_kinds
 from foldchunk.comparing.loose_ends import UNSEEN, Trimmer, kept_rows, merge_states, range_of, saving_of, states_of
-from foldchunk.comparing.results import ComparedInterface, ComparedModel, Comparison, InterfaceKind
+from foldchunk.comparing.residue_map import ResidueMap, map_residues
+from foldchunk.comparing.results import ALL, ComparedInterface, ComparedModel, Comparison, InterfaceKind
 from foldchunk.comparing.sources import JobModels
 from foldchunk.comparing.superposition import Motion, rmsd, superposition, tm_score
 
@@ -40,8 +42,8 @@ class Agreement:
         self.reference, self.assembly = reference, reference.assembly
         self.models: list[ComparedModel] = []
         lengths = [len(subunit) for subunit in self.assembly.subunits]
-        # For each residue of each chain: the models that have it, and the sum of its squared distances from them.
-        self._seen, self._squares = ([np.zeros(length) for length in lengths] for _ in range(2))
+        # For each residue: the models that have it, and the sum of its squared distances from them.
+        self._seen, self._squares = np.zeros((2, sum(lengths)))
         # For each residue of either side of an interface, the models in which it touches the same chain.
         self.touching = {pair: [np.zeros(lengths[chain], int) for chain in pair] for pair in reference.interfaces}
         self._copies: list[list[int]] = [[] for _ in reference.kinds]
@@ -53,7 +55,7 @@ class Agreement:
             self._states = self._add_prediction(self.assembly)
         self._untrained, self.tangled = self.assembly.untrained, self.assembly.tangled
 
-    def add(self, assembly: Assembly) -> tuple[ChainMap, Motion]:
+    def add(self, assembly: Assembly) -> tuple[ResidueMap, Motion]:
         """Score a model, and return the map and the motion that lay it on the reference."""
         reference, model = self.reference, ChainCorrespondence(self.assembly.subunits, assembly)
         if not model.blocks:
@@ -61,48 +63,51 @@ class Agreement:
                 f"{assembly.path} and {self.assembly.path} have no chain in common: no sequence of one resembles a "
                 f"sequence of the other. The first has {_chains(assembly)}; the second has {_chains(self.assembly)}."
             )
-        chain_map = map_chains(self.assembly, reference.interfaces, model)
-        fixed, moving, motion = self._superpose(model, chain_map)
+        partners, model, chain_map = residue_map = map_residues(self.assembly, reference.interfaces, model)
+        fixed, moving, motion = self._superpose(assembly, partners)
         dockqs = self._score_interfaces(model, chain_map)
         self._untrained |= assembly.untrained
         self.tangled |= assembly.tangled
         if assembly.is_prediction:
-            states = self._add_prediction(assembly)
-            for ours, theirs in chain_map.items():
-                partners = model.pairing(ours, theirs).partners
-                merge_states(self._states[ours], partners, states[theirs])
+            states = np.concatenate(self._add_prediction(assembly))
+            for so_far, own in zip(self._states, partners, strict=True):
+                merge_states(so_far, own, states)
 
-        labels = [subunit.label for subunit in assembly.subunits]
+        labels, matched = [subunit.label for subunit in model.assembly.subunits], np.concatenate(partners)
+        tm_scores = {length: round(tm_score(fixed, moving, length), 4) for length in {len(fixed), len(matched)}}
         expected = {frozenset((chain_map[a], chain_map[b])) for a, b in dockqs}
         compared = ComparedModel(
             path=assembly.path,
             chain_map=dict.fromkeys(reference.labels) | {reference.labels[a]: labels[b] for a, b in chain_map.items()},
             rmsd=round(rmsd(fixed, motion.moved(moving)), 3),
-            tm_score=round(tm_score(fixed, moving), 4),
+            tm_score=tm_scores[len(fixed)],
+            reference_tm_score=tm_scores[len(matched)],
             matched_residues=len(fixed),
+            unmatched=_unmatched(self.assembly, matched >= 0),
+            unmatched_in_model=_unmatched(assembly, np.isin(range(len(assembly.alphas)), matched)),
             interfaces=tuple(
                 ComparedInterface(*reference.names(pair), round(dockqs.get(pair, 0.0), 4), reference.kind_of[pair])
                 for pair in reference.interfaces
             ),
-            other_interfaces=tuple((labels[a], labels[b]) for a, b in assembly.contacts if {a, b} not in expected),
+            other_interfaces=tuple(
+                (labels[a], labels[b]) for a, b in model.assembly.contacts if {a, b} not in expected
+            ),
         )
         self.models.append(compared)
-        return chain_map, motion
+        return residue_map, motion
 
     @property
     def deviations(self) -> list[np.ndarray]:
         """Return each residue's RMS distance from the superposed models, by chain. It is NaN if no model has it."""
-        return [
-            np.sqrt(squares / np.where(seen, seen, np.nan))
-            for squares, seen in zip(self._squares, self._seen, strict=True)
-        ]
+        distances = np.sqrt(self._squares / np.where(self._seen, self._seen, np.nan))
+        return [distances[subunit.serials] for subunit in self.assembly.subunits]
 
     @property
     def kept(self) -> list[slice]:
         """Return each chain's rows, without its loose ends."""
         return list(map(kept_rows, self._states))
 
-    def result(self, job: JobModels) -> Comparison:
+    def result(self, job: JobModels, unreadable: Sequence[Path]) -> Comparison:
         reference, subunits, trimmer = self.reference, self.assembly.subunits, self._trimmer
         # The job's names are for its own chains, so not for those of a prediction from elsewhere.
         is_own = any(file.path.resolve() == self.assembly.path.resolve() for file in job.files)
@@ -122,6 +127,7 @@ class Agreement:
             trims=tuple(trims),
             saving=saving_of(trimmer.residues, trims) if trimmer and trims else None,
             untrained=self._untrained,
+            unreadable=tuple(unreadable),
         )
 
     def _add_prediction(self, prediction: Assembly) -> list[np.ndarray]:
@@ -134,7 +140,8 @@ class Agreement:
     def _kind(self, index: int, job: JobModels, in_job: Sequence[str | None]) -> InterfaceKind:
         """Describe one kind of interface. `in_job` has the job's chain for each of the reference's."""
         pairs, copies = self.reference.kinds[index], self._copies[index]
-        name_a, name_b = (job.names.get(in_job[chain] or "", "") for chain in pairs[0])
+        chains = [(label or "").split(JOINED) for label in in_job]
+        name_a, name_b = (job.names.get(chains[chain][0], "") for chain in pairs[0])
         return InterfaceKind(
             kind=index + 1,
             pairs=tuple(map(self.reference.names, pairs)),
@@ -143,19 +150,17 @@ class Agreement:
             copies=tuple(copies),
             dockq=tuple(self._dockqs[index]),
             names=(name_a, name_b),
-            supplied=sum(any({in_job[a], in_job[b]} <= group for group in job.supplied) for a, b in pairs),
+            supplied=sum(any({*chains[a], *chains[b]} <= group for group in job.supplied) for a, b in pairs),
         )
 
-    def _superpose(self, model: ChainCorrespondence, chain_map: ChainMap) -> tuple[np.ndarray, np.ndarray, Motion]:
+    def _superpose(self, model: Assembly, partners: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, Motion]:
         """Add to the deviations, and return the matched alpha carbons of both and the motion between them."""
-        rows = {ours: model.pairing(ours, theirs).rows.T for ours, theirs in chain_map.items()}
-        fixed = [self.assembly.subunits[ours].alphas[rows[ours][0]] for ours in chain_map]
-        moving = [model.assembly.subunits[theirs].alphas[rows[ours][1]] for ours, theirs in chain_map.items()]
-        motion = superposition(*(points := (np.concatenate(fixed), np.concatenate(moving))))
-        for ours, own, theirs in zip(chain_map, fixed, moving, strict=True):
-            self._seen[ours][rows[ours][0]] += 1
-            self._squares[ours][rows[ours][0]] += np.square(own - motion.moved(theirs)).sum(1)
-        return *points, motion
+        matched = np.concatenate(partners)
+        fixed, moving = self.assembly.alphas[paired := matched >= 0], model.alphas[matched[paired]]
+        motion = superposition(fixed, moving)
+        self._seen += paired
+        self._squares[paired] += np.square(fixed - motion.moved(moving)).sum(1)
+        return fixed, moving, motion
 
     def _score_interfaces(self, model: ChainCorrespondence, chain_map: ChainMap) -> dict[ChainPair, float]:
         """Count the kinds that the model has, and return the DockQ of each interface whose chains it has."""
@@ -176,6 +181,12 @@ class Agreement:
             copies.append(found)
             means.append(round(fmean(scores), 4) if scores else None)
         return dockqs
+
+
+def _unmatched(assembly: Assembly, is_matched: np.ndarray) -> dict[str, str]:
+    """Return the numbers of the residues that have no partner, for each chain that has some."""
+    left = {subunit: subunit.numbers[~is_matched[subunit.serials]] for subunit in assembly.subunits}
+    return {each.label: ALL if len(own) == len(each) else range_of(own) for each, own in left.items() if len(own)}
 
 
 def _chains(assembly: Assembly) -> str:

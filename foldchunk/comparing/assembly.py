@@ -1,6 +1,8 @@
 """Read a structure as a comparison needs it: arrays for each chain, and the residues of two chains that touch."""
 
 import logging
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +19,7 @@ from foldchunk.outputs.file_names import UNTRAINED_NOTICE
 from foldchunk.outputs.scoring.contacts import CONTACT_DISTANCE
 from foldchunk.protein.residues import ATOM_INDEX
 from foldchunk.structures.chain import StructureChain
+from foldchunk.structures.pairwise import codes_of
 from foldchunk.structures.reading import read_structure
 
 log = logging.getLogger(__name__)
@@ -26,6 +29,9 @@ _ATOMS_AT_A_TIME = 1024  # bounds the list of close atoms, should two chains lie
 # Alpha carbons in contact. A protein has about 3 pairs for each residue; 2,000 residues in one spot have this many.
 _MOST_CROWDED_PAIRS = 2_000_000
 _OVERLAP_DISTANCE, _MOST_OVERLAPS_A_RESIDUE = 2.5, 0.05  # No two alpha carbons of a real protein are so close.
+
+_OWN_FILE = re.compile(r"\n(?:_software\.name|REMARK  99) +foldchunk\s")
+JOINED = "+"  # between the labels of a model's chains that together stand for one
 
 ChainPair = tuple[int, int]
 
@@ -37,6 +43,7 @@ class Subunit:
     label: str
     chain: StructureChain = field(repr=False)
     row_of: np.ndarray  # for each residue of the chain's sequence, its row in these arrays, or -1
+    serials: np.ndarray  # [L], each residue's index among all of the file's
     residues: list[gemmi.Residue] = field(repr=False)
     backbone: np.ndarray  # [L, 4, 3], the alpha carbon first. A missing atom is NaN
     atoms: np.ndarray  # [A, 3], the heavy ones that can make contacts
@@ -44,7 +51,7 @@ class Subunit:
     plddt: np.ndarray | None = None  # [L], from 0 to 100
 
     @classmethod
-    def of(cls, label: str, chain: StructureChain) -> "Subunit":
+    def of(cls, label: str, chain: StructureChain, first_serial: int) -> "Subunit":
         positions, mask = chain.atoms
         indices = np.flatnonzero(mask[:, _BACKBONE[0]]).tolist()
         positions, mask = positions[indices].astype(float), mask[indices]
@@ -54,7 +61,25 @@ class Subunit:
         backbone = np.where(mask[:, _BACKBONE, None], positions[:, _BACKBONE], np.nan)
         # A fold gives an unknown residue one atom of occupancy 0, wherever there is a place for it.
         mask[[residue.name == "UNK" and not residue[0].occ for residue in residues]] = False
-        return cls(label, chain, row_of, residues, backbone, positions[mask], np.nonzero(mask)[0])
+        serials = first_serial + np.arange(len(indices))
+        return cls(label, chain, row_of, serials, residues, backbone, positions[mask], np.nonzero(mask)[0])
+
+    @classmethod
+    def joined(cls, parts: Mapping["Subunit", np.ndarray]) -> "Subunit":
+        """Return the rows that a mask keeps of each subunit, as one that is already matched and so needs no `chain`."""
+        kept = [(part, row) for part, mask in parts.items() for row in np.flatnonzero(mask).tolist()]
+        atoms = np.concatenate([part.atoms[mask[part.rows]] for part, mask in parts.items()])
+        counts = np.concatenate([np.bincount(part.rows, minlength=len(part))[mask] for part, mask in parts.items()])
+        return replace(
+            kept[0][0],
+            label=JOINED.join(part.label for part in parts),
+            serials=np.array([part.serials[row] for part, row in kept]),
+            residues=[part.residues[row] for part, row in kept],
+            backbone=np.array([part.backbone[row] for part, row in kept]),
+            atoms=atoms,
+            rows=np.arange(len(kept)).repeat(counts),
+            plddt=None,
+        )
 
     def __len__(self) -> int:
         return len(self.backbone)
@@ -68,6 +93,23 @@ class Subunit:
         return np.array([residue.seqid.num or 0 for residue in self.residues])
 
     @cached_property
+    def letters(self) -> np.ndarray:
+        return np.asarray(codes_of(self.chain.sequence)[self.row_of >= 0])
+
+    @cached_property
+    def stretch(self) -> np.ndarray:
+        """Return, for each residue, how many breaks in the backbone come before it."""
+        indices = np.flatnonzero(self.row_of >= 0)
+        return np.cumsum((np.diff(indices, prepend=indices[0]) > 1) | np.isin(indices, self.chain.hidden_breaks))
+
+    @cached_property
+    def counted(self) -> np.ndarray:
+        """Return [L, 2]: how many gaps of unknown length come before each residue, and its place but for those."""
+        steps, jumps = np.diff(np.flatnonzero(self.row_of >= 0)), np.diff(self.numbers)
+        is_hidden = (steps == 1) & (np.diff(self.stretch) > 0)
+        return np.cumsum([[0, 0], *np.column_stack([is_hidden & (jumps < 2), np.where(is_hidden, jumps, steps)])], 0)
+
+    @cached_property
     def tree(self) -> KDTree:
         return KDTree(self.atoms)
 
@@ -78,10 +120,15 @@ class Assembly:
     subunits: tuple[Subunit, ...]
     untrained: bool
     tangled: bool  # It passes through itself.
+    is_own: bool  # A fold wrote it, so its numbers count in each chain's full sequence.
 
     @property
     def is_prediction(self) -> bool:
         return self.subunits[0].plddt is not None
+
+    @cached_property
+    def alphas(self) -> np.ndarray:
+        return np.concatenate([subunit.alphas for subunit in self.subunits])
 
     @cached_property
     def contacts(self) -> dict[ChainPair, np.ndarray]:
@@ -128,7 +175,10 @@ def read_assembly(path: Path, source: Source) -> Assembly:
             path,
             structure.models,
         )
-    subunits = [subunit for chain, label in structure.labels.items() if len(subunit := Subunit.of(label, chain))]
+    subunits: list[Subunit] = []
+    for chain, label in structure.labels.items():
+        if len(subunit := Subunit.of(label, chain, sum(map(len, subunits)))):
+            subunits.append(subunit)
     if not subunits:
         raise InputError(f"{path} has no alpha carbons (atoms named CA), which a comparison needs.")
     if not all(np.isfinite(subunit.atoms).all() and np.isfinite(subunit.alphas).all() for subunit in subunits):
@@ -138,7 +188,7 @@ def read_assembly(path: Path, source: Source) -> Assembly:
     residues = [residue for subunit in subunits for residue in subunit.residues]
     if factor := plddt_factor(text, residues, np.concatenate(values)):
         subunits = [replace(subunit, plddt=factor * own) for subunit, own in zip(subunits, values, strict=True)]
-    return Assembly(path, tuple(subunits), UNTRAINED_NOTICE in text, tangled)
+    return Assembly(path, tuple(subunits), UNTRAINED_NOTICE in text, tangled, bool(_OWN_FILE.search(text)))
 
 
 def _is_tangled(path: Path, alphas: np.ndarray) -> bool:

@@ -43,7 +43,7 @@ class _Places:
             fixed = np.array([ours[row][pairing.rows[:, 0]] for row in rows])
             moving = np.array([theirs[column][pairing.rows[:, 1]] for column in columns])
             self._moments[np.ix_(rows, columns)] = moments_of(fixed[:, None], moving[None])
-            mismatches[np.ix_(rows, columns)] = pairing.mismatches
+            mismatches[np.ix_(rows, columns)] = pairing.objections
         for axis in 1, 0:  # Only those mismatches count that another choice would avoid.
             mismatches -= np.nan_to_num(mismatches.min(axis, keepdims=True), posinf=0)
         self._mutations = np.where(related, mismatches, 0)
@@ -150,7 +150,7 @@ class _Contacts:
 
 def _centred(assembly: Assembly) -> list[np.ndarray]:
     """Return each chain's alpha carbons about the common centre, since moments lose digits far from the origin."""
-    centre = np.concatenate([subunit.alphas for subunit in assembly.subunits]).mean(0)
+    centre = assembly.alphas.mean(0)
     return [subunit.alphas - centre for subunit in assembly.subunits]
 
 

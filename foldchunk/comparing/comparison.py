@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 from os import PathLike
+from pathlib import Path
 
-from foldchunk.base.errors import InputError
+from foldchunk.base.errors import FoldchunkError, InputError
 from foldchunk.base.text import listed
 from foldchunk.comparing.agreement import Agreement, NothingInCommonError, Reference
 from foldchunk.comparing.results import Comparison
@@ -14,6 +16,12 @@ from foldchunk.comparing.writer import ComparisonWriter, writers_for
 from foldchunk.settings.flags import as_path
 
 log = logging.getLogger(__name__)
+
+
+class UnreadableModelsError(FoldchunkError):
+    """Some models of a folder cannot be read. `comparisons` has what the others gave."""
+
+    comparisons: list[Comparison]
 
 
 def compare(
@@ -40,27 +48,50 @@ def compare(
         writers = writers_for(as_path("--output", output), jobs, [*paths, known] if known else paths)
     shared = Reference(GivenFile(known).read()) if known else None
 
-    comparisons, unrelated = [], {}
+    comparisons, unrelated, unreadable = [], {}, dict[Path, InputError]()
     for job, writer in zip(jobs, writers, strict=True):
         try:
-            comparisons.append(_compare_job(job, shared, writer))
+            with writer.opened() if writer else nullcontext():
+                if comparison := _compare_job(job, shared, writer, unreadable):
+                    comparisons.append(comparison)
         except NothingInCommonError as error:
             unrelated[job.name] = error
     if not comparisons:
-        raise next(iter(unrelated.values()))
+        raise [*unreadable.values(), *unrelated.values()][0]
     if unrelated:  # A known structure may concern only some jobs of a screen.
         log.warning("These jobs are left out: %s. %s", listed(list(unrelated)), next(iter(unrelated.values())))
+    if unreadable:
+        opening = "These models are left out. Copy or fold them again:"
+        failure = UnreadableModelsError("\n  ".join([opening, *map(str, unreadable.values())]))
+        failure.comparisons = comparisons
+        raise failure
     return comparisons
 
 
-def _compare_job(job: JobModels, known: Reference | None, writer: ComparisonWriter | None) -> Comparison:
-    agreement = Agreement(known or Reference(job.files[0].read()))
-    itself = agreement.assembly.path.resolve()
-    for file in job.files if known else job.files[1:]:
-        if file.path.resolve() != itself:
-            chain_map, motion = agreement.add(model := file.read())
+def _compare_job(
+    job: JobModels, known: Reference | None, writer: ComparisonWriter | None, unreadable: dict[Path, InputError]
+) -> Comparison | None:
+    """Compare those of a job's models that can be read, if any can, and add the others to `unreadable`."""
+    agreement, left_out = known and Agreement(known), []
+    for file in job.files:
+        if agreement and file.path.resolve() == agreement.assembly.path.resolve():
+            continue
+        try:
+            model = file.read()
+        except InputError as error:
+            if job.is_named:
+                raise
+            unreadable[file.path] = error
+            left_out.append(file.path)
+            continue
+        if agreement:
+            residue_map, motion = agreement.add(model)
             if writer:
-                writer.add(agreement.assembly, model, chain_map, motion)
-            del model  # before the next is read
-    comparison = agreement.result(job)
+                writer.add(agreement.assembly, residue_map, motion)
+            del model, residue_map  # before the next is read
+        else:
+            agreement = Agreement(Reference(model))
+    if not agreement or len(left_out) == len(job.files):
+        return None
+    comparison = agreement.result(job, left_out)
     return replace(comparison, files=writer.finish(agreement, comparison)) if writer else comparison

@@ -1,14 +1,16 @@
 """Find the ends of chains that no prediction places, and the time that a fold without them would save."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from foldchunk.base.text import listed
 from foldchunk.comparing.assembly import Assembly
 from foldchunk.comparing.confidence import LOW_PLDDT
-from foldchunk.comparing.correspondence import ChainCorrespondence, equal_chains
+from foldchunk.comparing.correspondence import ChainCorrespondence
 from foldchunk.comparing.results import Saving, Trim
 from foldchunk.planning.advice import GPU_COUNTS
 from foldchunk.planning.hardware import Hardware, card_named
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 
 UNSEEN, LOOSE, FIRM = range(3)  # Of several states of a residue, the highest holds.
 _CARD = "a100-80gb"
+_CHAIN_BREAK = 200  # the jump in the numbers that tells a monomer model where the next chain begins
 
 
 def states_of(prediction: Assembly) -> list[np.ndarray]:
@@ -57,8 +60,11 @@ class Trimmer:
     """
 
     def __init__(self, first: Assembly) -> None:
-        groups = equal_chains(first.subunits)
-        self.residues = sum(map(len, first.subunits))
+        places, equal = _places_in_sequences(first), defaultdict(list)
+        for index, subunit in enumerate(first.subunits):
+            equal[subunit.chain.sequence, places[index].tobytes()].append(index)
+        self.residues, groups = len(first.alphas), equal.values()
+        self._places = [places[group[0]] for group in groups]
         self._subunits = [first.subunits[group[0]] for group in groups]
         self._labels = [tuple(first.subunits[index].label for index in group) for group in groups]
         self._states = [np.full(len(subunit), UNSEEN) for subunit in self._subunits]
@@ -69,17 +75,25 @@ class Trimmer:
 
     def trims(self, job: str, names: Mapping[str, str]) -> list[Trim]:
         trims, wholly_loose = [], list[str]()
-        for subunit, labels, states in zip(self._subunits, self._labels, self._states, strict=True):
+        for places, labels, states in zip(self._places, self._labels, self._states, strict=True):
             if FIRM not in states:
                 wholly_loose += labels
-            if len(kept := subunit.numbers[kept_rows(states)]) < len(subunit):
+            if len(kept := places[kept_rows(states)]) < len(places):
                 name = ", ".join(dict.fromkeys(filter(None, map(names.get, labels))))
-                shift = max(0, 1 - subunit.numbers.min())  # A range counts from 1, whatever the file does.
-                trims.append(Trim(labels, name, range_of(kept + shift), len(subunit) - len(kept)))
+                trims.append(Trim(labels, name, range_of(kept), len(places) - len(kept)))
         if wholly_loose:
             message = "%s: these chains are loose from end to end, and their ranges are left whole: %s"
             log.warning(message, job, listed(wholly_loose))
         return trims
+
+
+def _places_in_sequences(prediction: Assembly) -> list[np.ndarray]:
+    """Return each residue's number as `range=` counts: from 1 in each chain, and with a number for each insertion."""
+    numbers = [subunit.numbers for subunit in prediction.subunits]
+    steps = [later[0] - earlier[-1] for earlier, later in pairwise(numbers)]
+    is_straight = not prediction.is_own and all(step == 1 or step >= _CHAIN_BREAK for step in steps)
+    starts = [1 if is_straight and index else max(own[0], 1) for index, own in enumerate(numbers)]
+    return [np.cumsum([start, *np.maximum(np.diff(own), 1)]) for start, own in zip(starts, numbers, strict=True)]
 
 
 def saving_of(residues: int, trims: Sequence[Trim]) -> Saving | None:

@@ -117,7 +117,7 @@ def _draw_traces(axes: Axes, traces: Sequence[np.ndarray], colours: Sequence[np.
 
 def _draw_scores(sheet: Sheet, box: Box, rows: Sequence[str], comparison: Comparison) -> None:
     dockqs = [kind.dockq for kind in comparison.kinds[:_MOST_KINDS]]
-    values = np.array([[model.tm_score for model in comparison.models], *dockqs], float)
+    values = np.array([[model.reference_tm_score for model in comparison.models], *dockqs], float)
     count, hidden = len(comparison.models), len(comparison.kinds) - len(dockqs)
     sheet.fill(box, coloured(values, _SCORE_COLOURS))
     axes = sheet.panel(box, f"Model ({counted(hidden, 'smaller kind')} not shown)" if hidden else "Model")

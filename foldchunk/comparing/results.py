@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+ALL = "all"
+
 
 @dataclass(frozen=True)
 class ComparedInterface:
@@ -12,17 +14,20 @@ class ComparedInterface:
 
     chain_a: str
     chain_b: str
-    dockq: float  # 0 where the model lacks one of the chains
+    dockq: float  # 0 where one of the chains has no partner
     kind: int
 
 
 @dataclass(frozen=True)
 class ComparedModel:
     path: Path
-    chain_map: dict[str, str | None]  # for each chain of the reference; None where the model lacks it
+    chain_map: dict[str, str | None]  # for each chain of the reference; None where it has no partner
     rmsd: float
-    tm_score: float
+    tm_score: float  # over the matched residues
+    reference_tm_score: float  # over the whole reference, so a residue that has no partner counts as 0
     matched_residues: int
+    unmatched: dict[str, str]  # by the reference's chain, the numbers of the residues that have no partner, or ALL
+    unmatched_in_model: dict[str, str]
     interfaces: tuple[ComparedInterface, ...]
     other_interfaces: tuple[tuple[str, str], ...]  # by the model's names: chains that touch only there
 
@@ -74,6 +79,7 @@ class Comparison:
     trims: tuple[Trim, ...]
     saving: Saving | None
     untrained: bool
+    unreadable: tuple[Path, ...]  # the job's models that are left out
     files: tuple[Path, ...] = ()  # those written
 
 

@@ -70,6 +70,7 @@ class JobModels:
     files: Sequence[GivenFile]
     names: dict[str, str] = field(default_factory=dict)  # the user's, by chain
     supplied: Sequence[frozenset[str]] = ()  # the chains that each of the user's structures showed together
+    is_named: bool = False  # The user gave each file by name, so none may be passed over.
 
 
 def find_models(sources: Sequence[Path]) -> list[JobModels]:
@@ -83,7 +84,7 @@ def find_models(sources: Sequence[Path]) -> list[JobModels]:
             files.append(GivenFile(source))
         else:
             raise InputError(f"{source} does not exist. Give an output folder, or PDB or mmCIF files.")
-    return [*jobs, JobModels(FILES_JOB, files)] if files else jobs
+    return [*jobs, JobModels(FILES_JOB, files, is_named=True)] if files else jobs
 
 
 def _jobs_in_folder(folder: Path) -> list[JobModels]:

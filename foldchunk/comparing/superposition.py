@@ -75,14 +75,15 @@ def closeness(squared_distances: np.ndarray, scale: float) -> np.ndarray:
     return 1 / (1 + squared_distances / scale**2)
 
 
-def tm_score(fixed: np.ndarray, moving: np.ndarray) -> float:
-    """Return the TM-score of paired points, on the scale of their number. Windows of all sizes start the search."""
-    moments, scale = moments_of(fixed[:, None], moving[:, None]), tm_scale(len(fixed))
+def tm_score(fixed: np.ndarray, moving: np.ndarray, length: int | None = None) -> float:
+    """Return the TM-score of paired points, out of `length` or else their number. Many windows start the search."""
+    length = length or len(fixed)
+    moments, scale = moments_of(fixed[:, None], moving[:, None]), tm_scale(length)
     sample = moments[:: ceil_div(len(moments), _SAMPLED_POINTS)]
     scores, motions = _refine(Motion.fitting(_windows(sample)), sample, scale, _FIRST_ROUNDS)
     best = np.argsort(-scores)[:_FINALISTS]
     scores, _ = _refine(Motion(motions.rotation[best], motions.shift[best]), moments, scale, _LAST_ROUNDS)
-    return float(scores.max())
+    return float(scores.max()) * len(fixed) / length
 
 
 def _windows(moments: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Write the scripts that open the superposed models in PyMOL and in ChimeraX."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,20 +19,26 @@ class Scene:
 
     files: Sequence[Path]  # relative to the script, the reference first
     colours: dict[str, str]  # by chain, as six hexadecimal digits
-    selections: dict[str, dict[str, list[int]]]  # by name, the reference's residue numbers in each chain
+    selections: dict[str, dict[str, list[str]]]  # by name and by chain, the reference's numbers with insertion codes
 
     @classmethod
     def of(cls, agreement: Agreement, chains: Sequence[str], files: Sequence[Path]) -> "Scene":
         reference, selections = agreement.assembly, {}
-        numbers = [subunit.numbers for subunit in reference.subunits]
+
+        def numbers(chain: int, rows: Iterable[int]) -> list[str]:
+            seqids = (reference.subunits[chain].residues[row].seqid for row in sorted(rows))
+            return [f"{seqid.num or 0}{seqid.icode if seqid.icode.isalpha() else ''}" for seqid in seqids]
+
         for kind, pairs in enumerate(agreement.reference.kinds[:_MOST_KINDS], 1):
-            residues = defaultdict(set)
+            found = defaultdict(set)
             for pair in pairs:
                 for chain, rows in zip(pair, reference.contacts[pair].T, strict=True):
-                    residues[chains[chain]].update(numbers[chain][rows].tolist())
-            selections[f"kind_{kind}"] = {chain: sorted(found) for chain, found in residues.items()}
-        ends = (np.delete(own, rows).tolist() for own, rows in zip(numbers, agreement.kept, strict=True))
-        if loose := {chain: found for chain, found in zip(chains, ends, strict=True) if found}:
+                    found[chain].update(rows.tolist())
+            selections[f"kind_{kind}"] = {chains[chain]: numbers(chain, rows) for chain, rows in found.items()}
+        ends = (
+            np.delete(range(len(each)), kept) for each, kept in zip(reference.subunits, agreement.kept, strict=True)
+        )
+        if loose := {chains[chain]: numbers(chain, rows) for chain, rows in enumerate(ends) if len(rows)}:
             selections["loose_ends"] = loose
         colours = [colour.removeprefix("#") for colour in chain_colours(len(chains))]
         return cls(files, dict(zip(chains, colours, strict=True)), selections)
@@ -59,7 +65,7 @@ def pymol_script(scene: Scene) -> str:
         lines.append(f"select {name}, none")
         for chain, numbers in chains.items():
             for start in range(0, len(numbers), 100):  # PyMOL limits the length of a word.
-                listed = "+".join(str(number).replace("-", "\\-") for number in numbers[start : start + 100])
+                listed = "+".join(number.replace("-", "\\-") for number in numbers[start : start + 100])
                 lines.append(f'select {name}, reference and chain "{chain}" and resi {listed}, merge=1')
     if "loose_ends" in scene.selections:
         lines.append("color grey90, loose_ends")
@@ -83,7 +89,7 @@ def chimerax_script(scene: Scene) -> str:
     if len(scene.files) > 1:
         lines.append(f"transparency #2-{len(scene.files)} 60 target c")
     for name, chains in scene.selections.items():
-        residues = "".join(f"/{chain}:{','.join(map(str, numbers))}" for chain, numbers in chains.items())
+        residues = "".join(f"/{chain}:{','.join(numbers)}" for chain, numbers in chains.items())
         lines.append(f"name frozen {name} #1{residues}")
     if "loose_ends" in scene.selections:
         lines.append("color loose_ends light gray")

@@ -1,8 +1,11 @@
 """Lay designed backbones by position, as ColabFold does, since they have no sequence to match."""
 
+from collections.abc import Iterator, Sequence
+from itertools import product
+
 import numpy as np
 
-from foldchunk.structures.chain import StructureChain
+from foldchunk.structures.chain import UNNAMED, StructureChain
 from foldchunk.structures.pieces import Piece
 from foldchunk.structures.stretches import SHORTEST_FRAGMENT
 
@@ -20,9 +23,26 @@ def by_position(chain: str, part: StructureChain, backbone: list[int]) -> Piece 
     if len(chain) != len(backbone):
         return None
     letters, placeholder = "".join(part.sequence[index] for index in backbone), _placeholder(part, backbone)
-    if letters == chain or any(own not in (placeholder, letter) for own, letter in zip(letters, chain, strict=True)):
+    named = ((own, letter) for own, letter in zip(letters, chain, strict=True) if own not in (placeholder, UNNAMED))
+    if letters == chain or any(own != letter for own, letter in named):
         return None
     return Piece(chain, part, np.stack([np.arange(len(chain)), np.array(backbone)], 1), 0.0, by_position=True)
+
+
+def pair_backbones(
+    others: Sequence[StructureChain], parts: Sequence[StructureChain]
+) -> Iterator[tuple[StructureChain, Piece, StructureChain]]:
+    """Yield one of `others`, a piece that lays one of `parts` on it by position, and the backbone of those two."""
+    for designs, molecules, step in (parts, others, 1), (others, parts, -1):
+        backbones = [(design, backbone) for design in designs for backbone in backbones_of(design)]
+        whole = [design for design, backbone in backbones if len(backbone) == len(design.residues)]
+        backbones += [(design, list(range(len(design.sequence)))) for design in whole if UNNAMED in design.sequence]
+        for (design, backbone), molecule in product(backbones, molecules):
+            runs = [range(len(molecule.sequence)), molecule.residues, *(molecule.stretches if design in whole else ())]
+            for run in sorted({tuple(run) for run in runs if len(run) == len(backbone)}):
+                if by_position("".join(molecule.sequence[index] for index in run), design, backbone):
+                    (other, part), pairs = (molecule, design)[::step], np.column_stack([run, backbone][::step])
+                    yield other, Piece(other.sequence, part, pairs, 0.0, by_position=True), design
 
 
 def _placeholder(part: StructureChain, indices: list[int]) -> str:

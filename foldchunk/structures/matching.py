@@ -11,12 +11,14 @@ from typing import TypeVar
 import numpy as np
 
 from foldchunk.structures.chain import StructureChain
-from foldchunk.structures.pairwise import NEARLY_ALL, codes_of, words_of
+from foldchunk.structures.pairwise import NEARLY_ALL, Match, codes_of, words_of
 from foldchunk.structures.pieces import Piece, overlap, sources_of
 from foldchunk.structures.stretches import pieces_of
 
 FEW_MUTATIONS = 3
-_LONGEST_TAG = 25
+_SHORTEST_TAG, _LONGEST_TAG = 6, 25
+_NO_ROOM_FOR_A_COPY = 0.8  # of a molecule's residues
+_DEVIATIONS, _GAIN_BY_CHANCE = 4, 25  # standard deviations, and an alignment's score
 _PEPTIDE_IDENTITY = 0.7
 _SHORT_WORD = 3
 
@@ -83,53 +85,96 @@ def best_copy(chain: str, part: StructureChain, *, fragments: bool) -> Piece | N
     return best
 
 
-def pair_molecules(other: StructureChain, part: StructureChain) -> Piece | None:
-    """Lay a molecule on the sequence of another, with the residues that both resolve.
+def pair_molecules(other: StructureChain, part: StructureChain) -> list[Piece]:
+    """Lay a molecule on the sequence of another, with the residues that both resolve, once for each copy in a fusion.
 
     Unlike a job, the other has numbers too. They win where they do as well as the sequence, since an alignment drops a
     mutated end, and cannot tell on which side of a deletion a residue lies.
     """
     if other.sequence == part.sequence:
-        return _resolved_in_both(other, part, np.arange(len(part.sequence)).repeat(2).reshape(-1, 2))
-    readings = []
-    for shift in _likely_shifts(other, part):
-        _, ours, theirs = np.intersect1d(other.numbering[:, 1] + shift, part.numbering[:, 1], return_indices=True)
-        pairs = np.column_stack([other.numbering[ours, 0], part.numbering[theirs, 0]])
-        if piece := _resolved_in_both(other, part, pairs):
-            if not piece.mismatches and 2 * len(piece.pairs) > max(len(other.residues), len(part.residues)):
-                return piece
-            readings.append(piece)
-    numbered, placed = max(readings, key=lambda piece: piece.score, default=None), _by_sequence(other, part)
-    if not numbered or not placed:
-        return numbered if numbered and numbered.identity >= _PEPTIDE_IDENTITY else placed
+        return _resolved_in_both(other, part, [np.arange(len(part.sequence)).repeat(2).reshape(-1, 2)])
+    readings, most = [], _NO_ROOM_FOR_A_COPY * max(len(other.residues), len(part.residues))
+    for pairs in _gapless_readings(other, part):
+        readings += _resolved_in_both(other, part, [pairs])
+        if readings and not readings[-1].mismatches and len(readings[-1].pairs) > most:
+            return readings[-1:]
+    numbered, copies = max(readings, key=lambda piece: piece.score, default=None), _by_sequence(other, part)
+    if not numbered:
+        return copies
+    placed = max(copies, key=lambda piece: len(_shared(piece, numbered)), default=None)
+    if len(numbered.pairs) > most and _is_redesign(numbered, placed):
+        return [numbered]
+    if not placed:
+        return [numbered] if numbered.identity >= _PEPTIDE_IDENTITY else []
     mutated_ends = 0 if other.hidden_breaks or part.hidden_breaks else FEW_MUTATIONS
     is_as_good = numbered.score >= placed.score and numbered.mismatches <= placed.mismatches + mutated_ends
-    return numbered if is_as_good else placed
+    return [numbered if piece is placed and is_as_good else piece for piece in copies]
 
 
-def _likely_shifts(other: StructureChain, part: StructureChain) -> Iterator[int]:
-    """Yield shifts of the other's numbers to try: none, that of most shared words, and that of the first residues."""
-    yield 0
-    ours, theirs = (
-        {each.sequence[index : index + _SHORT_WORD]: label for index, label in each.numbering.tolist()}
-        for each in (other, part)
-    )
-    votes = Counter(theirs[word] - label for word, label in ours.items() if word in theirs)
-    yield from (shift for shift, _ in votes.most_common(1))
-    yield part.numbering[0, 1] - other.numbering[0, 1]
+def _shared(one: Piece, other: Piece) -> set[tuple[int, ...]]:
+    return set(map(tuple, one.pairs.tolist())).intersection(map(tuple, other.pairs.tolist()))
 
 
-def _by_sequence(other: StructureChain, part: StructureChain) -> Piece | None:
-    """Place the molecule whose numbers hide a break, or else the smaller, on the sequence of the second."""
-    if (not other.hidden_breaks, len(other.residues)) < (not part.hidden_breaks, len(part.residues)):
-        piece = best_copy(part.sequence, other, fragments=True)
-        return piece and _resolved_in_both(other, part, piece.pairs[:, ::-1])
-    piece = best_copy(other.sequence, part, fragments=True)
-    return piece and _resolved_in_both(other, part, piece.pairs)
+def _is_redesign(numbered: Piece, placed: Piece | None) -> bool:
+    """Return whether two sequences are alike beyond chance as they are numbered, and gain little from an alignment.
+
+    Long identical stretches do not count, since they may be a tag, or a protein that each is fused to.
+    """
+    sequences = numbered.chain, numbered.part.sequence
+    ours, theirs = (codes_of(each)[indices] for each, indices in zip(sequences, numbered.pairs.T, strict=True))
+    same, run = ours == theirs, np.cumsum(ours != theirs)
+    rest = same[~same | (np.bincount(run, same)[run] < _SHORTEST_TAG)]
+    chance = len(rest) * (np.bincount(ours, minlength=128) @ np.bincount(theirs, minlength=128)) / len(same) ** 2
+    if rest.sum() <= chance + _DEVIATIONS * np.sqrt(chance) or same.mean() >= NEARLY_ALL:
+        return False
+    if not placed:
+        return True
+    first, last = placed.pairs[[0, -1], 0]
+    beside = numbered.pairs[(numbered.pairs[:, 0] >= first) & (numbered.pairs[:, 0] <= last)]
+    gain = Match.of(*sequences, placed.pairs).score - Match.of(*sequences, beside).score
+    return gain <= (_GAIN_BY_CHANCE if len(sequences[0]) == len(sequences[1]) else 0)
 
 
-def _resolved_in_both(other: StructureChain, part: StructureChain, pairs: np.ndarray) -> Piece | None:
-    """Make a piece of the pairs that have atoms on both sides. Its score is the number of identical residues."""
-    pairs = pairs[other.has_atoms[pairs[:, 0]] & part.has_atoms[pairs[:, 1]]]
-    identical = np.count_nonzero(codes_of(other.sequence)[pairs[:, 0]] == codes_of(part.sequence)[pairs[:, 1]])
-    return Piece(other.sequence, part, pairs[pairs[:, 0].argsort()], float(identical)) if identical else None
+def _gapless_readings(other: StructureChain, part: StructureChain) -> Iterator[np.ndarray]:
+    """Yield pairs to try: by equal numbers, by the shift of most shared words, from the first residues, and in turn."""
+    (ours, our_numbers), (theirs, their_numbers) = other.numbering.T, part.numbering.T
+
+    def where_equal(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        _, at, other_at = np.intersect1d(first, second, return_indices=True)
+        return np.column_stack([ours[at], theirs[other_at]])
+
+    yield where_equal(our_numbers, their_numbers)
+    words, others = ({each.sequence[at : at + _SHORT_WORD]: at for at in each.residues} for each in (other, part))
+    votes = Counter(others[word] - at for word, at in words.items() if word in others)
+    for shift in *dict(votes.most_common(1)), theirs[0] - ours[0]:
+        yield where_equal(ours + shift, theirs)
+    if len(ours) == len(theirs):
+        yield np.column_stack([ours, theirs])
+
+
+def _by_sequence(other: StructureChain, part: StructureChain) -> list[Piece]:
+    """Place each molecule on the sequence of the other, and return the pieces of the one that finds more."""
+
+    def laid(step: int) -> list[Piece]:
+        (holder, placed), copies = (other, part)[::step], list[Piece]()
+        for piece in pieces_of(holder.sequence, placed, fragments=True):
+            if copies and not overlap(piece.covered, copies[-1].covered):
+                piece = Piece.of(holder.sequence, placed, [copies.pop().pairs, piece.pairs], 0.0, ())
+            copies.append(piece)
+        # Where the order of the residues differs, the parts may be of different copies.
+        runs = [np.split(each.pairs, np.flatnonzero(np.diff(each.pairs[:, 1]) < 0) + 1) for each in copies]
+        return _resolved_in_both(other, part, [run[:, ::step] for own in runs for run in own])
+
+    if not (found := laid(1)) and not (other.hidden_breaks or part.hidden_breaks):
+        return []
+    return max(found, laid(-1), key=lambda pieces: sum(piece.score for piece in pieces))
+
+
+def _resolved_in_both(other: StructureChain, part: StructureChain, readings: list[np.ndarray]) -> list[Piece]:
+    """Make a piece of each reading's pairs that have atoms on both sides. Its score counts the identical residues."""
+    pieces = []
+    for reading in readings:
+        pairs = reading[other.has_atoms[reading[:, 0]] & part.has_atoms[reading[:, 1]]]
+        if identical := np.sum(codes_of(other.sequence)[pairs[:, 0]] == codes_of(part.sequence)[pairs[:, 1]]):
+            pieces.append(Piece(other.sequence, part, pairs[pairs[:, 0].argsort()], float(identical)))
+    return pieces

@@ -21,13 +21,14 @@ class Match:
     pairs: np.ndarray  # [M, 2] indices into the first and the second sequence, both rising
     score: float
     identical: int
+    named: int  # the pairs for which the first sequence has a letter
 
     @classmethod
     def of(cls, first: str, second: str, pairs: np.ndarray) -> "Match":
         ours, theirs = codes_of(first)[pairs[:, 0]], codes_of(second)[pairs[:, 1]]
         gaps = np.diff(pairs, axis=0) - 1
         score = _scores()[ours, theirs].sum() - _GAP_OPEN * np.count_nonzero(gaps) - _GAP_EXTEND * gaps.sum()
-        return cls(pairs, float(score), int((ours == theirs).sum()))
+        return cls(pairs, float(score), int((ours == theirs).sum()), int((ours != ord(UNNAMED)).sum()))
 
     def is_significant(self, first: str, second: str) -> bool:
         """Return whether chance is ruled out, or nearly all of `first` is found, which is all that a peptide can do."""

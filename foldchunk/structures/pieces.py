@@ -67,7 +67,8 @@ class Piece:
 
     @cached_property
     def different(self) -> int:
-        return _bits(self.pairs[self._types != ord(UNNAMED), 0]) & ~self.same
+        is_named = (self._types != ord(UNNAMED)) & (codes_of(self.chain)[self.pairs[:, 0]] != ord(UNNAMED))
+        return _bits(self.pairs[is_named, 0]) & ~self.same
 
     @property
     def mismatches(self) -> int:
@@ -75,7 +76,7 @@ class Piece:
 
     @cached_property
     def identity(self) -> float:
-        return self.same.bit_count() / (self.same | self.different).bit_count()
+        return self.same.bit_count() / max((self.same | self.different).bit_count(), 1)
 
     @cached_property
     def alphas(self) -> np.ndarray:

@@ -50,7 +50,7 @@ def pieces_of(chain: str, part: StructureChain, *, fragments: bool) -> list[Piec
 
 
 def _is_close(run: Match) -> bool:
-    return run.identical >= NEARLY_ALL * len(run.pairs)
+    return run.identical >= NEARLY_ALL * run.named
 
 
 @dataclass
@@ -78,7 +78,7 @@ class _StretchPlacer:
         sequence = self.part.sequence
         if self.fragments and SHORTEST_FRAGMENT <= len(sequence) < len(self.chain):
             match = align(sequence, self.chain)
-            return match and replace(match, pairs=match.pairs[:, ::-1])
+            return match and self._run(match.pairs[:, ::-1])
         return align(self.chain, sequence)
 
     def pieces(self) -> list[Piece]:
