@@ -85,19 +85,13 @@ def _summary(comparison: Comparison) -> str:
         return f"there is only one structure, so nothing is set beside it.{unread}"
     scores = _span(f"{score:.2f}" for score in sorted(_tm_score(model, 2) for model in models))
     summary = f"{counted(len(models), 'model')} beside the reference, with a TM-score of {scores}.{unread}"
-    left_out = [
-        *(_residues(*each) for model in models for each in model.unmatched.items()),
-        *(
-            f"a model's chain {chain}"
-            for model in models
-            for chain, own in model.unmatched_in_model.items()
-            if own == ALL
-        ),
-    ]
-    if left_out:
+    # A model often has tails that a known structure does not resolve, so of its own only whole chains are named.
+    left_out = {name: None for model in models for name in _left_out(model.unmatched)}
+    extra = (chain for model in models for chain, numbers in model.unmatched_in_model.items() if numbers == ALL)
+    if left_out := left_out | dict.fromkeys(f"a model's chain {chain}" for chain in extra):
         counts = _span(f"{count:,}" for count in sorted(model.matched_residues for model in models))
         summary += f" Compared: {counts} of the reference's {comparison.residues:,} residues."
-        summary += f" Left unmatched: {listed(sorted(dict.fromkeys(left_out), key=lambda text: text[0] == 'r'))}."
+        summary += f" Left unmatched: {listed(list(left_out))}."
     everywhere = [kind for kind in kinds if kind.found_in == len(models)]
     if kinds:
         summary += f" Kinds of interface found in every model: {len(everywhere)} of {len(kinds)}."
@@ -116,12 +110,10 @@ def _tm_score(model: ComparedModel, digits: int) -> float:
     return min(model.reference_tm_score, 1 - 0.1**digits) if model.unmatched else model.reference_tm_score
 
 
-def _residues(chain: str, numbers: str) -> str:
-    return (
-        f"chain {chain}"
-        if numbers == ALL
-        else f"residues {listed(numbers.split(','), 3).replace(', ', ',')} of {chain}"
-    )
+def _left_out(unmatched: dict[str, str]) -> list[str]:
+    """Name the whole chains, and then the parts of others."""
+    whole = [f"chain {chain}" for chain, numbers in unmatched.items() if numbers == ALL]
+    return whole + [f"residues {numbers} of {chain}" for chain, numbers in unmatched.items() if numbers != ALL]
 
 
 def _table(*headings: str) -> Table:
@@ -149,8 +141,8 @@ def _chain_notes(comparison: Comparison) -> Iterator[str]:
             "its chains stand for others": [
                 f"{own} for {ours}" for ours, own in model.chain_map.items() if own not in (ours, None)
             ],
-            "unmatched in the reference": [_residues(*each) for each in model.unmatched.items()],
-            "unmatched in the model": [_residues(*each) for each in model.unmatched_in_model.items()],
+            "unmatched in the reference": _left_out(model.unmatched),
+            "unmatched in the model": _left_out(model.unmatched_in_model),
             "chains that touch only there": ["–".join(pair) for pair in model.other_interfaces],
         }
         if said := [f"{subject}: {listed(items, 4)}" for subject, items in notes.items() if items]:

@@ -23,7 +23,7 @@ def pair_across_breaks(first: Subunit, second: Subunit, ways: list[np.ndarray]) 
     sure, settled = [_sure_rows(first, second, rows) for rows in ways], []
     for rows, own in zip(ways, sure, strict=True):
         trusted = own if first.chain.hidden_breaks or second.chain.hidden_breaks else rows
-        if not len(own) or _gains(first, second, *trusted.T).mean() < 2 * _SAME_PROTEIN - 1:
+        if 2 * len(own) <= len(rows) or _gains(first, second, *trusted.T).mean() < 2 * _SAME_PROTEIN - 1:
             settled.append(rows)
             continue
         free = [np.ones(len(chain), bool) for chain in (first, second)]
@@ -75,6 +75,6 @@ def _best_run(
     is_placed = ((numbered > 0) | (apart < _SAME_PLACE * size)) & (size - gain <= 2 * FEW_MUTATIONS)
     is_placed |= gain >= SHORTEST_FRAGMENT
     # Else the alignment stands, since a break may also be a fault of the model, which must count against it.
-    allowed = is_placed | ((as_aligned == size) & ((gain > 1) | ((inside > 0) & (size - gain <= 2))))
+    allowed = is_placed | ((as_aligned == size) & (gain + (inside > 0) > 1))
     best = np.lexsort([-apart / size, gain + _WORTH_OF_NUMBERS * (numbered > 0), is_placed, allowed])[-1]
     return np.column_stack([ours, theirs])[(run == best) & allowed[best]]

@@ -37,16 +37,17 @@ class _Places:
 
     def __init__(self, reference: Assembly, model: ChainCorrespondence) -> None:
         self._related = related = model.related
-        self._moments, mismatches = np.zeros((*related.shape, MOMENTS)), np.full(related.shape, np.inf)
+        self._moments, objections = np.zeros((*related.shape, MOMENTS)), np.full(related.shape, np.inf)
         ours, theirs = _centred(reference), _centred(model.assembly)
         for rows, columns, pairing in model.blocks:
             fixed = np.array([ours[row][pairing.rows[:, 0]] for row in rows])
             moving = np.array([theirs[column][pairing.rows[:, 1]] for column in columns])
             self._moments[np.ix_(rows, columns)] = moments_of(fixed[:, None], moving[None])
-            mismatches[np.ix_(rows, columns)] = pairing.objections
-        for axis in 1, 0:  # Only those mismatches count that another choice would avoid.
-            mismatches -= np.nan_to_num(mismatches.min(axis, keepdims=True), posinf=0)
-        self._mutations = np.where(related, mismatches, 0)
+            objections[np.ix_(rows, columns)] = pairing.objections
+        self._mutations = np.where(related, objections, 0)
+        for axis in 1, 0:
+            objections -= np.nan_to_num(objections.min(axis, keepdims=True), posinf=0)
+        self.allowed = objections == 0  # No other choice is closer in sequence.
         self._counts = self._moments[..., COUNT]
         self._residues = min(self._counts.max(axis).sum() for axis in (0, 1))
         self._scale = tm_scale(self._residues)
@@ -87,9 +88,6 @@ class _Places:
 
     def mutations(self, chain_map: ChainMap) -> float:
         return float(self._mutations[_cells(chain_map)].sum())
-
-    def allows(self, chain: int, other: int) -> bool:
-        return bool(self._related[chain, other] and not self._mutations[chain, other])
 
     def _scores_after(self, motion: Motion) -> np.ndarray:
         errors = motion.squared_error(self._moments.reshape(-1, MOMENTS)).reshape(self._counts.shape)
@@ -136,7 +134,7 @@ class _Contacts:
                 grown[chain], taken = other, {other, *grown.values()}
                 for ours in set(self._reference.neighbours[chain]) - grown.keys():
                     for theirs in set(self._model.assembly.neighbours[other]) - taken:
-                        if places.allows(ours, theirs) and (kept := self._kept((chain, ours), (other, theirs))):
+                        if places.allowed[ours, theirs] and (kept := self._kept((chain, ours), (other, theirs))):
                             heapq.heappush(queue, (-kept, ours, theirs))
         return dict(sorted(grown.items()))
 

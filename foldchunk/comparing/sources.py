@@ -48,6 +48,7 @@ class FoldedFile(GivenFile):
     outdir: Path
     job: str
     model: ModelId
+    residues: int
 
     def read(self) -> Assembly:
         def moved() -> tuple[Path, bytes]:
@@ -59,7 +60,18 @@ class FoldedFile(GivenFile):
             path, content = self.path, read_bytes(self.path)
         except OSError:
             path, content = retry_on_change(moved, self.outdir)
-        return read_assembly(path, Embedded(str(path), content))
+        assembly = read_assembly(path, Embedded(str(path), content))
+        if len(assembly.alphas) < self.residues and not content.endswith(b"#\n"):
+            raise InputError(f"{path} is cut off after {len(assembly.alphas):,} of {self.residues:,} residues.")
+        return assembly
+
+
+@dataclass(frozen=True)
+class DamagedArchive(GivenFile):
+    error: InputError
+
+    def read(self) -> Assembly:
+        raise self.error
 
 
 @dataclass(frozen=True)
@@ -88,16 +100,20 @@ def find_models(sources: Sequence[Path]) -> list[JobModels]:
 
 
 def _jobs_in_folder(folder: Path) -> list[JobModels]:
-    if results := read_results(folder):
-        return [_models_of(folder, result) for result in results]
-    entries = visible_files(folder)
+    results, entries = {result.name: result for result in read_results(folder)}, visible_files(folder)
     structures = [
         path
         for path in entries
         if split_name(path)[1] in STRUCTURE_SUFFIXES and path.is_file() and not _PREVIEW.fullmatch(path.name)
     ]
-    jobs = _jobs_by_name(folder, (path.name for path in structures))
-    jobs += [job for path in entries if _is_archive(path) for job in _jobs_in_archive(path)]
+    jobs = [_models_of(folder, result) for result in results.values()]
+    jobs = jobs or _jobs_by_name(folder, (path.name for path in structures))
+    for archive in filter(_is_archive, entries):
+        if (name := archive.name.removesuffix(JobFile.ARCHIVE.value)) not in results:
+            try:
+                jobs += _jobs_in_archive(archive)
+            except InputError as error:
+                jobs.append(JobModels(name, [DamagedArchive(archive, error)]))
     if not jobs and not structures:
         raise InputError(
             f"{folder} holds no finished model, and no PDB or mmCIF file. "
@@ -118,7 +134,8 @@ def _one_per_model(structures: Sequence[Path]) -> list[GivenFile]:
 def _models_of(folder: Path, job: JobResult) -> JobModels:
     if not job.finished:
         log.info("%s is not finished. It has %s so far.", job.name, counted(len(job.models), "model"))
-    files = [FoldedFile(model.cif_path, folder, job.name, model.model) for model in job.models]
+    residues = sum(map(len, job.chains))
+    files = [FoldedFile(model.cif_path, folder, job.name, model.model, residues) for model in job.models]
     chains = chain_names(len(job.names))
     groups = (group for model in job.models for groups in model.supplied.values() for group in groups)
     supplied = {frozenset(chains[index] for index in group) for group in groups}

@@ -10,14 +10,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from foldchunk.structures.chain import StructureChain
+from foldchunk.structures.chain import UNNAMED, StructureChain
 from foldchunk.structures.pairwise import NEARLY_ALL, Match, codes_of, words_of
 from foldchunk.structures.pieces import Piece, overlap, sources_of
 from foldchunk.structures.stretches import pieces_of
 
 FEW_MUTATIONS = 3
 _SHORTEST_TAG, _LONGEST_TAG = 6, 25
-_NO_ROOM_FOR_A_COPY = 0.8  # of a molecule's residues
+_MOST_OF_A_BACKBONE = 0.8
 _DEVIATIONS, _GAIN_BY_CHANCE = 4, 25  # standard deviations, and an alignment's score
 _PEPTIDE_IDENTITY = 0.7
 _SHORT_WORD = 3
@@ -93,22 +93,34 @@ def pair_molecules(other: StructureChain, part: StructureChain) -> list[Piece]:
     """
     if other.sequence == part.sequence:
         return _resolved_in_both(other, part, [np.arange(len(part.sequence)).repeat(2).reshape(-1, 2)])
-    readings, most = [], _NO_ROOM_FOR_A_COPY * max(len(other.residues), len(part.residues))
+    readings, (shorter, longer) = [], sorted((len(other.residues), len(part.residues)))
     for pairs in _gapless_readings(other, part):
-        readings += _resolved_in_both(other, part, [pairs])
-        if readings and not readings[-1].mismatches and len(readings[-1].pairs) > most:
-            return readings[-1:]
+        for piece in _resolved_in_both(other, part, [pairs]):
+            if piece.mismatches <= FEW_MUTATIONS and 2 * piece.score > longer and not _leaves_more(other, piece):
+                return [piece]
+            readings.append(piece)
     numbered, copies = max(readings, key=lambda piece: piece.score, default=None), _by_sequence(other, part)
     if not numbered:
         return copies
     placed = max(copies, key=lambda piece: len(_shared(piece, numbered)), default=None)
-    if len(numbered.pairs) > most and _is_redesign(numbered, placed):
+    if len(numbered.pairs) == shorter > _MOST_OF_A_BACKBONE * longer and _is_redesign(numbered, placed):
         return [numbered]
     if not placed:
         return [numbered] if numbered.identity >= _PEPTIDE_IDENTITY else []
     mutated_ends = 0 if other.hidden_breaks or part.hidden_breaks else FEW_MUTATIONS
     is_as_good = numbered.score >= placed.score and numbered.mismatches <= placed.mismatches + mutated_ends
     return [numbered if piece is placed and is_as_good else piece for piece in copies]
+
+
+def _leaves_more(other: StructureChain, piece: Piece) -> bool:
+    """Return whether either molecule has a word of the other outside the piece, as a further copy would."""
+    for own, indices, second in zip((other, piece.part), piece.pairs.T, (piece.part, other), strict=True):
+        rest = codes_of(own.sequence).copy()
+        rest[indices] = ord(UNNAMED)
+        texts = rest.tobytes().decode().split(UNNAMED)
+        if any(word in second.sequence for text in filter(None, texts) for word in words_of(text, _SHORTEST_TAG)):
+            return True
+    return False
 
 
 def _shared(one: Piece, other: Piece) -> set[tuple[int, ...]]:
@@ -118,21 +130,22 @@ def _shared(one: Piece, other: Piece) -> set[tuple[int, ...]]:
 def _is_redesign(numbered: Piece, placed: Piece | None) -> bool:
     """Return whether two sequences are alike beyond chance as they are numbered, and gain little from an alignment.
 
-    Long identical stretches do not count, since they may be a tag, or a protein that each is fused to.
+    Long identical stretches may be a tag, so they count only as most of two sequences of one length.
     """
     sequences = numbered.chain, numbered.part.sequence
     ours, theirs = (codes_of(each)[indices] for each, indices in zip(sequences, numbered.pairs.T, strict=True))
     same, run = ours == theirs, np.cumsum(ours != theirs)
     rest = same[~same | (np.bincount(run, same)[run] < _SHORTEST_TAG)]
     chance = len(rest) * (np.bincount(ours, minlength=128) @ np.bincount(theirs, minlength=128)) / len(same) ** 2
-    if rest.sum() <= chance + _DEVIATIONS * np.sqrt(chance) or same.mean() >= NEARLY_ALL:
+    is_as_long = len(sequences[0]) == len(sequences[1])
+    if rest.sum() <= chance + _DEVIATIONS * np.sqrt(chance) and not (is_as_long and same.mean() > 0.5):
         return False
     if not placed:
         return True
     first, last = placed.pairs[[0, -1], 0]
     beside = numbered.pairs[(numbered.pairs[:, 0] >= first) & (numbered.pairs[:, 0] <= last)]
     gain = Match.of(*sequences, placed.pairs).score - Match.of(*sequences, beside).score
-    return gain <= (_GAIN_BY_CHANCE if len(sequences[0]) == len(sequences[1]) else 0)
+    return gain <= (_GAIN_BY_CHANCE if is_as_long and same.mean() < NEARLY_ALL else 0)
 
 
 def _gapless_readings(other: StructureChain, part: StructureChain) -> Iterator[np.ndarray]:

@@ -119,15 +119,16 @@ def test_each_model_of_an_alphafold_folder_counts_once(tmp_path):
 
 
 def test_the_report_leads_with_the_answer_and_ends_with_words_to_paste(tmp_path, capsys):
-    apart = [PAIR[1].moved(shift=(0, 40, 0)), PAIR[0]]
-    files = [write(tmp_path / f"[b]{index}.cif", chains) for index, chains in enumerate((PAIR, PAIR, apart))]
+    pair = [rod(300).unsure_of((201, 300)), PAIR[1]]
+    apart = [pair[1].moved(shift=(0, 40, 0)), pair[0]]
+    files = [write(tmp_path / f"[b]{index}.cif", chains) for index, chains in enumerate((pair, pair, apart))]
     assert run("compare", *files) == 0
     lines = capsys.readouterr().out.splitlines()
     assert lines[0].endswith("to 1.00. Kinds of interface found in every model: 0 of 1.")
     assert "[b]1.cif" in lines[4] and "In model 2, its chains stand for others: B for A, A for B." in lines
     assert any("1 of 2" in line and "A–B" in line for line in lines)
-    assert lines[-2] == "  range=1-20  for chain A: 10 residues fewer"
-    assert lines[-1].startswith("That leaves 35 of 45 residues, and saves an estimated ")
+    assert lines[-2] == "  range=1-200  for chain A: 100 residues fewer"
+    assert lines[-1].startswith("That leaves 215 of 315 residues, and saves an estimated ")
 
 
 def test_words_name_the_users_chains_and_untrained_models_say_so(folded, capsys):
@@ -220,3 +221,43 @@ def test_the_further_models_of_a_file_are_named(tmp_path, caplog):
     (tmp_path / "two.pdb").write_text("".join(f"MODEL     {number:4d}\n{atoms}ENDMDL\n" for number in (1, 2)))
     assert foldchunk.compare(tmp_path / "two.pdb")[0].residues == 45
     assert "two.pdb has 2 models, and only the first is read" in caplog.text
+
+
+def test_the_headline_says_how_much_was_compared_and_names_the_rest(tmp_path, capsys):
+    model = [PAIR[0].only((2, 30)), rod(15, seed=2, start=(0, 4, 0))]
+    assert run("compare", write(tmp_path / "a.cif", PAIR), write(tmp_path / "b.cif", model, ["A", "Z"])) == 0
+    said = capsys.readouterr().out
+    assert said.startswith(
+        "models: 1 model beside the reference, with a TM-score of 0.64. Compared: 29 of the reference's 45 residues. "
+        "Left unmatched: chain B, residues 1-1 of A, a model's chain Z."
+    )
+    assert "lacks" not in said and said.splitlines()[4].split()[:5] == ["1", "0.00", "0.644", "0.000", "29"]
+
+
+def test_the_headline_is_not_rounded_up_to_one(tmp_path, capsys):
+    files = write(tmp_path / "a.cif", [rod(300)]), write(tmp_path / "b.cif", [rod(300).only((2, 300))])
+    assert run("compare", *files) == 0
+    assert "with a TM-score of 0.99. Compared: 299 of" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("pattern", "end", "counts"),
+    [("*rank_002*.cif", b" . ", [1, 2]), ("*rank_001*.cif", b"ATOM", [1, 2]), (".result.zip", b"ATOM", [2])],
+    ids=["inside a line", "between lines of the best", "a zip file"],
+)
+def test_a_model_that_is_cut_off_leaves_the_others_reported(folded, capsys, pattern, end, counts):
+    folded("cut", zip="zip" in pattern)
+    path = next(folded("whole").outdir.glob(f"cut{pattern}"))
+    content = path.read_bytes()
+    path.write_bytes(content[: content.index(end, len(content) - 3000) if "cif" in pattern else len(content) // 2])
+    assert run("compare", path.parent, "--json") == 1
+    said = capsys.readouterr()
+    jobs = json.loads(said.out)
+    assert [len(job["models"]) for job in jobs] == counts and str(path) in said.err.partition("error: ")[2]
+    assert [file for job in jobs for file in job["unreadable"]] == [str(path)] * (len(counts) - 1)
+
+
+def test_a_range_that_saves_nothing_is_not_advised(tmp_path, capsys):
+    assert run("compare", write(tmp_path / "a.cif", PAIR)) == 0
+    said = capsys.readouterr().out
+    assert "range=" not in said and "%" not in said and "  1-20  for chain A: 10 residues fewer" in said

@@ -153,9 +153,11 @@ def test_the_numbers_count_only_where_the_sequence_agrees(tmp_path, name):
         assert (model.matched_residues, model.rmsd) == (len(RELABELLED[name]), 0)
 
 
-def test_a_lone_end_that_the_numbers_do_not_place_is_left_out(compared):
-    (model,) = compared([WHOLE], [renumbered(WHOLE.only((11, 60), (70, 70)), 1)]).models
-    assert (model.matched_residues, model.rmsd) == (50, 0)
+def test_a_lone_end_that_the_numbers_do_not_place_is_paired_only_where_it_lies(compared):
+    lone = renumbered(WHOLE.only((11, 60), (70, 70)), 1)
+    astray = replace(lone, positions=lone.positions + np.outer(lone.numbers == 51, (0, 20, 0)))
+    models = compared([WHOLE], [lone], [astray]).models
+    assert [(model.matched_residues, model.rmsd) for model in models] == [(51, 0), (50, 0)]
 
 
 @pytest.mark.parametrize("changed", [[5], [3, 7, 11]])

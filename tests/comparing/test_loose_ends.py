@@ -99,3 +99,17 @@ def test_the_placeholder_of_an_unknown_residue_touches_nothing(tmp_path, unknown
 def test_a_range_to_paste_counts_from_1_though_the_file_begins_lower(tmp_path):
     (comparison,) = foldchunk.compare(write(tmp_path / "a.cif", [replace(TAILED, numbers=TAILED.numbers - 20)]))
     assert [trim.range for trim in comparison.trims] == ["11-35"]
+
+
+@pytest.mark.parametrize("start", [40, 240])
+def test_a_range_to_paste_counts_in_its_own_chain_though_the_file_is_numbered_straight_through(compared, start):
+    later = replace(TAILED.moved(shift=(0, 30, 0)), numbers=TAILED.numbers + start)
+    comparison = compared([TAILED, later])
+    assert comparison.trims == (Trim(("A", "B"), "", "11-35", 15),)
+    assert comparison.ranges["B"] == f"{start + 11}-{start + 35}"
+
+
+def test_a_folds_own_constructs_keep_their_numbers_though_one_follows_the_other(tmp_path):
+    later = replace(TAILED.moved(shift=(0, 30, 0)), numbers=TAILED.numbers + 40)
+    (comparison,) = foldchunk.compare(write(tmp_path / "a.cif", [TAILED, later], header="_software.name foldchunk\n"))
+    assert [trim.range for trim in comparison.trims] == ["11-35", "51-75"]

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import gemmi
 import numpy as np
@@ -16,6 +17,7 @@ import foldchunk
 from foldchunk.comparing.sources import JobModels
 from foldchunk.comparing.writer import writers_for
 from tests.comparing.assemblies import rod, scrambled, write
+from tests.search.complexes import as_pdb, molecule
 
 ODD = "x; quit #$(ls)'\""
 CHAINS = [rod(30).unsure_of((21, 30)), rod(15, 1, (0, 4, 0)), rod(10, 2, (0, 40, 0))]
@@ -100,3 +102,67 @@ def test_jobs_of_like_names_get_files_of_their_own(tmp_path):
     assert [each.structures.name for each in writers] == [
         f"{stem}_superposed" for stem in ("a_b", "a_b_2", "A_B_3", "_")
     ]
+
+
+def test_scripts_select_insertion_codes_and_negative_numbers(tmp_path):
+    labels = [(-2, " "), (-2, "A"), (-1, " "), (10, " "), (10, "A"), (10, "B")]
+    first = [
+        replace(one, number=number, insertion=code)
+        for one, (number, code) in zip(molecule("ACDEFH"), labels, strict=True)
+    ]
+    (tmp_path / "a.pdb").write_text(as_pdb(first, molecule("KLMNPQ", (0, 4, 0), chain="B")))
+    foldchunk.compare(tmp_path / "a.pdb", output=tmp_path / "out")
+    assert r'"A" and resi \-2+\-2A+\-1+10+10A+10B,' in (tmp_path / "out/models_pymol.pml").read_text()
+    assert "kind_1 #1/A:-2,-2A,-1,10,10A,10B/B:" in (tmp_path / "out/models_chimerax.cxc").read_text()
+
+
+@pytest.fixture
+def again(tmp_path, monkeypatch):
+    """Compare these of the files a, b and c into one folder, and return the text of every file there."""
+    monkeypatch.setattr("foldchunk.comparing.writer.draw", lambda path, *_: path.write_text("a picture"))
+    for seed, name in enumerate("abc"):
+        write(tmp_path / f"{name}.cif", scrambled(CHAINS, seed)[0])
+
+    def compare(names):
+        foldchunk.compare([tmp_path / f"{name}.cif" for name in names], output=tmp_path / "out")
+        return texts(tmp_path / "out")
+
+    return compare
+
+
+def texts(folder):
+    return {path.relative_to(folder).as_posix(): path.read_text() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_second_output_replaces_the_whole_set_with_no_warning(again, tmp_path, caplog):
+    alone = again("cb")
+    again("abc")
+    assert again("cb") == alone and not caplog.text
+    with pytest.raises(foldchunk.InputError, match="no chain in common"):
+        foldchunk.compare(
+            [tmp_path / "a.cif", tmp_path / "b.cif", write(tmp_path / "d.cif", [rod(30, 9)])], output=tmp_path / "out"
+        )
+    assert texts(tmp_path / "out") == alone
+
+
+def test_a_second_output_keeps_what_the_user_changed_or_added(again, tmp_path):
+    alone, first = again("cb"), again("abc")
+    mine = {
+        "models_pymol.pml": "# mine\n",
+        "models_comparison.json": first["models_comparison.json"].replace('"models"', '"mine"', 1),
+        "models_superposed/model_2_c.cif": "# edited\n",
+        "models_superposed/model_7_mine.cif": "# added\n",
+    }
+    for name, text in mine.items():
+        (tmp_path / "out" / name).write_text(text)
+    places = ["superseded/models_pymol.pml", "superseded/models_comparison.json"]
+    places += ["models_superposed/superseded/model_2_c.cif", "models_superposed/model_7_mine.cif"]
+    assert again("cb") == alone | dict(zip(places, mine.values(), strict=True))
+
+
+def test_a_set_without_checksums_is_moved_aside(again, tmp_path):
+    alone, first = again("cb"), again("abc")
+    (tmp_path / "out/models_comparison.json").write_text("[{}]")
+    found = again("cb")
+    assert {name: text for name, text in found.items() if "superseded" not in name} == alone
+    assert found["models_superposed/superseded/model_2_c.cif"] == first["models_superposed/model_2_c.cif"]
