@@ -66,7 +66,7 @@ class Subunit:
 
     @classmethod
     def joined(cls, parts: Mapping["Subunit", np.ndarray]) -> "Subunit":
-        """Return the rows that a mask keeps of each subunit, as one that is already matched and so needs no `chain`."""
+        """Join the rows that each subunit's mask keeps. The result can be scored and written, but not matched again."""
         kept = [(part, row) for part, mask in parts.items() for row in np.flatnonzero(mask).tolist()]
         atoms = np.concatenate([part.atoms[mask[part.rows]] for part, mask in parts.items()])
         counts = np.concatenate([np.bincount(part.rows, minlength=len(part))[mask] for part, mask in parts.items()])
@@ -104,7 +104,7 @@ class Subunit:
 
     @cached_property
     def counted(self) -> np.ndarray:
-        """Return [L, 2]: how many gaps of unknown length come before each residue, and its place but for those."""
+        """Return [L, 2]: the gaps of unknown length before each residue, and a number that skips the known gaps."""
         steps, jumps = np.diff(np.flatnonzero(self.row_of >= 0)), np.diff(self.numbers)
         is_hidden = (steps == 1) & (np.diff(self.stretch) > 0)
         return np.cumsum([[0, 0], *np.column_stack([is_hidden & (jumps < 2), np.where(is_hidden, jumps, steps)])], 0)

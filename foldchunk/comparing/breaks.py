@@ -13,6 +13,7 @@ from foldchunk.structures.stretches import SHORTEST_FRAGMENT
 
 _SAME_PROTEIN = 0.8  # in identity. A homologue has gaps of its own, so its alignment stands
 _SAME_PLACE = 1.9  # Å, half of the way to the next residue
+_REACH = 300  # residues beyond the sure runs. It bounds the work where each chain goes on into another protein
 _WORTH_OF_NUMBERS = 1.5  # where a residue of the same type gains 1, and one of another type loses 1
 
 
@@ -26,7 +27,9 @@ def pair_across_breaks(first: Subunit, second: Subunit, ways: list[np.ndarray]) 
         if 2 * len(own) <= len(rows) or _gains(first, second, *trusted.T).mean() < 2 * _SAME_PROTEIN - 1:
             settled.append(rows)
             continue
-        free = [np.ones(len(chain), bool) for chain in (first, second)]
+        free = [np.zeros(len(chain), bool) for chain in (first, second)]
+        for mask, taken in zip(free, own.T, strict=True):
+            mask[max(taken.min() - _REACH, 0) : taken.max() + _REACH] = True
         for other in sure:
             for side in 0, 1:  # A further copy in a fusion keeps its own residues.
                 if other is own or not np.isin(other[:, side], own[:, side]).any():
@@ -70,7 +73,8 @@ def _best_run(
     is_aligned = np.isin(ours * len(second) + theirs, aligned @ (len(second), 1))
     moved = superposition(first.alphas[paired[:, 0]], second.alphas[paired[:, 1]]).moved(second.alphas)
     distances = np.linalg.norm(first.alphas[ours] - moved[theirs], axis=1)
-    sums = (None, _gains(first, second, ours, theirs), by_numbers, is_aligned, after % len(paired), distances)
+    is_inside = (after > 0) & (after < len(paired))
+    sums = (None, _gains(first, second, ours, theirs), by_numbers, is_aligned, is_inside, distances)
     size, gain, numbered, as_aligned, inside, apart = (np.bincount(run, each) for each in sums)
     is_placed = ((numbered > 0) | (apart < _SAME_PLACE * size)) & (size - gain <= 2 * FEW_MUTATIONS)
     is_placed |= gain >= SHORTEST_FRAGMENT

@@ -33,7 +33,8 @@ def compare(
     """Return one comparison for each job of an output folder. PDB and mmCIF files count as one job.
 
     The reference is by default the job's best model, or the first file. With `output`, that folder gets the models
-    superposed, the residues of each interface, a picture, and scripts for PyMOL and ChimeraX.
+    superposed, the residues of each interface, a picture, and scripts for PyMOL and ChimeraX. If a folder has models
+    that cannot be read, an error is raised at the end, and its `comparisons` has the rest.
     """
     several = isinstance(sources, Iterable) and not isinstance(sources, str | bytes)
     paths = [as_path("SOURCE", each) for each in (sources if several else [sources])]  # type: ignore[union-attr]

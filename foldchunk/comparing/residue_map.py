@@ -82,7 +82,7 @@ def _best_links(reference: Assembly, model: ChainCorrespondence) -> list[_Link]:
                 if not free.all():
                     link = _Link(a, b, Pairing.of(reference.subunits[a], pairing.rows[free]))
                     fixed, moving = points(link)
-                    # Mostly, a small remainder is just a tail that other copies lack.
+                    # A small remainder that lies elsewhere is only a tail that other copies lack.
                     if free.mean() < _MOST and rmsd(fixed, motion.moved(moving)) > MAX_CA_STEP / 2:
                         continue
                 chosen.append(link)
@@ -100,9 +100,7 @@ def _best_links(reference: Assembly, model: ChainCorrespondence) -> list[_Link]:
 def _regrouped(reference: Assembly, model: ChainCorrespondence, links: list[_Link]) -> ChainCorrespondence:
     """Cut and join the model's chains along the links. Those that stand for one chain as they are stay free to move."""
     ours, theirs = Counter(link.ours for link in links), Counter(link.theirs for link in links)
-    links = [
-        link for link in links if ours[link.ours] + theirs[link.theirs] > 2 or link[2] is not model.pairing(*link[:2])
-    ]
+    links = [_Link(a, b, way) for a, b, way in links if ours[a] + theirs[b] > 2 or way is not model.pairing(a, b)]
     links.sort(key=lambda link: (link.ours, link.pairing.rows[0, 0]))
     subunits, joined, cut = model.assembly.subunits, {link.ours for link in links}, {link.theirs for link in links}
     whole = {old: new for new, old in enumerate(sorted(set(range(len(subunits))) - cut))}
@@ -117,8 +115,8 @@ def _regrouped(reference: Assembly, model: ChainCorrespondence, links: list[_Lin
     for owner in owners.values():  # A linker or a tail goes with the nearest residue that has a partner.
         paired = np.flatnonzero(owner >= 0)
         owner[:] = owner[paired[((paired[:-1] + paired[1:]) / 2).searchsorted(range(len(owner)))]]
-    for copies in equal_chains(reference.subunits):
-        for chain in (copies := sorted(joined.intersection(copies))):
+    for equal in equal_chains(reference.subunits):
+        for chain in (copies := sorted(joined.intersection(equal))):
             own = [link for link in links if link.ours == chain]
             chains.append(new := Subunit.joined({subunits[b]: owners[b] == chain for _, b, _ in own}))
             row_of = dict(zip(new.serials.tolist(), range(len(new)), strict=True))
