@@ -104,9 +104,9 @@ def _regrouped(reference: Assembly, model: ChainCorrespondence, links: list[_Lin
     links.sort(key=lambda link: (link.ours, link.pairing.rows[0, 0]))
     subunits, joined, cut = model.assembly.subunits, {link.ours for link in links}, {link.theirs for link in links}
     whole = {old: new for new, old in enumerate(sorted(set(range(len(subunits))) - cut))}
-    chains = [subunits[old] for old in whole]
+    chains, movable = [subunits[old] for old in whole], ours.keys() - joined
     blocks = [
-        ([row for row in rows if row not in joined], [whole[old] for old in columns if old in whole], pairing)
+        ([row for row in rows if row in movable], [whole[old] for old in columns if old in whole], pairing)
         for rows, columns, pairing in model.blocks
     ]
     owners = {old: np.full(len(subunits[old]), -1) for old in cut}

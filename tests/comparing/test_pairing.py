@@ -124,6 +124,12 @@ def test_whole_copies_never_exchange_a_domain_though_another_copy_is_split(besid
     assert model.matched_residues == 180 and model.rmsd > 5
 
 
+def test_two_whole_copies_are_not_parted_to_give_each_spare_fragment_a_partner(beside):
+    whole = at(A)
+    model = beside([whole, at(A, 30)[:20]], [whole, at(A, -30)[40:]])
+    assert (model.chain_map, model.rmsd) == ({"A": "A", "B": None}, 0)
+
+
 @pytest.mark.parametrize("sequences", [(A, B), (B, B), (C, C, C), (C, B, C, C)])
 @pytest.mark.parametrize("linker", ["", "GGSGGS", "a jump"])
 def test_a_fusion_is_parted(assert_same, sequences, linker):
