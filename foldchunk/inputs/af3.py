@@ -24,7 +24,7 @@ from foldchunk.base.text import (
     read_text,
     split_name,
 )
-from foldchunk.inputs.columns import COPIES_TITLE, looks_like_sequence, plain
+from foldchunk.inputs.columns import COPIES_TITLE, COUNT_TITLE, looks_like_sequence, plain
 from foldchunk.msa.a3m import read_alignment, sort_rows
 from foldchunk.msa.alignment import Alignment, Evidence, Template, has_relatives
 from foldchunk.msa.pairing import species_of
@@ -50,8 +50,10 @@ _PROTEIN_KEYS = frozenset({"id", "count", "sequence", "description", "useStructu
 _JOB_KEYS = frozenset({"name", "modelSeeds", "sequences", "dialect", "version", *_CHEMISTRY})
 _TEMPLATE_KEYS = frozenset({"mmcif", "mmcifPath", "queryIndices", "templateIndices"})
 _MEANINGFUL_KEY = re.compile(
-    "msa|a3m|template|ligand|smiles|^ions?$|^[dr]na|modif|bond|straint|range|muta|indices|(?:sequence|chain|protein)s?$"
+    "msa|a3m|template|ligand|smiles|^ions?$|^[dr]na|modif|bond|straint|range|muta|indices"
+    "|(?:sequence|chain|protein|peptide|residue|variant)s?$"
 )
+_LONGEST_WORD = 15
 _TYPE_NAMES = {str: "text", list: "a list", dict: "an object", int: "a whole number", bool: "true or false"}
 
 
@@ -81,22 +83,15 @@ class _Object:
     def check_other_keys(self, known: Collection[str], remedy: str, only_text: bool = False) -> None:
         """Refuse a key that is not known, unless it is plainly a note."""
         for key, value in self.fields.items():
-            if value and key not in known:
-                if meant := misspelling_of(key, known):
-                    raise self.error(f"unknown key {quoted(key)}. Write {meant!r}, or remove it.")
-                is_text = isinstance(value, str) and not value.isdigit()
-                name, is_sequence = (
-                    plain(key),
-                    isinstance(value, str) and len(value) > 15 and looks_like_sequence(value),
-                )
-                if (
-                    _MEANINGFUL_KEY.search(name)
-                    or COPIES_TITLE.search(name)
-                    or is_sequence
-                    or (only_text and not is_text)
-                ):
-                    raise self.error(f"unknown key {quoted(key)}, which would change nothing. {remedy}")
-                log.info("%s: the key %s is not used.", self.place, quoted(key))
+            if not value or key in known:
+                continue
+            if meant := misspelling_of(key, known):
+                raise self.error(f"unknown key {quoted(key)}. Write {meant!r}, or remove it.")
+            name, text = plain(key), value if isinstance(value, str) and not value.isdigit() else ""
+            is_meant = _MEANINGFUL_KEY.search(name) or COPIES_TITLE.search(name) or COUNT_TITLE.fullmatch(name)
+            if is_meant or (len(text) > _LONGEST_WORD and looks_like_sequence(text)) or (only_text and not text):
+                raise self.error(f"unknown key {quoted(key)}, which would change nothing. {remedy}")
+            log.info("%s: the key %s is not used.", self.place, quoted(key))
 
     def file(self, key: str) -> Source | None:
         """Return what is given in `key` itself, or named by `keyPath`."""
@@ -117,10 +112,8 @@ def read_json_jobs(path: Path, settled: Collection[str]) -> Iterator[Job]:
         title, options = split_options(entry.place, str(entry.get("name", str, int) or ""))
         chains = list(apply_options(entry.place, chains, options))
         check_title(entry.place, title, chains, {*settled, *options.settled})
-        if seeds := entry.fields.get("modelSeeds"):
-            # The format demands one seed, so only several show that the user chose them.
-            level = logging.WARNING if isinstance(seeds, list) and len(seeds) > 1 else logging.INFO
-            log.log(level, "%s: 'modelSeeds' is not used. Set --random-seed and --num-seeds.", entry.place)
+        if entry.fields.get("modelSeeds"):
+            log.info("%s: 'modelSeeds' is not used. Set --random-seed and --num-seeds.", entry.place)
         if any(protein.fields.get("useStructureTemplate") is True for _, protein in proteins):
             # AlphaFold Server writes this into every job, so it shows no choice of the user's.
             log.info("%s: 'useStructureTemplate' starts no search by itself. Give --templates.", entry.place)

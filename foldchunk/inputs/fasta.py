@@ -25,7 +25,7 @@ _OPTION_AS_COMMENT = re.compile(
     r"|#[0-9,]+\s+(?![1,]+$)[0-9,]+"  # the first line of an A3M that has copies
 )
 # An enzyme's name in capitals can have only these letters too.
-_RESIDUES = re.compile(rf"(?<![A-Z_-])(?:{LETTER}{{15,}}|(?:{LETTER}{{10}} )+{LETTER}{{10}}(?: {LETTER}+)?)(?<!ASE)$")
+_RESIDUES = re.compile(rf"(?<![A-Z_=-])(?:{LETTER}{{15,}}|(?:{LETTER}{{10}} )+{LETTER}{{10}}(?: {LETTER}+)?)(?<!ASE)$")
 
 
 def read_fasta_jobs(path: Path, *, each_record: bool, settled: Collection[str]) -> Iterator[Job]:

@@ -68,12 +68,12 @@ def read_table_jobs(path: Path, *, each_record: bool, settled: Collection[str]) 
         chains = [chain for job in jobs if isinstance(job, Job) for chain in job.input_chains]
         for index, cell in enumerate(cells):
             if chains and index not in columns.values() and cell.lower() not in NO_VALUE:
-                unused[titles[index]].append((cell, chains))
+                unused[titles[index]].append(Cell(cell, chains, {*settled, *filled}))
         yield from jobs
         empty = False
     if empty:
         raise error_at(path, header_line, "no jobs follow the header.")
-    check_unused(path, header_line, unused, {*settled, *columns})
+    check_unused(path, header_line, unused)
 
 
 def _refuse_spilled_cell(
@@ -86,7 +86,7 @@ def _refuse_spilled_cell(
     for column, like_it in ("range", "[0-9]+-[0-9]+"), ("mutations", "[A-Z][0-9]+[A-Z]"):
         after = columns.get(column, width) + 1
         spilled = cells[after] if after < len(cells) and after not in columns.values() else ""
-        if re.fullmatch(like_it, spilled) and spilled != cells[after - 1]:
+        if re.fullmatch(like_it, spilled) and cells[after - 1] not in ("", spilled):
             raise error_at(path, number, f"{quoted(spilled)} lies beside the column {column!r}. {remedy}")
 
 

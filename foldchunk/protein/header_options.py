@@ -14,7 +14,7 @@ from foldchunk.protein.residues import ALPHABET, UNKNOWN
 
 OPTIONS = ("copies", "range", "mutations")
 DASH = r"(?:[-\u2010-\u2015\u2212]|\.\.|to)"
-_UNCHANGED = ("all", "none")
+_UNCHANGED = ("all", "none", "wt")
 _RANGE = re.compile(rf"([0-9]{{1,9}})\s*{DASH}\s*([0-9]{{1,9}})")
 _MUTATION = re.compile(r"([A-Z])([0-9]{1,9})([A-Z])")
 _BETWEEN = re.compile(rf"\s*[,;+/]\s*|(?<=[0-9A-Za-z])(?<!to)\s+(?!\s|{DASH}|[,;+/])")

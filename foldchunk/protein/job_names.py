@@ -10,10 +10,11 @@ from foldchunk.base.files import digest_of
 from foldchunk.protein.constructs import Chain
 from foldchunk.protein.job import Job
 from foldchunk.protein.limits import MAX_NAME_LENGTH
+from foldchunk.protein.titles import LIKE_MUTATION, own_words
 
 log = logging.getLogger(__name__)
 
-_UNIPROT = re.compile(r"(?:sp|tr)\|\w+(?P<isoform>-[0-9]+)?\|(?P<entry>\w+)(?P<rest>\S*)")
+_UNIPROT = re.compile(r"(?:sp|tr)\|\w+(?P<isoform>-[0-9]+)?\|(?P<entry>\w+)")
 _HASH_LENGTH = 6
 
 
@@ -28,10 +29,13 @@ def safe_name(*candidates: str) -> str:
 
 
 def short_name(title: str) -> str:
-    """Return a name for one partner of a screen. Of a UniProt header that is the entry's name, with its isoform."""
-    if found := _UNIPROT.match(title):
-        return safe_name(found["entry"] + (found["isoform"] or "") + found["rest"])
-    return safe_name(title.split()[0] if len(title) > MAX_NAME_LENGTH else title)
+    """Return a name for one partner of a screen. Of a database's header it keeps the entry and the user's words."""
+    first, *rest = title.split() or [""]
+    if (own := own_words(title).split()[1:]) != rest or len(title) > MAX_NAME_LENGTH:
+        rest = [word for word in rest if LIKE_MUTATION.fullmatch(word) or (own != rest and word in own)]
+    elif not _UNIPROT.match(first):
+        return safe_name(title)
+    return safe_name(" ".join([_UNIPROT.sub(r"\g<entry>\g<isoform>", first), *rest]))
 
 
 def joined_name(*parts: str) -> str:
@@ -49,9 +53,10 @@ def with_changes(name: str, chains: Sequence[Chain]) -> list[str]:
 
     Those of any chain but the first follow that chain's number, so that no two constructs share a name.
     """
-    changes = []
+    changes, shown = [], {"", *name.split("_")}
     for number, chain in enumerate(chains, 1):
-        words = [word for word in re.split("[ ,]", chain.label) if word and f"_{word}_" not in f"_{name}_"]
+        label = re.split("[ ,]", chain.label)
+        words, shown = [word for word in label if word not in shown], shown - set(filter(None, label))
         changes += [f"chain{number}", *words] if words and number > 1 else words
     return [name, "_".join(changes)] if changes else [name]
 

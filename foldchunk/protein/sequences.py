@@ -31,7 +31,7 @@ _NOT_LETTERS = bytes(range(256)).translate(None, ascii_letters.encode())
 _THREE_LETTER_NAMES = re.compile(f"(?:{'|'.join(RESIDUE_NAMES[:UNKNOWN])}){{4,}}")
 _ONE_NAME_REPEATED = re.compile(r"([A-Z]{3})\1+")  # ALAALAALAALA is a peptide too.
 _NUMBER = re.compile("[0-9*]+")
-_BREAK = re.compile(r"[A-Za-z][ \t]*[\n\v\x85\u2028\u2029]\s*[A-Za-z]|[A-Za-z]{11}\s+[A-Za-z]{11}")
+_BREAK = re.compile(r"[A-Za-z][ \t]*[\n\v\x85\u2028\u2029]\s*[A-Za-z]|[A-Za-z]{11}\s+[A-Za-z]{8}")
 _USUAL_WIDTHS = (10, 50, 60, 70, 80)
 _LOWER_CASE_WORD = re.compile(r"\b(?=[a-z]*[aeiouy]|[A-Z][a-z]*[aeiouy])[A-Za-z][a-z]{2,19}\b")
 _WORD_WITH_ODD_LETTER = re.compile(r"(?i)(?<!\S)(?![a-z]{10}\s)(?=[a-z]{0,15}[bjoz])[a-z]{1,16}(?=\s+[a-z]{11})")

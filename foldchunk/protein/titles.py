@@ -16,25 +16,33 @@ _DATABASE_ID = re.compile(
     r"(?:sp|tr)\|[\w.-]+\|[A-Z0-9]+_[A-Z0-9]+|(?:lcl|gi|pdb|gb|ref|emb|dbj)\|\S+|(?:UniRef[0-9]+_|UPI|MGYP)[A-Z0-9-]+"
     r"|(?:ENS[A-Z]+|[A-Z]{1,3}_?)[0-9]{3,}\.[0-9]+|\w+\|Chains? [^|]*(?:\|.*(?:\([0-9, ]+\)|\|\S*))?|\w+ mol:.*"
 )
-_DATABASE_FIELDS = r"\b(?:OS|OX|GN|PE|SV|Tax|TaxID|RepID)=\S+|\b(?:description|gene_symbol):[^\[]*"
+_DATABASE_FIELDS = re.compile(
+    r"\b(?:OS=\S+(?: [a-z.]+| \([^)]*\))*|(?:GN|Tax|RepID)=\S+|(?:OX|PE|SV|TaxID)=[0-9]+"
+    r"|(?:description|gene_symbol):[^\[]*)"
+)
 _LIKE_COPIES = re.compile(
     r"^[^\s:*]+ ?: ?([1-9][0-9]{0,2})$|\s\* ?([0-9]{1,3})$"
     # A capital X is left out, because RefSeq calls its proteins "isoform X2".
-    r"|(?:(?<=[\s_(\[|])x|×) ?([0-9]{1,3})(?![^\s)\]|,])"
-    r"|(?<![^\s_(\[|])([0-9]{1,3}) ?[x×](?![^\s)\]|])(?!\s*(?i:his|flag|ha|myc|strep|v5|nls|g+s)\b)"
+    r"|(?:(?<=[\s_(\[|-])x|×) ?([0-9]{1,3})(?![^\s_)\]|,])"
+    r"|(?<![^\s_(\[|])([0-9]{1,3}) ?[x×](?![^\s)\]|])(?!\s*(?i:his|flag|ha|myc|strep|v5|nls|g+s|genomics)\b)"
     r"|(?i:(?<![a-z])(?:cop(?:y|ies)(?:[ _]?number)?\s*[=:]|copies|stoich[a-z]*)[\s=:_]*[a-z]?([0-9]+)"
-    r"|\b(?:n|count|oligomer|subunits) ?[=:] ?([0-9]{1,3})\b|(?<![^\s_(\[|])([0-9]+)[ _]?copies)"
+    r"|(?<![a-z])(?:n|count|ncopies|(?:homo)?oligomer|subunits) ?[=:] ?([0-9]{1,3})\b"
+    r"|(?<![^\s_(\[|])([0-9]+)[ _]?copies)"
 )
 _LIKE_RATIO = re.compile(r"(?<![^\s_(])[1-9][0-9]?(?::[1-9][0-9]?)+(?![^\s)])")
-_LIKE_OLIGOMER = re.compile(r"\b([0-9]{1,3})-?mer\)?$")
+_LIKE_OLIGOMER = re.compile(r"(?<![A-Za-z0-9])([0-9]{1,3})-?mer\)?$")
 _LIKE_RANGE = re.compile(
-    r"(?P<named>(?i:^(?!chr)[^\s:]+[:/]|\b(?:range|region|residues|res|aa)[\s=:_]*)|(?<=[\s_(\[]))"
+    r"(?P<named>(?i:^(?!chr)[^\s:]+[:/]|(?<![a-z])(?:range|region|residues|res|aa)[\s=:_]*)|(?<=[\s_(\[]))"
     rf"(?P<first>[0-9]{{1,6}}) ?{DASH} ?(?P<last>[0-9]{{1,6}})(?![^\s_,)\]])"
 )
 _SHORTEST_DOMAIN = 20  # Closer numbers, with no word before them, are part of a name.
 _LETTER_OF = {name.title(): letter for name, letter in zip(RESIDUE_NAMES[:UNKNOWN], ALPHABET, strict=False)}
 _RESIDUE = "|".join([*_LETTER_OF, *_LETTER_OF.values()])
-_LIKE_MUTATION = re.compile(rf"(?<![A-Za-z0-9])({_RESIDUE})([1-9][0-9]{{0,5}})({_RESIDUE})(?![A-Za-z0-9])")
+LIKE_MUTATION = re.compile(
+    r"(?<![A-Z0-9])(?!M1[A-Z]|[EFHPT]2A)"  # a viral gene, a histone, or a peptide that cleaves itself
+    rf"({_RESIDUE})([1-9][0-9]{{0,5}})({_RESIDUE})(?![A-Za-z0-9])"
+)
+_LONGEST_PEPTIDE = 50
 _SHORTEST_UNNAMED_NUCLEIC_ACID = 8  # Shorter peptides have only those letters by chance.
 
 
@@ -70,14 +78,15 @@ def own_words(title: str) -> str:
     words, found = title[:_LONGEST_READ], _DATABASE_ID.match(title[:_LONGEST_READ])
     if found:
         words = re.sub(r"\s.*\[.*\]", " ", "name" + words[found.end() :])
-    last_field = max((field.end() for field in re.finditer(_DATABASE_FIELDS, words)), default=0)
+    last_field = max((field.end() for field in _DATABASE_FIELDS.finditer(words)), default=0)
     return f"{words.split()[0]} {words[last_field:].strip()}".strip() if last_field else words
 
 
 def misspelling_of(word: str, known: Iterable[str]) -> str | None:
     """Return the known word that this one differs from by a letter or two."""
     similar = {each.lower(): each for each in known if each[0].lower() == word[:1].lower() and each != word}
-    return next((similar[found] for found in get_close_matches(word[:100].lower(), similar, 1, 0.8)), None)
+    close = get_close_matches(word[:100].lower(), similar, 1, 0.8)
+    return next((similar[found] for found in close if abs(len(found) - len(word)) <= 2), None)
 
 
 def _copies_in(words: str, chains: Sequence[Chain]) -> Iterator[tuple[str, str]]:
@@ -89,13 +98,16 @@ def _copies_in(words: str, chains: Sequence[Chain]) -> Iterator[tuple[str, str]]
         numbers = list(map(int, found[0].split(":")))
         if len(numbers) == len(chains) and numbers != [chain.copies for chain in chains] and found[0] != words:
             yield found[0], remedy.format(found[0])
+    said, numbers = "", []
     for name in words.split(":") if words.count(":") == len(chains) - 1 else [words]:
         # A 12-mer can be a peptide of that length.
         oligomer = None if "peptide" in name.lower() else _LIKE_OLIGOMER.search(name)
-        if count := _LIKE_COPIES.search(name) or oligomer:
-            number = int(next(filter(None, count.groups()))[:9])
-            if number not in (0, 1, *counts.values(), *(map(len, counts) if oligomer else ())):
-                yield count[0], remedy.format(str(number) + ":1" * min(len(chains) - 1, 9))
+        count = _LIKE_COPIES.search(name) or oligomer
+        numbers.append(int(next(filter(None, count.groups()))[:9]) if count else 1)
+        if count and numbers[-1] not in (0, 1, *counts.values(), *(map(len, counts) if oligomer else ())):
+            said = count[0]
+    if said:
+        yield said, remedy.format(":".join(map(str, [*numbers, *[1] * min(len(chains) - len(numbers), 9)])))
 
 
 def ranges_in(words: str, chains: Sequence[Chain]) -> Iterator[tuple[str, str]]:
@@ -103,8 +115,8 @@ def ranges_in(words: str, chains: Sequence[Chain]) -> Iterator[tuple[str, str]]:
     lengths = {len(chain.whole) for chain in chains}
     for found in _LIKE_RANGE.finditer(words):
         first, last = int(found["first"]), int(found["last"])
-        # Peptides and fusions are named like "amyloid beta 1-42". A range as long as a chain says where that came from.
-        is_meant = found["named"] or (first > 1 and last - first >= _SHORTEST_DOMAIN)
+        # Peptides are named like "amyloid beta 1-42". A range as long as a chain says where that came from.
+        is_meant = found["named"] or last - first >= (_SHORTEST_DOMAIN if first > 1 else _LONGEST_PEPTIDE)
         fits = 1 <= first < last <= max(lengths) and last - first + 1 not in lengths
         if is_meant and fits and not any((first, last) in chain.ranges for chain in chains):
             yield found[0], f"and cuts nothing. Write range={first}-{last}, or range=all to fold the whole chain"
@@ -112,18 +124,25 @@ def ranges_in(words: str, chains: Sequence[Chain]) -> Iterator[tuple[str, str]]:
 
 def mutations_in(words: str, chains: Sequence[Chain]) -> Iterator[tuple[str, str]]:
     """Yield the mutations in a text that fit a chain but are not made, each with what to do about it."""
-    for found in _LIKE_MUTATION.finditer(words):
+    for found in LIKE_MUTATION.finditer(words):
         old, at, new = _LETTER_OF.get(found[1], found[1]), int(found[2]), _LETTER_OF.get(found[3], found[3])
-        letters = {chain.mutant[at - 1 : at] for chain in chains}
-        if old in letters and new not in letters:
-            remedy = f"Write mutations={old}{at}{new}, or mutations=none to fold the chain as it is"
-            yield found[0], f"and residue {at} is still {old}. {remedy}"
+        chain = next((each for each in chains if each.whole[at - 1 : at] == old), None)
+        if chain and all(each.mutant[at - 1 : at] != new for each in chains):
+            wanted = ",".join([*(each for each in chain.mutations if int(each[1:-1]) != at), f"{old}{at}{new}"])
+            now = f"still {old}" if chain.mutant[at - 1] == old else chain.mutant[at - 1]
+            yield (
+                found[0],
+                f"and residue {at} is {now}. Write mutations={wanted}, or mutations=none to fold it unchanged",
+            )
 
 
 def refuse_nucleic_acids(place: str, title: str, sequences: Iterable[str]) -> None:
     for sequence in filter(_could_be_nucleic_acid, sequences):
         is_named = re.search(r"[DR]NA\b|5'", title[:_LONGEST_READ])
-        is_peptide = re.search(r"(?i)peptide|\|protein\b|^protein\|", own_words(title))
+        words = own_words(title).lower()
+        is_peptide = re.search(r"\|protein\b|^protein\|", words) or (
+            "peptide" in words and len(sequence) <= _LONGEST_PEPTIDE
+        )
         if is_named or not (is_peptide or len(sequence) < _SHORTEST_UNNAMED_NUCLEIC_ACID):
             raise InputError(
                 f"{place}: {quoted(title or sequence)} looks like DNA or RNA, and AlphaFold2 folds only proteins. "

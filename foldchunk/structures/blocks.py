@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise
 
 import gemmi
 
@@ -13,6 +13,8 @@ from foldchunk.base.text import MAX_DOCUMENT_BYTES, Source, error_at, read_text
 
 # Programs append scores and remarks, and gemmi takes any line for the record that its first four letters spell.
 _PDB_RECORD = re.compile(r"(?:ATOM(?=[ \d]{2})|HETATM|SEQRES|REMARK 350|(?:TER|MODEL|ENDMDL|END)(?!\S))", re.IGNORECASE)
+# Such models are states of the same molecules, even where they lie apart. GROMACS gives each frame its time.
+_ENSEMBLE = re.compile(r"^(?:(?:EXPDTA|_exptl\.method) .*NMR|TITLE .* t= *[0-9])", re.MULTILINE)
 _ATOM_RECORDS = ("ATOM", "HETATM")
 _SPLIT_MARK = "\t"  # joins a count to a chain's name, which makes gemmi start a new chain
 
@@ -49,8 +51,10 @@ def read_blocks(source: Source) -> list[Iterator[StructureBlock]]:
     if "_atom_site." in text and re.search(r"^\s*_atom_site\.", text, re.MULTILINE):
         with _parsing(source):
             document = gemmi.cif.read_string(text, check_level=0)  # Joined files may repeat a block's name.
-            return [_from_cif(block) for block in document if len(block.find_mmcif_category("_atom_site."))]
-    return [_pdb_models(source, records, models) for records, models in _pdb_files(text)]
+            files = [_from_cif(block) for block in document if len(block.find_mmcif_category("_atom_site."))]
+    else:
+        files = [_pdb_models(source, records, models) for records, models in _pdb_files(text)]
+    return [islice(models, 1) for models in files] if _ENSEMBLE.search(text) else files
 
 
 @contextmanager

@@ -22,6 +22,13 @@ BAIT = {"sp|Q00987|MDM2_HUMAN E3 ubiquitin-protein ligase Mdm2 OS=Homo sapiens":
         ("p53 mutations=K7A copies=2-3", {}, "p53_K7A_x2", "p53 K7A"),
         (f"{HEADER} mutations=K7A", {"bait": BAIT}, "MDM2_HUMAN_and_P53_HUMAN_K7A", "sp|P04637|P53_HUMAN K7A"),
         (HEADER.replace("7|", "7-2|"), {"bait": BAIT}, "MDM2_HUMAN_and_P53_HUMAN-2", "sp|P04637-2|P53_HUMAN"),
+        ("sp|P04637|P53_HUMAN W5R", {"bait": BAIT}, "MDM2_HUMAN_and_P53_HUMAN_W5R", "sp|P04637|P53_HUMAN W5R"),
+        (
+            HEADER.replace("OS=", "W5R OS=") + " short",
+            {"bait": BAIT},
+            "MDM2_HUMAN_and_P53_HUMAN_W5R_short",
+            "sp|P04637|P53_HUMAN",
+        ),
         (f"{'n' * 64} mutations=K7A", {}, f"{'n' * 60}_K7A", f"{'n' * 64} K7A"),
     ],
 )
@@ -33,6 +40,7 @@ def test_the_job_and_the_chain_are_named_for_the_change(read, header, options, n
 def test_a_change_of_another_chain_gives_another_name():
     names = [read_jobs({"dimer": [P53, P53]}, mutations=given)[0].name for given in (None, "K7A:none", "none:K7A")]
     assert names == ["dimer", "dimer_K7A", "dimer_chain2_K7A"]
+    assert read_jobs({"p53_K7A": [P53, P53]}, mutations="K7A:K7A")[0].name == "p53_K7A_chain2_K7A"
 
 
 def test_searches_know_a_mutant_by_its_wild_types_name():

@@ -55,6 +55,9 @@ TITLES = [
         (title, "residue 10 is still K. Write mutations=K10E, or mutations=none", "mutations", "none")
         for title in ("anti K10E", "anti_K10E", "K10E", "anti [K10E]", "anti p.Lys10Glu", "anti K10E/L13A")
     ),
+    *((f"ring{text}", "copies=24", "copies", "1") for text in ("_24mer", "_x24_v2", "-x24", " homooligomer=24")),
+    *((f"anti{text}", "range=1-69", "range", "all") for text in ("_1-69", "(1-69)", "_aa1-69")),
+    ("antiK10E", "mutations=K10E", "mutations", "none"),
     (f"{UNIPROT} x24", "copies=24", "copies", "1"),
     (f"{UNIPROT} K10E", "mutations=K10E", "mutations", "none"),
     ("sp|P69905|HBA_HUMAN_K10E Hemoglobin OS=Homo sapiens", "mutations=K10E", "mutations", "none"),
@@ -86,7 +89,12 @@ REFUSED = [
     *(("x.fasta", f">a {word}=2\n{A}\n", f"'{word}=' .* Write {meant}=") for word, meant in [
         ("copes", "copies"), ("Coppies", "copies"), ("rnage", "range"), ("mutatons", "mutations")
     ]),
-    ("x.fasta", f">a K10E mutations=L13A\n{A}\n", "residue 10 is still K"),
+    ("x.fasta", f">a K10E mutations=L13A\n{A}\n", "residue 10 is still K. Write mutations=L13A,K10E"),
+    ("x.fasta", f">a K10E mutations=K10A\n{A}\n", "residue 10 is A. Write mutations=K10E"),
+    ("x.fasta", f">a x2:b x3\n{A}:{B}\n", "copies=2:3"),
+    ("x.fasta", f">PROKKA_12 Peptide chain release factor\n{DNA * 9}\n", "DNA or RNA"),
+    ("x.csv", f"id,sequence\na,{A} SIINFEKL\n", "':' between"),
+    ("x.csv", f"sequence,copies,stoichiometry\n{A},2,4\n{A},,unknown\n{A},,A4\n", "'stoichiometry' would be"),
     ("x.fasta", f">a x2:b\n{A}:{B}\n", "'x2'.*copies=2:1"),
     ("x.fasta", f">complex 2:4\n{A}:{B}\n", "copies=2:4"),
     ("x.fasta", f"#90\t24\n>ring\n{A}\n", "line 1.*copies="),
@@ -100,7 +108,7 @@ REFUSED = [
     ("x.csv", f'id,sequence\na,"{B}\n{B}"\n', "':' between"),
     ("x.json", entry({"sequence": f"{A}\n{B}"}), "':' between"),
     *(("x.fasta", f">{header}\n{B}\n", "line 1: .*Move them to the next line") for header in (
-        f"a {A[:20]}", f"anti{A[:20]}", f"a {A[:10]} {A[10:20]} {A[20:24]}", f"{UNIPROT} {A[:60]}"
+        f"a {A[:20]}", f"anti{A[:20]}", f"a {A[:10]} {A[10:20]} {A[20:24]}", f"{UNIPROT} {A[:60]}", UNIPROT + A
     )),
     *(("x.fasta", f">a\n{A}\n{word}\n{B}\n", f"line 3: '{word.split()[0]}' is a word") for word in (
         "toxin", "TOXIN", "Chain B", "heat sink", "light"
@@ -119,9 +127,10 @@ REFUSED = [
         ("stoichiometry", "A6", "'copies'"), ("how many", "6", "'copies'"), ("n_copies", "2.0", "'copies'"),
         ("oligomer", "dimer", "'copies'"), ("copes", "2", "'copies' misspelt"), ("ring", "x6", "'copies'"),
         ("msa", "a.a3m", "'a3mpath'"), ("template", "a.pdb", "'templatepath'"), ("smiles", "CCO", "only proteins"),
-        ("variant", "K10E", "'mutations'"), ("domain", "41-85", "'range'"),
+        ("variant", "K10E", "'mutations'"), ("domain", "41-85", "'range'"), ("n_copies", "180", "'copies'"),
+        ("oligomer", "Homo 4-mer", "'copies'"), ("DnaK_seq", B, "':'"), ("peptide", "LRRASLG", "':'"),
     ]),
-    ("x.csv", f"id,sequence,start,end\nx,{A},41,85\n", "start and end.*'range'"),
+    ("x.csv", f"id,sequence,start,end\nx,{A},41,85\n", "'start' would be.*'range'"),
     ("x.csv", f"id,,sequence\nx,{B},{A}\n", "no title.*sequences"),
     ("x.csv", f"id,sequence,range,notes\nx,{A},1-20,31-40\n", "line 2: '31-40' lies beside .*quotes"),
     ("x.csv", f"id,sequence,fasta\nx,{A},b.fasta\n", "both a sequence and the file 'b.fasta'"),
@@ -130,7 +139,7 @@ REFUSED = [
     ("x.csv", f"key,sequence\n-1,{A}\n-1,{A}\n", "Boltz alignment"),
     *(("x.json", entry(**{key: value}), f"'{key}'.*'count'.* in the protein's entry") for key, value in [
         ("copies", 6), ("count", 6), ("stoichiometry", "A6"), ("unpairedMsaPath", "a.a3m"), ("ligands", ["ATP"]),
-        ("partner", B),
+        ("partner", B), ("peptide", "SIINFEKL"),
     ]),
     ("x.json", entry(item={"count": 6}), "'count'.* in the protein's entry"),
     ("x.json", entry({"cont": "six"}), "'cont'. Write 'count'"),
@@ -164,6 +173,7 @@ HEADERS = [
     *("14-3-3", "IL-2 2024-01-15", "design_3-12", "ring x1", "3xFLAG-p53", "6x His tag", "E10K", "G10K", "EGF|ligand"),
     *("CHLORAMPHENICOL ACETYLTRANSFERASE", A[:20], "x range=chr1:5-90", "A|PROTEIN|", "protein|name=binder"),
     *("T=0.1, sample=2, score=0.83, seq_recovery=0.41", "ribosomal protein L7A copy 2", "rank=1 species=human"),
+    *("Mpox M1R", "10x Genomics clonotype1", "Nb21 CDR3=AARDYGSSWYPDYWGQ"),
 ]
 ORDINARY = [
     *(("x.fasta", f">{header}\n{A}\n") for header in HEADERS),
@@ -180,11 +190,15 @@ ORDINARY = [
     ("x.csv", f"id,sequence,pdb,msa_depth,dna_sequence,wt_sequence,part\nx,{A},a.pdb,80,{DNA * 3},{B},{A[5:50]}\n"),
     ("x.csv", f"id,sequence,variant,domain,start,end,n\nx,{A},E10K,101-190,101,190,1\n"),
     ("x.csv", f"id,sequence,copies,stoichiometry\nx,{A},,monomer\n"),
+    (
+        "x.csv",
+        f"sequence,dssp,target,ligand,mutation_id,template,mutations\n{A},{'HHEC' * 9},TRANSFERRIN,no,7,4OBE,WT\n",
+    ),
     ("x.csv", f"id;sequence;notes, various\nx;{A};a, b\n"),
     ("x.csv", f"# bait,{B}\nsequence\n{A}\n"),
     ("x.csv", f"Sequences\n\nname\tsequence\tnote\nring\t{A}\tnew\n"),
     ("x.json", entry({"comment": "new"}, {"note": "first"}, comment="two copies failed", metadata={"run": 3})),
-    ("x.json", entry({"useStructureTemplate": True, "maxTemplateDate": "2021-09-30"}, modelSeeds=["7"])),
+    ("x.json", entry({"useStructureTemplate": True, "maxTemplateDate": "2021-09-30"}, modelSeeds=[7, 8])),
     ("x.a3m", 2 * a3m(A, "101", "#90\t1\n")),
     ("x.a3m", f">seq\n{A}\n>seq\n{mutated(A, 0.6, 1)}\n>seq\n{mutated(A, 0.6, 2)}\n"),
     ("x.pdb", pdb_text({"A": A}) + f"TER\nHETATM  999  S   SO4 A 101    {'   1.000' * 3}\n"),

@@ -222,6 +222,8 @@ SINGLE = {
     "hydrogens listed last": (as_pdb(FIRST, [replace(one, atoms={"H": one.atoms["N"] + 1}) for one in FIRST]), FIRST),
     "an NMR ensemble": (as_models(FIRST, molecule(A, (0, 1, 0)), molecule(A, (0, 0, 1))), FIRST),
     "an ensemble that shares only a core": (as_models(FIRST, THIRD, molecule(A, (30 * 3.8, 1, 0))), FIRST),
+    "NMR models that lie apart": ("EXPDTA    SOLUTION NMR\n" + as_models(FIRST, THIRD), FIRST),
+    "frames that drift apart": ("TITLE     Protein in water t=   0.00000\n" + as_models(FIRST, THIRD), FIRST),
     "an ensemble in mmCIF": (gemmi_cif(as_models(FIRST, molecule(A, (0, 1, 0)))), FIRST),
     "frames of a simulation": (as_pdb(FIRST) + as_pdb(molecule(A, (0, 1, 0))), FIRST),
 }
