@@ -12,7 +12,8 @@ from string import ascii_letters, ascii_uppercase
 import numpy as np
 
 from foldchunk.base.errors import InputError
-from foldchunk.base.text import MAX_DATA_BYTES, EmptyFileError, Source, error_at, quoted, read_lines
+from foldchunk.base.text import MAX_DATA_BYTES, EmptyFileError, Source, error_at, open_bytes, quoted, read_lines
+from foldchunk.base.units import MIB
 from foldchunk.msa.alignment import INSERTED, Alignment, Evidence, has_residues
 from foldchunk.msa.joined import JOINED, check_for_second_query, is_query, refuse_second_query
 from foldchunk.msa.records import COMMENT_MARKS, Record, read_records
@@ -28,6 +29,7 @@ _NUMBERS = r"[0-9]{1,9}(?: *, *[0-9]{1,9})*"
 _COMPLEX_HEADER = re.compile(rf"# *({_NUMBERS})\s+({_NUMBERS})")
 _BROKEN_HEADER = re.compile(r"#[0-9]+[,\t][0-9,\s]*")
 _ANNOTATIONS = frozenset({"ss_pred", "ss_conf", "ss_dssp", "sa_dssp", "aa_dssp", "aa_pred"})  # HH-suite's
+_LONG_FILE = 65_536  # bytes
 _ROW_LETTERS = (ascii_letters + "-").encode()
 _COLUMN_MARKS = bytes.maketrans(ascii_uppercase.encode(), b"-" * len(ascii_uppercase))
 
@@ -57,7 +59,8 @@ def read_a3m(source: Source, *, enough: int | None = None) -> A3m:
     if first is None:
         raise EmptyFileError(f"{source} holds no sequences.")
     if layout is None:
-        blocks = _read_blocks(source, concatenate([first], records), enough)
+        rest = () if enough == 0 and _is_one_long_block(source) else records
+        blocks = _read_blocks(source, concatenate([first], rest), enough)
         chains, evidence = [Chain(query) for query in blocks], Evidence(blocks)
     else:
         queries, evidence = _read_complex(source, concatenate([first], records), layout[0], enough)
@@ -166,6 +169,15 @@ def _as_query(source: Source, record: Record, row: bytes) -> str:
             "capital letters, with no gaps or insertions.",
         )
     return row.decode()
+
+
+def _is_one_long_block(source: Source) -> bool:
+    """Return whether a large file has nothing after a NUL. A screen asks this of every file, and parsing is slow."""
+    if not isinstance(source, Path) or source.stat().st_size < _LONG_FILE:
+        return False
+    with open_bytes(source, MAX_DATA_BYTES) as stream:
+        piece = next((piece for piece in iter(lambda: stream.read(MIB), b"") if b"\0" in piece), b"")
+        return b">" not in piece.partition(b"\0")[2] and not stream.read(1)
 
 
 def _read_blocks(source: Source, records: Iterable[Record], enough: int | None) -> dict[str, Alignment]:

@@ -1,9 +1,13 @@
 """A3M and Stockholm files."""
 
+from unittest import mock
+
 import pytest
 
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import Embedded
+from foldchunk.msa.a3m import read_a3m
+from foldchunk.msa.records import Record
 from foldchunk.msa.stockholm import read_stockholm
 from foldchunk.search.pipeline import prepare_features
 from foldchunk.settings.alignments import AlignmentOptions
@@ -115,3 +119,12 @@ def test_stockholm_blocks_join_and_query_gaps_become_insertions():
 def test_bad_stockholm_names_the_cause(body, cause):
     with pytest.raises(InputError, match=cause):
         stockholm(body)
+
+
+@pytest.mark.parametrize("rows", [5_000, 50_000])
+@pytest.mark.parametrize(("end", "queries"), [("", 1), ("\0", 1), ("\0>102\nCCC\n\0", 2)])
+def test_a_long_file_is_parsed_for_its_queries_only_if_it_has_several(tmp_path, rows, end, queries):
+    (tmp_path / "x.a3m").write_text(f">101\n{'A' * 20}\n" + f">hit\n{'K' * 20}\n" * rows + end)
+    with mock.patch("foldchunk.msa.records.Record", wraps=Record) as records:
+        assert read_a3m(tmp_path / "x.a3m", enough=0).chains == ("A" * 20, "CCC")[:queries]
+    assert (records.call_count > 2) == (queries > 1)
