@@ -14,7 +14,6 @@ from foldchunk.inputs.columns import (
     NO_VALUE,
     Cell,
     check_unused,
-    looks_like_sequence,
     plain,
     used_columns,
 )
@@ -144,7 +143,7 @@ def _jobs(
 ) -> Iterator[Job | InputError]:
     place = f"{path}, line {number}"
     if "fasta" in row and "sequence" in row:
-        if "id" in row or looks_like_sequence(row["sequence"]):
+        if "id" in row or _LIKE_JOB.match(f",{row['sequence']}"):
             raise InputError(f"{place}: the row has both a sequence and the file {quoted(row['fasta'])}. Keep one.")
         row["id"] = row.pop("sequence")  # nf-core/proteinfold once called its ids so
     title, options = split_options(place, row.get("id", ""))

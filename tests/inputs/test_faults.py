@@ -118,6 +118,10 @@ def test_what_cannot_be_meant_is_refused_with_a_remedy(read, name, text, cause):
         read(name, text)
 
 
+def test_an_older_sample_sheets_id_may_spell_a_peptide(read):
+    assert read("x.csv", f"sequence,fasta\nACTIN,{FAULTS / 'sheet' / 'a.fasta'}\n")[0].name == "ACTIN"
+
+
 def test_joined_tables_follow_each_header(read):
     jobs = read("x.csv", f"id,sequence\na,{A}\n\ufeffSequence,ID,copies\n{B},b,2\n")
     assert [(job.name, job.chains) for job in jobs] == [("a", (A,)), ("b", (B, B))]
