@@ -46,11 +46,16 @@ def link_or_copy(source: Path, target: Path) -> Path:
     source.stat()
     with atomic_path(target, durable=False) as partial:
         target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.hardlink_to(source)
-        except OSError:
-            shutil.copy2(source, partial)
+        duplicate(source, partial)
     return target
+
+
+def duplicate(source: Path, target: Path) -> None:
+    """Link or copy a file to a new name. It makes no folder, so a writer that has lost its own folder fails."""
+    try:
+        target.hardlink_to(source)
+    except OSError:
+        shutil.copy2(source, target)
 
 
 def make_folder(folder: Path) -> None:

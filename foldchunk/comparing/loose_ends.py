@@ -17,7 +17,7 @@ from foldchunk.planning.hardware import Hardware, card_named
 from foldchunk.planning.schedule import choose, fits
 from foldchunk.planning.speed import estimate
 from foldchunk.planning.workload import workload_of_length
-from foldchunk.protein.features import ranges_text
+from foldchunk.protein.features import ranges_of, ranges_text
 from foldchunk.settings.fold import Settings
 
 log = logging.getLogger(__name__)
@@ -49,8 +49,7 @@ def kept_rows(states: np.ndarray) -> slice:
 
 def range_of(numbers: np.ndarray) -> str:
     """Write residue numbers as ranges, such as 45-120,150-290."""
-    runs = np.split(numbers, np.flatnonzero(~np.isin(np.diff(numbers), (0, 1))) + 1)
-    return ranges_text(tuple((run[0], run[-1]) for run in runs))
+    return ranges_text(ranges_of(numbers))
 
 
 class Trimmer:

@@ -2,13 +2,12 @@
 
 import logging
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from foldchunk.base.text import error_at, quoted
-from foldchunk.protein.constructs import Chain
+from foldchunk.protein.constructs import Chain, copies_by_sequence
 from foldchunk.protein.sequences import LETTER
 from foldchunk.protein.titles import misspelling_of, mutations_in, ranges_in
 
@@ -115,7 +114,7 @@ def _suspicions(name: str, cells: Sequence[Cell]) -> Iterator[tuple[str, str]]:
 
 def _counts_the_row(text: str, chains: Sequence[Chain]) -> bool:
     """Return whether a cell such as `A2B1`, `3` or `trimer` only counts the chains that its row has."""
-    counts = Counter(chain.whole for chain in chains for _ in range(chain.copies))
+    counts = copies_by_sequence(chains)
     numbers = list(map(int, re.findall(r"(?<!\.)[0-9]{1,9}", text)))
     if not numbers:
         return (text.lower() == "monomer") == (counts.total() == 1)

@@ -1,5 +1,7 @@
 """Constructs: a chain that is written in full, and then cut to ranges or mutated. Numbers count from 1 in the whole."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from foldchunk.protein.features import Ranges, ranges_text
@@ -69,3 +71,10 @@ class Chain(Construct):
     @property
     def full_name(self) -> str:
         return self.labelled(self.name)
+
+
+def copies_by_sequence(chains: Iterable[Chain]) -> Counter[str]:
+    counts = Counter[str]()
+    for chain in chains:
+        counts[chain.whole] += chain.copies
+    return counts

@@ -20,6 +20,12 @@ def ranges_text(ranges: Ranges) -> str:
     return ",".join(f"{first}-{last}" for first, last in ranges)
 
 
+def ranges_of(numbers: np.ndarray) -> Ranges:
+    """Return the unbroken runs of some residue numbers. Insertion codes may repeat a number."""
+    runs = np.split(numbers, np.flatnonzero(~np.isin(np.diff(numbers), (0, 1))) + 1)
+    return tuple((int(run[0]), int(run[-1])) for run in runs)
+
+
 def residue_indices(length: int, ranges: Ranges) -> np.ndarray:
     """Return where the kept residues lie in the whole chain, from 0. `length` counts only if there are no ranges."""
     return np.concatenate([np.arange(first - 1, last) for first, last in ranges or [(1, length)]])

@@ -1,13 +1,12 @@
 """A record's title names its chains. It is refused if it describes others than would be folded, as `ring x24` does."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from difflib import get_close_matches
 
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import quoted
-from foldchunk.protein.constructs import Chain
+from foldchunk.protein.constructs import Chain, copies_by_sequence
 from foldchunk.protein.header_options import DASH, OPTIONS, HeaderOptions, apply_options
 from foldchunk.protein.residues import ALPHABET, RESIDUE_NAMES, UNKNOWN
 
@@ -90,9 +89,7 @@ def misspelling_of(word: str, known: Iterable[str]) -> str | None:
 
 
 def _copies_in(words: str, chains: Sequence[Chain]) -> Iterator[tuple[str, str]]:
-    counts = Counter[str]()
-    for chain in chains:
-        counts[chain.whole] += chain.copies
+    counts = copies_by_sequence(chains)
     remedy = "and adds no copy. Write copies={} after the name, or copies=1 to fold what is written"
     for found in _LIKE_RATIO.finditer(words):
         numbers = list(map(int, found[0].split(":")))

@@ -109,9 +109,9 @@ def _lay_files(
             log.info("%s: %s nothing for the job's chain %s.", title, has, ", ".join(absent))
         if absent and structure.other_assembly:
             log.warning("%s: only the chains that it has are read, but %s.", title, structure.other_assembly)
-        alone = match_chains(constructs, structure.chains) if number else []
-        fitting = {piece.part for pieces in alone for piece in pieces}
-        _report_unused(title, structure, [piece for pieces in matched for piece in pieces], fitting)
+        _report_unused(
+            title, structure, [piece for pieces in matched for piece in pieces], constructs if number else ()
+        )
     return laid, TemplateFiles(np.repeat([file_of.get(index, -1) for index in range(len(constructs))], np.diff(starts)))
 
 
@@ -166,8 +166,8 @@ def _report_matches(
                 )
 
 
-def _report_unused(title: str, structure: Structure, pieces: list[Piece], fitting: set[StructureChain]) -> None:
-    """Warn of what the job does not take from a file. `fitting` would be taken, were it the only file."""
+def _report_unused(title: str, structure: Structure, pieces: list[Piece], contested: Sequence[Construct]) -> None:
+    """Warn of what the job does not take from a file. Earlier files may have filled the `contested` chains."""
     used: dict[StructureChain, set[int]] = defaultdict(set)
     for piece in pieces:
         used[piece.part].update(piece.resolved[:, 1].tolist(), piece.cut_off)
@@ -175,6 +175,8 @@ def _report_unused(title: str, structure: Structure, pieces: list[Piece], fittin
         if len(part.residues) < SHORTEST_FRAGMENT:
             used.setdefault(part, set())  # It may well be of the job, but is too short to tell.
     unused = {part: label for part, label in structure.labels.items() if part not in used and part.has_atoms.any()}
+    alone = match_chains(contested, structure.chains) if unused and contested else []
+    fitting = {piece.part for copy in alone for piece in copy}
     if shared := [label for part, label in unused.items() if part in fitting]:
         log.warning(
             "%s: its chain %s is not used, since an earlier file gives that chain of the job. The model is not shown "

@@ -11,7 +11,7 @@ import numpy as np
 
 from foldchunk.base.errors import InputError
 from foldchunk.msa.alignment import Template, tokens_of
-from foldchunk.protein.features import Ranges
+from foldchunk.protein.features import Ranges, ranges_of
 from foldchunk.protein.residues import ATOM_NAMES, GAP
 from foldchunk.structures.amino_acids import Monomer, atoms_of, letter_of
 from foldchunk.structures.blocks import Declared
@@ -90,9 +90,8 @@ class StructureChain:
             distance = Monomer.of(before, 0, 0).distance(Monomer.of(after, 0, 0))
             steps = step if 1 < step < _MAX_SKIPPED_RESIDUES else min(distance / _LOOP_STEP, _MAX_SKIPPED_RESIDUES)
             skipped[index] = int(steps) - 1 if steps >= 1 else 0
-        numbers = np.array(self.named) + skipped.cumsum()[self.named] - self.named[0] + 1
-        runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
-        return tuple((int(run[0]), int(run[-1])) for run in runs) if len(runs) > 1 else ()
+        ranges = ranges_of(np.array(self.named) + skipped.cumsum()[self.named] - self.named[0] + 1)
+        return ranges if len(ranges) > 1 else ()
 
     def number(self, index: int) -> str:
         """Return the author's number of a resolved residue, with its insertion code."""

@@ -12,12 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from foldchunk.base.files import free_folder
+from foldchunk.base.files import duplicate, free_folder
 from foldchunk.base.units import GIB, MIB
 from foldchunk.outputs.archive import extent_of, open_extent, read_bytes
 from foldchunk.outputs.file_names import JobFile, Kind, ModelFile
 from foldchunk.outputs.folder.index import JobIndex
-from foldchunk.outputs.folder.transaction import Transaction, link_or_copy
+from foldchunk.outputs.folder.transaction import Transaction
 from foldchunk.outputs.formats.model_files import text_writer
 from foldchunk.outputs.formats.scores import readable_json
 from foldchunk.outputs.results import StoredModel
@@ -59,7 +59,7 @@ def read_summary(path: Path) -> dict[str, Any]:
 def keep_copy(path: Path, own: Transaction) -> None:
     """Keep a file in superseded/. It is about to be replaced or deleted, so a link will do."""
     with suppress(FileNotFoundError):
-        link_or_copy(path, linked := own.folder / f"kept.{path.name}")
+        duplicate(path, linked := own.folder / f"kept.{path.name}")
         own.move(linked, copy := free_folder(path.parent, [path.name]) / path.name)
         log.warning("%s may have been changed since foldchunk wrote it. That version is kept as %s", path.name, copy)
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from foldchunk.base.files import duplicate
 from foldchunk.outputs.arrays import StoredArray, write_arrays
 from foldchunk.outputs.file_names import Kind
-from foldchunk.outputs.folder.transaction import link_or_copy
 from foldchunk.outputs.formats.damage import is_whole
 from foldchunk.outputs.formats.model_files import Writers, array_mark
 from foldchunk.outputs.formats.scores import extra_ptm_scores
@@ -59,7 +59,7 @@ class Extras:
                     members: dict[str, Any] = {array.member: values, **array.beside, **array_mark(structure.untrained)}
                     extras.writers[array, None] = partial(write_arrays, arrays=members)
                 else:  # The source stays, since a write that is killed is repeated.
-                    extras.writers[array, None] = partial(link_or_copy, prediction.arrays[array])
+                    extras.writers[array, None] = partial(duplicate, prediction.arrays[array])
         for recycle, snapshot in prediction.snapshots.items() if settings.save_recycles else ():
             kind = Kind.CIF if _after_pass(structure, recycle, snapshot).pdb_obstacle else Kind.PDB
             extras.parts[RECYCLES].append((kind, recycle))

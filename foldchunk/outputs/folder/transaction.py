@@ -145,14 +145,6 @@ def job_transaction(outdir: Path, job: str, leases: Leases = ()) -> Iterator[Tra
                 raise FolderChangedError(f"another copy is writing {job}")
 
 
-def link_or_copy(source: Path, target: Path) -> None:
-    """Give the file a second name. On a mount that has no links, copy it."""
-    try:
-        target.hardlink_to(source)
-    except OSError:
-        shutil.copy2(source, target)
-
-
 def is_being_written(outdir: Path, job: str) -> bool:
     """Return whether a writer is at work on the job, or was killed at it."""
     return (outdir / _WRITING / job).exists() or _lease_path(outdir, job).exists()
