@@ -5,16 +5,17 @@ Run it after changing a kernel or a tile. It needs no GPU. From the repository r
 
 import argparse
 from collections import defaultdict
+from functools import reduce
 from pathlib import Path
 
 from foldchunk.base.files import write_text
 from foldchunk.bench.launches import distinct_launches
-from foldchunk.bench.machine_code import launch_demand
+from foldchunk.bench.machine_code import launch_fact
 from foldchunk.bench.plans import plan_for, with_ample_memory
 from foldchunk.kernels.compiler import compile_launch
 from foldchunk.kernels.language import triton
 from foldchunk.planning.hardware import card_named
-from foldchunk.planning.kernel_facts import UNIT_FLOPS, Demand
+from foldchunk.planning.kernel_facts import UNIT_FLOPS, Demand, KernelFact
 from foldchunk.runtime.precision import PRECISIONS
 from foldchunk.settings.fold import Settings
 
@@ -23,29 +24,37 @@ RESIDUES = 5128
 _HEADER = f"""\
 # Counted by `python -m benchmarks.kernel_facts`, with Triton {triton.__version__}, at {RESIDUES:,} residues.
 # For each {UNIT_FLOPS:,} useful FLOPs of a layer/channels/kernel:
-# [instructions, tensor-core FLOPs, shared-memory bytes, exponentials]
+# [instructions, tensor-core FLOPs, shared-memory bytes, exponentials, occupancy]
 demands:
 """
 
 
-def count_demands(capability: int, precision: str) -> dict[str, Demand]:
-    """For each of the planner's operations that is a Triton kernel."""
+def count_facts(capability: int, precision: str) -> dict[str, KernelFact]:
+    """Count each of the planner's operations that is a Triton kernel."""
     plan = with_ample_memory(plan_for(RESIDUES, Settings(precision=precision), card_named(CARDS[capability])))
     units: dict[str, float] = defaultdict(float)
     for operation in plan.one_pass.operations:
         units[operation.key] += operation.times * operation.flops / UNIT_FLOPS
-    demands: dict[str, Demand] = defaultdict(lambda: Demand(0, 0, 0, 0))
+    shares: dict[str, list[KernelFact]] = defaultdict(list)
     for launches in distinct_launches(plan).values():
         keyed = [(f"{use.layer}/{use.channels}/{launches.first.kernel.__name__}", use) for use in launches.uses]
         if planned := [(key, use) for key, use in keyed if key in units]:
             compiled = compile_launch(launches.first, capability)
             for key, use in planned:
-                demands[key] = demands[key].plus(launch_demand(compiled, use).times(use.times / units[key]))
-    return dict(sorted(demands.items()))
+                demand, occupancy = launch_fact(compiled, use)
+                shares[key].append(KernelFact(demand.times(use.times / units[key]), occupancy))
+    return {key: _together(facts) for key, facts in sorted(shares.items())}
 
 
-def table_text(demands: dict[str, Demand]) -> str:
-    return _HEADER + "".join(f"  {key}: {[round(count) for count in demand]}\n" for key, demand in demands.items())
+def _together(facts: list[KernelFact]) -> KernelFact:
+    """Add the launches' demands. Each one's occupancy counts by its instructions."""
+    total = reduce(Demand.plus, (fact.demand for fact in facts))
+    return KernelFact(total, total.instructions / sum(fact.demand.instructions / fact.occupancy for fact in facts))
+
+
+def table_text(facts: dict[str, KernelFact]) -> str:
+    rows = {key: [*map(round, demand), round(occupancy, 2)] for key, (demand, occupancy) in facts.items()}
+    return _HEADER + "".join(f"  {key}: {row}\n" for key, row in rows.items())
 
 
 if __name__ == "__main__":
@@ -57,5 +66,5 @@ if __name__ == "__main__":
     for capability in options.capabilities:
         for precision in options.precisions:
             path = options.folder / f"sm_{capability}-{precision}.yaml"
-            write_text(path, table_text(count_demands(capability, precision)))
+            write_text(path, table_text(count_facts(capability, precision)))
             print(path)

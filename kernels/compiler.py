@@ -12,9 +12,12 @@ from unittest.mock import patch
 
 from .language import triton
 from .launch import Launch
+from .linear import round_up
 
 # The most that one thread block may ask for, from NVIDIA's CUDA programming guide.
 SHARED_MEMORY_LIMITS = {80: 166_912, 86: 101_376, 87: 166_912, 89: 101_376, 90: 232_448, 100: 232_448, 120: 101_376}
+_RESERVED_SHARED_BYTES = 1024  # for each block, beyond what it asks for
+_REGISTERS_A_LANE, _SCHEDULERS = 512, 4  # A scheduler's 32 lanes have so many each, given out in eights.
 # An address, a predicate, the opcode with its modifiers, and the rest.
 _INSTRUCTION = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(?:@\S+\s+)?([\w.]+)([^;]*);")
 
@@ -25,6 +28,8 @@ class Compiled:
     registers: int
     spill_bytes: int
     shared_bytes: int
+    warps: int  # in each program
+    resident_programs: int  # as many as one multiprocessor has the registers and the shared memory for
     tensor_cores: bool
     assembly: str
     cubin: Path  # in Triton's cache
@@ -82,17 +87,27 @@ def compile_launch(launch: Launch, capability: int) -> Compiled:
     assembly = subprocess.run(dump, capture_output=True, text=True, check=True).stdout
     usage = dict(re.findall(r"\b(REG|STACK):(\d+)", assembly))
     loop, outside = count_opcodes(assembly)
+    registers, shared, warps = int(usage["REG"]), compiled.metadata.shared, compiled.metadata.num_warps
     return Compiled(
         kernel=launch.kernel.__name__,
-        registers=int(usage["REG"]),
+        registers=registers,
         spill_bytes=int(usage["STACK"]),  # These kernels use the stack for nothing else.
-        shared_bytes=compiled.metadata.shared,
+        shared_bytes=shared,
+        warps=warps,
+        resident_programs=resident_programs(registers, shared, warps, capability),
         tensor_cores=re.search(r"\bHG?MMA\b", assembly) is not None,
         assembly=assembly,
         cubin=cubin,
         loop=loop,
         outside=outside,
     )
+
+
+def resident_programs(registers: int, shared_bytes: int, warps: int, capability: int) -> int:
+    """Return how many programs fit on a multiprocessor. The limit on its warps is left out, as it is 48 or more."""
+    limit = SHARED_MEMORY_LIMITS.get(capability, min(SHARED_MEMORY_LIMITS.values()))
+    by_memory = (limit + _RESERVED_SHARED_BYTES) // (shared_bytes + _RESERVED_SHARED_BYTES)
+    return min(by_memory, _REGISTERS_A_LANE // round_up(registers, 8) * _SCHEDULERS // warps)
 
 
 def count_opcodes(assembly: str) -> tuple[Counter[str], Counter[str]]:

@@ -6,7 +6,8 @@ from functools import cache, reduce
 
 from foldchunk.bench.launches import Use
 from foldchunk.kernels.compiler import Compiled
-from foldchunk.planning.kernel_facts import Demand
+from foldchunk.planning.kernel_facts import Demand, KernelFact
+from foldchunk.planning.rates import occupancy_of
 
 _WARP = 32
 _WARPS_IN_A_GROUP = 4  # They issue one HGMMA together.
@@ -37,6 +38,7 @@ def demand_of(opcodes: Mapping[str, int]) -> Demand:
     return reduce(Demand.plus, demands, Demand(0.0, 0.0, 0.0, 0.0))
 
 
-def launch_demand(compiled: Compiled, use: Use) -> Demand:
-    """Return a launch's demand. Each warp runs the main loop for all its steps, and the code in no loop once."""
-    return demand_of(compiled.loop).times(use.steps).plus(demand_of(compiled.outside)).times(use.warps)
+def launch_fact(compiled: Compiled, use: Use) -> KernelFact:
+    """Return what a launch asks. Each warp runs the main loop for all its steps, and the code in no loop once."""
+    demand = demand_of(compiled.loop).times(use.steps).plus(demand_of(compiled.outside)).times(use.warps)
+    return KernelFact(demand, occupancy_of(compiled.resident_programs, compiled.warps))

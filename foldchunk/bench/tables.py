@@ -125,7 +125,8 @@ def variant_table(title: str, variants: Sequence["Variant"]) -> Table:
             f"{variant.kernel} ({variant.implementation})" if variant in theirs else variant.kernel,
             *(" ".join(variant.layers), format_seconds(variant.estimated_seconds)),
             *(f"{variant.loop_instructions:,}", str(variant.registers), f"{variant.spill_bytes:,}"),
-            *(f"{variant.shared_bytes:,}", "yes" if variant.tensor_cores else "no", variant.variant),
+            *(f"{variant.shared_bytes:,}", str(variant.resident_warps)),
+            *("yes" if variant.tensor_cores else "no", variant.variant),
         ]
         for variant in (*theirs, *ours)
     ]
@@ -136,7 +137,7 @@ def variant_table(title: str, variants: Sequence["Variant"]) -> Table:
         else f"Times are estimates for one pass: {format_seconds(total)} in all, without cuBLAS and the host.",
         f"A program may use {limit:,} bytes of shared memory." if limit else "This card's shared memory is not known.",
     ]
-    headings = "Kernel,Layers,>Time,>Loop,>Registers,>Spill bytes,>Shared bytes,Tensor cores,Variant"
+    headings = "Kernel,Layers,>Time,>Loop,>Registers,>Spill bytes,>Shared bytes,>Resident warps,Tensor cores,Variant"
     return Table(title, headings.split(","), rows, notes)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from foldchunk.base.errors import FoldchunkError, InputError
 from foldchunk.bench.launches import Launches, distinct_launches
-from foldchunk.bench.machine_code import launch_demand
+from foldchunk.bench.machine_code import launch_fact
 from foldchunk.bench.plans import traceable_plan
 from foldchunk.bench.plugin import Plugin, load_plugin
 from foldchunk.bench.whole_multiplication import UPDATE
@@ -37,6 +37,7 @@ class Variant:
     spill_bytes: int
     shared_bytes: int
     shared_limit_bytes: int | None  # None for an architecture whose limit is not known
+    resident_warps: int  # on one multiprocessor
     tensor_cores: bool
     layers: tuple[str, ...]
     estimated_seconds: float | None  # of all its launches in one pass, on the first rank; None for a plug-in's
@@ -109,7 +110,7 @@ def _compile(launches: Launches, plan: MemoryPlan, implementation: str = _OURS) 
     compiled, seconds = compile_launch(launches.first, plan.card.capability), None
     if implementation == _OURS:  # Nothing says how many steps the loop of a plug-in's kernel takes.
         uses, rates = launches.uses, rates_of(plan.card, plan.costs.itemsize)
-        seconds = sum(use.times * rates.kernel_seconds(launch_demand(compiled, use), use.bytes) for use in uses)
+        seconds = sum(use.times * rates.kernel_seconds(*launch_fact(compiled, use), use.bytes) for use in uses)
     return Variant(
         kernel=compiled.kernel,
         variant=_label(launches.first),
@@ -118,6 +119,7 @@ def _compile(launches: Launches, plan: MemoryPlan, implementation: str = _OURS) 
         spill_bytes=compiled.spill_bytes,
         shared_bytes=compiled.shared_bytes,
         shared_limit_bytes=SHARED_MEMORY_LIMITS.get(plan.card.capability),
+        resident_warps=compiled.resident_programs * compiled.warps,
         tensor_cores=compiled.tensor_cores,
         layers=tuple(dict.fromkeys(use.layer for use in launches.uses)),
         estimated_seconds=seconds,

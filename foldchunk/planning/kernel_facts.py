@@ -28,11 +28,16 @@ class Demand(NamedTuple):
         return Demand(*(a + b for a, b in zip(self, other, strict=True)))
 
 
-KernelFacts = Mapping[str, Demand]  # by Operation.key
+class KernelFact(NamedTuple):
+    demand: Demand
+    occupancy: float  # see `occupancy_of` in rates.py
+
+
+KernelFacts = Mapping[str, KernelFact]  # by Operation.key
 
 
 @cache
 def shipped_facts(capability: int, precision: str) -> KernelFacts:
     """Load a card's table. A card that has none of its own takes that of the nearest earlier architecture."""
     table = load_yaml(f"kernel_facts/sm_{90 if 90 <= capability < 120 else 80}-{precision}.yaml")
-    return {key: Demand(*counts) for key, counts in table["demands"].items()}
+    return {key: KernelFact(Demand(*counts), occupancy) for key, (*counts, occupancy) in table["demands"].items()}

@@ -15,6 +15,8 @@ _INSTRUCTIONS, _SHARED_BYTES, _EXPONENTIALS = 4, 128, 16 / 32
 # the less busy parts' time adds to that of the busiest. It is fitted to the 341 ms that are published
 # for a Triton triangle attention of 695 instructions, at 4,096 residues on an A100. Later cards are assumed alike.
 _UNHIDDEN_SHARE = 0.335
+# That kernel keeps two programs of four warps on a multiprocessor.
+_FITTED_PROGRAMS, _FITTED_WARPS = 2, 8
 # Shares of the published peak rates. Assumed.
 _PRODUCT_SHARE, _FP32_SHARE, _MEMORY_SHARE, _LINK_SHARE = 0.72, 0.6, 0.85, 0.7
 # PyTorch's attention with a bias, on tensor cores. Assumed; its generic peers reach 0.13 of an A100's peak.
@@ -41,7 +43,7 @@ class Rates:
     tensor_flops: float  # the peak
     cycles: float  # over all multiprocessors
 
-    def kernel_seconds(self, demand: Demand, moved_bytes: float, scale: float = 1.0) -> float:
+    def kernel_seconds(self, demand: Demand, occupancy: float, moved_bytes: float, scale: float = 1.0) -> float:
         """Return the time of a Triton kernel that asks for `scale` times `demand`."""
         instructions, tensor_flops, shared_bytes, exponentials = demand
         per_cycle = scale / self.cycles
@@ -53,7 +55,17 @@ class Rates:
             moved_bytes / self.memory_bytes,
         )
         busiest = max(parts)
-        return busiest + _UNHIDDEN_SHARE * (sum(parts) - busiest)
+        return busiest + min(1, _UNHIDDEN_SHARE / occupancy) * (sum(parts) - busiest)
+
+
+def occupancy_of(resident_programs: int, warps: int) -> float:
+    """Return how much other work a multiprocessor can turn to while a warp waits, as a share of the fitted kernel's.
+
+    The warps of one program load, meet and store together, so programs count as well as warps. Having more than that
+    kernel earns nothing, since no clock has shown by how much it should.
+    """
+    programs = max(1, resident_programs)  # A kernel that does not fit is reported elsewhere.
+    return min(1, programs / _FITTED_PROGRAMS, programs * warps / _FITTED_WARPS)
 
 
 @cache

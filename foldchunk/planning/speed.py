@@ -58,8 +58,8 @@ def device_seconds(operation: Operation, rates: Rates, facts: KernelFacts) -> fl
         return max(flops / rates.product_flops, size / rates.memory_bytes)
     if kernel == FP32:
         return flops / rates.fp32_flops + size / rates.memory_bytes
-    if demand := facts.get(operation.key):
-        return rates.kernel_seconds(demand, size, flops / UNIT_FLOPS)
+    if fact := facts.get(operation.key):
+        return rates.kernel_seconds(*fact, size, flops / UNIT_FLOPS)
     rate = rates.attention_flops if kernel == "attention" else rates.product_flops
     return flops / rate + _TWIN_BYTES * size / rates.memory_bytes
 

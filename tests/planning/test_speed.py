@@ -6,16 +6,17 @@ from dataclasses import replace
 import pytest
 
 import foldchunk
-from benchmarks.kernel_facts import CARDS, count_demands
+from benchmarks.kernel_facts import CARDS, count_facts
 from foldchunk.base.units import GIB, MIB
 from foldchunk.bench.launches import distinct_launches
 from foldchunk.bench.machine_code import demand_of
 from foldchunk.bench.plans import plan_for
 from foldchunk.bench.variants import compile_variants
+from foldchunk.kernels.compiler import resident_programs
 from foldchunk.planning.hardware import card_named, profile_of
-from foldchunk.planning.kernel_facts import UNIT_FLOPS, Demand, shipped_facts
+from foldchunk.planning.kernel_facts import UNIT_FLOPS, Demand, KernelFact, shipped_facts
 from foldchunk.planning.operations import FP32, PREFETCH, PRODUCT, TRANSFER
-from foldchunk.planning.rates import rates_of
+from foldchunk.planning.rates import occupancy_of, rates_of
 from foldchunk.planning.speed import device_seconds, estimate
 from foldchunk.runtime.precision import PRECISIONS
 from foldchunk.settings.fold import Settings
@@ -36,8 +37,34 @@ def test_the_constants_give_the_published_time_of_a_triton_attention():
     """The demand is that of the peer's loop for 2,048 logits, as counted in a kernel of the same tile."""
     peer = Demand(instructions=720, tensor_flops=267_901, shared_bytes=29_875, exponentials=70)
     for residues, published in (4096, 0.341), (2048, 0.0394), (1024, 0.00546):
-        seconds = rates_of(A100, 2).kernel_seconds(peer, 4 * residues**2 * 256, 4 * residues**3 / 2048)
+        seconds = rates_of(A100, 2).kernel_seconds(peer, 1, 4 * residues**2 * 256, 4 * residues**3 / 2048)
         assert seconds == pytest.approx(published, rel=0.12 if residues < 4096 else 0.03)
+
+
+@pytest.mark.parametrize(
+    ("registers", "shared_kib", "warps", "capability", "programs", "occupancy"),
+    [
+        (255, 32, 4, 80, 2, 1),
+        (128, 32, 4, 80, 4, 1),
+        (168, 8, 4, 80, 3, 1),
+        (169, 8, 4, 80, 2, 1),
+        (129, 8, 8, 80, 1, 0.5),
+        (64, 81, 4, 80, 2, 1),
+        (64, 82, 4, 80, 1, 0.5),
+        (64, 82, 4, 90, 2, 1),
+        (64, 50, 2, 86, 1, 0.25),
+        (64, 200, 4, 80, 0, 0.5),
+    ],
+)
+def test_registers_and_shared_memory_limit_occupancy(registers, shared_kib, warps, capability, programs, occupancy):
+    assert resident_programs(registers, 1024 * shared_kib, warps, capability) == programs
+    assert occupancy_of(programs, warps) == occupancy
+
+
+def test_a_kernel_with_less_occupancy_hides_less_until_its_parts_take_turns():
+    rates, demand = rates_of(A100, 2), Demand(400, UNIT_FLOPS, 0, 0)  # 100 and 128 cycles
+    cycles = [rates.kernel_seconds(demand, occupancy, 0) * rates.cycles for occupancy in (1, 0.5, 0.25)]
+    assert cycles == pytest.approx([161.5, 195, 228], rel=1e-3)
 
 
 def test_a_pass_of_5128_residues_is_estimated_under_110_seconds():
@@ -45,26 +72,29 @@ def test_a_pass_of_5128_residues_is_estimated_under_110_seconds():
 
 
 @pytest.mark.parametrize(
-    ("precision", "layer", "kernel", "size", "rows", "measured_ms"),
+    ("layer", "kernel", "size", "rows", "counts", "occupancy", "measured_ms"),
     [
-        ("bf16", "triangle_attention", "attention", 128, 128, 3.9),
-        ("fp16", "triangle_attention", "attention", 128, 128, 4.5),
-        ("bf16", "outer_product_mean", None, 512, 256, 2.7),
-        ("bf16", "outer_product_mean", None, 48, 256, 1.9),
-        ("bf16", "pair_transition", "feed_forward", 128, 256, 0.71),
-        ("bf16", "triangle_multiplication", "project", 128, 256, 0.31),
-        ("bf16", "msa_transition", "feed_forward", 256, 256, 3.7),
+        ("triangle_attention", "attention", 128, 128, (510, 300355, 15179, 65), 1, 3.9),
+        ("triangle_attention", "attention", 128, 128, (618, 267901, 15818, 70), 1, 4.5),  # in fp16
+        ("outer_product_mean", None, 512, 256, (118, 274822, 14593, 0), 1, 2.7),
+        ("outer_product_mean", None, 48, 256, (118, 274822, 14593, 0), 1, 1.9),
+        ("pair_transition", "feed_forward", 128, 256, (238, 265007, 15948, 1), 1, 0.71),
+        ("triangle_multiplication", "project", 128, 256, (578, 265007, 24294, 35), 1, 0.31),
+        ("msa_transition", "feed_forward", 256, 256, (228, 397527, 16839, 0), 0.5, 3.7),
     ],
 )
 def test_the_model_meets_the_clock_of_an_h100_to_which_nothing_was_fitted(
-    precision, layer, kernel, size, rows, measured_ms
+    layer, kernel, size, rows, counts, occupancy, measured_ms
 ):
-    """The times are from docs/speed.md, for rows of 4,104 positions. `size` is the channels, or the MSA's depth."""
+    """The counts are those of the kernels that were timed, at commit 2b67f78, so no later kernel changes them.
+
+    The times are from docs/speed.md, for rows of 4,104 positions. `size` is the channels, or the MSA's depth.
+    """
     card, length = card_named("h100-80gb"), 4104
     depth = length if kernel else size  # An MSA as deep as it is long has rows like those of z.
-    work = plan_for(length, Settings(precision=precision, max_msa=(depth, 0)), card).one_pass
+    work = plan_for(length, Settings(max_msa=(depth, 0)), card).one_pass
     wanted = {f"{layer}/{size}/{kernel}"} if kernel else {f"{layer}/256/product", f"{layer}/256/outer_product"}
-    rates, facts = rates_of(card, 2), shipped_facts(90, precision)
+    rates, facts = rates_of(card, 2), dict.fromkeys(wanted, KernelFact(Demand(*counts), occupancy))
     seconds = sum(device_seconds(each, rates, facts) for each in work.operations if each.key in wanted)
     print(f"{1000 * seconds * rows / length / measured_ms:.2f}")
     assert 1000 * seconds * rows / length == pytest.approx(measured_ms, rel=0.2)
@@ -77,8 +107,9 @@ def test_scoring_each_pass_adds_under_two_percent():
 
 def test_each_part_of_a_kernels_demand_shows_in_its_layer_alone(monkeypatch):
     usual, facts = layers(3000), shipped_facts(80, "bf16")
-    for part, value in facts[ATTENTION]._asdict().items():
-        halved = {**facts, ATTENTION: facts[ATTENTION]._replace(**{part: value / 2})}
+    demand, occupancy = facts[ATTENTION]
+    for part, value in demand._asdict().items():
+        halved = {**facts, ATTENTION: KernelFact(demand._replace(**{part: value / 2}), occupancy)}
         monkeypatch.setattr("foldchunk.planning.speed.shipped_facts", lambda *_, halved=halved: halved)
         gain = usual - layers(3000)
         assert list(gain) == ["triangle_attention"] and gain.total() > 0.02 * usual.total()
@@ -140,7 +171,7 @@ def test_every_operation_has_its_facts_and_the_flops_of_its_machine_code(capabil
     demands = shipped_facts(capability, precision)
     assert demands.keys() == {each.key for each in triton_operations(plan_for(5128, Settings(), A100))}
     products = 6 if precision == "fp32" else 1  # Three of TF32, each at half the rate.
-    issued = sorted(demand.tensor_flops / UNIT_FLOPS / products for demand in demands.values())
+    issued = sorted(demand.tensor_flops / UNIT_FLOPS / products for demand, _ in demands.values())
     assert issued[0] >= 0.99 and issued[len(issued) // 2] < (1.1 if products == 1 else 2.1)
 
 
@@ -149,8 +180,8 @@ def test_every_operation_has_its_facts_and_the_flops_of_its_machine_code(capabil
 def test_the_tables_are_those_of_todays_kernels(capability):
     """If this fails, run `python -m benchmarks.kernel_facts`. Releases of Triton differ a little."""
     rates, shipped = rates_of(card_named(CARDS[capability]), 2), shipped_facts(capability, "bf16")
-    counted = {key: rates.kernel_seconds(demand, 0) for key, demand in count_demands(capability, "bf16").items()}
-    assert counted == pytest.approx({key: rates.kernel_seconds(each, 0) for key, each in shipped.items()}, rel=0.1)
+    counted = {key: rates.kernel_seconds(*fact, 0) for key, fact in count_facts(capability, "bf16").items()}
+    assert counted == pytest.approx({key: rates.kernel_seconds(*each, 0) for key, each in shipped.items()}, rel=0.1)
 
 
 @pytest.mark.exhaustive
