@@ -174,7 +174,7 @@ def checkpoint_seconds(folder: Path, runs: int) -> None:
         )
         for _ in range(runs):
             started = time.perf_counter()
-            checkpoints.save(Cursor(1, 0, last_pass=False), state, room)
+            checkpoints.save(Cursor(1, 0), state, room)
             pauses.append(time.perf_counter() - started)
             assert checkpoints.finish(wait=True)
             wholes.append(time.perf_counter() - started)

@@ -1,5 +1,7 @@
-"""One small prediction through the predictor, with no batch around it."""
+"""One small prediction through the predictor, with no batch around it, and the passes of published ones."""
 
+import csv
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,10 +10,11 @@ from foldchunk import Settings
 from foldchunk.distributed.signals import StopRequest
 from foldchunk.engine.predict.predictor import Predictor
 from foldchunk.engine.predict.task import Task
-from foldchunk.protein.prediction import PAE, ModelId
+from foldchunk.protein.prediction import PAE, ModelId, PassScores
 from foldchunk.runtime.execution import Execution
 from foldchunk.runtime.group import Group
 from tests.cases import CPU
+from tests.paths import external
 from tests.runtime.test_recovery import cropped
 
 
@@ -58,3 +61,13 @@ def assert_same_prediction(found, expected):
     np.testing.assert_array_equal(found.positions, expected.positions)
     np.testing.assert_array_equal(found.plddt, expected.plddt)
     np.testing.assert_array_equal(np.load(found.arrays[PAE]), np.load(expected.arrays[PAE]))
+
+
+def public_histories():
+    """For each job of the ColabFold logs that allowed 20 recycles, the passes of each prediction."""
+    jobs = defaultdict(lambda: defaultdict(list))
+    for row in csv.DictReader(external("real/pass_histories.csv").read_text().splitlines()):
+        if int(row["source"]) <= 3:
+            values = (float(row[name] or 0) for name in ("plddt", "ptm", "iptm", "tol"))  # No first pass has a `tol`.
+            jobs[row["job"]][row["model"], row["seed"]].append(PassScores(int(row["pass"]), *values))
+    return [list(job.values()) for job in jobs.values()]

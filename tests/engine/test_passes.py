@@ -5,8 +5,10 @@ import os
 import re
 import shutil
 import time
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from foldchunk import AlignmentOptions, Settings, fold
 from foldchunk.base.errors import StoppedError
 from foldchunk.base.units import MIB
 from foldchunk.engine.predict import predictor, weight_cache
+from foldchunk.engine.predict.saver import Saver
 from foldchunk.engine.predict.weight_cache import WeightCache
 from foldchunk.planning.trace import META, tensors_in
 from foldchunk.protein.prediction import PAE
@@ -79,14 +82,34 @@ def test_one_recycle_and_then_two_more_are_three(straight, go_on):
     assert set(again.prediction.arrays) == {PAE, ARRAYS["distogram"], ARRAYS["contacts"]}
 
 
-@pytest.mark.parametrize(("settled_at", "further"), [(0, []), (1, [2])])
-def test_a_kept_state_stops_early_where_one_run_would(settled_at, further, straight, go_on):
-    changes = [result.distance_change for result in straight.seen]
-    assert changes[1] < changes[0]
-    run = go_on(num_recycle=20, recycle_early_stop_tolerance=changes[settled_at])
-    assert run.recycles == further
-    assert not run.prediction.cut_short
-    np.testing.assert_array_equal(run.prediction.positions, straight.seen[settled_at + 1].positions)
+@pytest.mark.parametrize(("converged", "further"), [(1, []), (3, [2, 3])])
+def test_a_kept_state_stops_early_where_one_run_would(converged, further, straight, go_on):
+    tolerance, last = straight.seen[converged].distance_change * 1.001, straight.seen[converged]
+    for recycles, expected in (10, further), (20, []):
+        run = go_on(num_recycle=recycles, recycle_early_stop_tolerance=tolerance)
+        assert run.recycles == expected
+        assert (run.prediction.passes, run.prediction.cut_short) == (converged + 1, False)
+        np.testing.assert_array_equal(run.prediction.positions, last.positions)
+        np.testing.assert_array_equal(run.prediction.plddt, last.plddt)
+
+
+@pytest.mark.parametrize("segment", [0, 3, None], ids=["saved before it", "saved within it", "kept after it"])
+def test_a_state_that_went_on_to_the_pass_after_convergence_ends_there(segment, straight, small_data, tmp_path):
+    """Releases up to 0.3 ran that pass. Here a run with no early stop leaves the same states."""
+    fold_to, reached = partial(predict, tmp_path, small_data, keep_state=True), Saver.reached
+    tolerance = straight.seen[1].distance_change * 1.001
+    assert straight.seen[2].distance_change > tolerance, "only the pass before may end this run"
+
+    def stop_there(saver, cursor):
+        saver.stop.pending = (cursor.pass_index, cursor.segment) == (2, segment)
+        reached(saver, cursor)
+
+    with mock.patch.object(Saver, "reached", stop_there), suppress(StoppedError):
+        fold_to(lambda result: result.recycle == 2, num_recycle=20)
+    rest = fold_to(num_recycle=20, recycle_early_stop_tolerance=tolerance)
+    assert (rest.recycles, rest.prediction.cut_short) == ([] if segment is None else [2], False)
+    np.testing.assert_array_equal(rest.prediction.positions, straight.seen[2].positions)
+    np.testing.assert_array_equal(rest.prediction.plddt, straight.seen[2].plddt)
 
 
 def test_on_pass_ends_the_prediction_and_its_state_goes_on(straight, go_on):

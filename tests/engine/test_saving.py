@@ -19,7 +19,7 @@ from foldchunk.runtime.shards import Shards
 from tests.cases import CPU
 from tests.engine.predictions import Run, predict
 
-FIRST, SECOND = Cursor(1, 0, last_pass=False), Cursor(2, 0, last_pass=False)
+FIRST, SECOND = Cursor(1, 0), Cursor(2, 0)
 
 
 @pytest.fixture

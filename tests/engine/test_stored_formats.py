@@ -168,6 +168,21 @@ def test_what_a_release_searched_finished_and_began_is_not_done_again(release, s
 
 
 @pytest.mark.exhaustive
+def test_a_result_with_a_pass_after_convergence_stays_finished_and_can_be_had_again(small_data, tmp_path, capfd):
+    source, outdir = fasta(tmp_path, "ACDEF", "GHIK"), tmp_path / "out"
+    flags = ["--device", "cpu", "--data", small_data, "--num-models", 1, "--msa-mode", "single_sequence"]
+    tolerance = "--recycle-early-stop-tolerance"
+    finish(start("fold", source, outdir, *flags, tolerance, 5, cwd=source_of("0.3.0", tmp_path)))
+    assert run("fold", source, outdir, *flags, tolerance, 5) == 0
+    assert "already finished" in capfd.readouterr().err
+    (then,) = read_results(outdir)[0].models
+    assert run("fold", source, tmp_path / "now", *flags, tolerance, 5) == 0
+    assert read_results(tmp_path / "now")[0].models[0].passes == then.passes - 1
+    assert run("fold", source, tmp_path / "again", *flags, tolerance, 0, "--num-recycle", then.passes - 1) == 0
+    assert rms(read_results(tmp_path / "again")[0].models[0].positions(), then.positions()) <= 0.002
+
+
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
 @pytest.mark.parametrize(
     "flags",

@@ -167,7 +167,7 @@ def test_a_card_saves_larger_pieces(tmp_path):
     def pieces(device):
         group, loaded = Group(device), torch.zeros(4, 2**20, device=device)
         saved = checkpoint.Checkpoints(tmp_path / device.type, "key", Shards(group, 4))
-        saved.save(checkpoint.Cursor(1, 0, False), {"pair": loaded + 1}, checkpoint.least_room(group))
+        saved.save(checkpoint.Cursor(1, 0), {"pair": loaded + 1}, checkpoint.least_room(group))
         assert saved.finish(wait=True) and saved.load({"pair": loaded}) and loaded.all()
         return len(json.loads((tmp_path / device.type / "manifest.json").read_text())["pieces"])
 

@@ -46,7 +46,6 @@ class Cursor:
 
     pass_index: int
     segment: int
-    last_pass: bool
     history: tuple[PassScores, ...] = ()  # lacks the passes of a checkpoint that recorded no scores
 
 
@@ -160,7 +159,7 @@ class Checkpoints:
             "key": self._key,
             "generation": int(folder.name),
             "history": [asdict(scores) for scores in cursor.history],
-            "cursor": {"pass_index": cursor.pass_index, "stage": cursor.segment, "last_pass": cursor.last_pass},
+            "cursor": {"pass_index": cursor.pass_index, "stage": cursor.segment},
             "pieces": listed_pieces(folder, self._group.size),
         }
         try:
@@ -216,7 +215,7 @@ class Checkpoints:
 
 def _cursor_in(manifest: dict[str, Any]) -> Cursor:
     place, history = manifest["cursor"], tuple(PassScores(**scores) for scores in manifest.get("history", ()))
-    return Cursor(place["pass_index"], place["stage"], place["last_pass"], history)
+    return Cursor(place["pass_index"], place["stage"], history)
 
 
 def _checksum(content: dict) -> int:

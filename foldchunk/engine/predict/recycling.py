@@ -53,15 +53,11 @@ class Draws:
         return begun[2].result() if begun and begun[0] is msa and begun[1] == arguments else sample_msa(msa, *arguments)
 
 
-def _reached_last(passes: int, history: tuple[PassScores, ...], config: FrozenConfigDict) -> bool:
-    """Return whether the next pass is the last, or past it. As in AlphaFold, one more follows an early stop."""
-    changes = [scores.distance_change for scores in history if scores.recycle < passes]
-    return passes >= config.recycles or any(change <= config.early_stop_tolerance for change in changes)
-
-
 def _is_complete(cursor: Cursor, config: FrozenConfigDict, patience: Patience) -> bool:
-    reached_last = cursor.pass_index > 0 and _reached_last(cursor.pass_index - 1, cursor.history, config)
-    return reached_last or patience.has_run_out(cursor.history)
+    """Return whether the passes before the cursor end the prediction. As in ColabFold, the first never converges."""
+    changes = [scores.distance_change for scores in cursor.history if scores.recycle > 0]
+    converged = any(change < config.early_stop_tolerance for change in changes)
+    return converged or cursor.pass_index > config.recycles or patience.has_run_out(cursor.history)
 
 
 def run_passes(
@@ -77,17 +73,16 @@ def run_passes(
 ) -> Outcome:
     """Run the passes that are still due. `after_pass` ends them by answering True, which it must on every rank."""
     config, costs, group = network.config, network.ctx.costs, network.group
-    cursor = (saver and saver.resume()) or Cursor(0, 0, last_pass=False)
-    if _is_complete(cursor, config, patience):
+    cursor = (saver and saver.resume()) or Cursor(0, 0)
+    # Only a kept state holds all that a result is read from, so a checkpoint's pass always runs.
+    if saver and saver.continued_from and _is_complete(cursor, config, patience):
         return Outcome(cursor, confidence(network), complete=True)
 
     draws = draws or Draws()
     while True:
-        last = cursor.last_pass or _reached_last(cursor.pass_index, cursor.history, config)
-        cursor = replace(cursor, last_pass=last)
         started, saving_before = time.monotonic(), saver.seconds_spent if saver else 0
         sample = draws.take(msa, config, seed, cursor.pass_index, network.own)
-        if costs.gpu and not last:
+        if costs.gpu and cursor.pass_index < config.recycles:
             draws.begin(msa, config, seed, cursor.pass_index + 1, network.own)
         elif costs.gpu and draws.next_prediction:
             draws.begin(msa, *draws.next_prediction, 0, network.own)
@@ -103,13 +98,12 @@ def run_passes(
         # Each rank rounds pLDDT in its own way, and all must end after the same pass.
         mean_plddt = group.total(float(scored.plddt.mean(dtype=np.float64)) if group.rank == 0 else 0.0)
         history = *cursor.history, PassScores(cursor.pass_index, mean_plddt, scored.ptm, scored.iptm, change)
-        # `last_pass` stays unset here: this state may be kept, and go on under another number of recycles.
-        cursor = Cursor(cursor.pass_index + 1, 0, last_pass=False, history=history)
-        outcome = Outcome(cursor, scored, last or patience.has_run_out(history), seconds)
+        cursor = Cursor(cursor.pass_index + 1, 0, history)
+        outcome = Outcome(cursor, scored, _is_complete(cursor, config, patience), seconds)
         if after_pass(outcome) or outcome.complete:
             return outcome
         if saver:
-            saver.reached(replace(cursor, last_pass=_reached_last(cursor.pass_index, history, config)))
+            saver.reached(cursor)
 
 
 def _run_segments(

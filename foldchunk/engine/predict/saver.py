@@ -40,7 +40,7 @@ class Saver:
         size = self._group.maximum(network.pair.nbytes)
         self.pause = expected_pause(size, self._group.size, self._group.minimum(self._room))  # until one is timed
         self._saved_at = time.monotonic()
-        self._continued_from: Cursor | None = None
+        self.continued_from: Cursor | None = None  # the kept state, if that is what was loaded
 
     @property
     def cursors_on_disk(self) -> list[Cursor]:
@@ -102,7 +102,7 @@ class Saver:
                     companions = self._chosen.keep(cursor)
                 except WriteError as error:
                     log.warning("%s: the best pass was not kept with the state: %s", self._task.label, error.reason)
-        if cursor != self._continued_from:
+        if cursor != self.continued_from:
             kept.save(cursor, self._last_state(), self._room, companions)
             if not kept.finish(wait=True):
                 log.warning(
@@ -169,7 +169,7 @@ class Saver:
             return None
         self._group.gather_(network.single)
         network.restored()
-        self._continued_from = cursor
+        self.continued_from = cursor
         log.info("%s: continuing from the state kept after pass %d", self._task.label, cursor.pass_index)
         if self._settings.patience and self._chosen.is_latest(cursor):
             self._chosen.save(cursor, confidence(network))
