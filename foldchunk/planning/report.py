@@ -230,8 +230,8 @@ def _hints(workload: Workload, seconds_per_pass: float, steps: StepSeconds) -> t
     is_long = seconds_per_pass * workload.passes * workload.models >= _LONG_JOB_SECONDS
     if is_long and workload.passes >= _MANY_PASSES and settings.patience is None:
         hints.append(
-            "--patience 4 ends a prediction once its score has stopped rising, and writes its best pass. On the "
-            "published scores of other jobs, that halved the passes."
+            "--patience 4 ends a prediction once its score has stopped rising, and writes its best pass. It can "
+            "miss a later rise."
         )
     if settings.num_relax and steps.relaxing > settings.relax_timeout:
         hints.append(

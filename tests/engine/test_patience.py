@@ -1,9 +1,7 @@
 """--patience and --give-up-below."""
 
-import csv
 import json
 import shutil
-from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -19,8 +17,7 @@ from foldchunk.engine.status import read_status
 from foldchunk.outputs.results import ranking_score
 from foldchunk.protein.prediction import PassScores
 from tests.commands import quick_settings, run
-from tests.engine.predictions import Run, predict
-from tests.paths import external
+from tests.engine.predictions import Run, predict, public_histories
 
 JOB = {"job": ["ACDEF", "GHIK"]}
 EVERYTHING = dict.fromkeys(
@@ -62,26 +59,28 @@ def test_more_patience_never_ends_sooner_or_writes_a_worse_pass(scores, passes):
     assert not Patience().has_run_out(history) and Patience().chosen(history) is history[-1]
 
 
-@pytest.mark.parametrize(("passes", "fewer", "change", "worse"), [(4, 2.1, 0.016, 0), (3, 2.6, 0.014, 1)])
-def test_the_rule_on_public_histories_gives_the_manuals_figures(passes, fewer, change, worse):
-    jobs = defaultdict(lambda: defaultdict(list))
-    for row in csv.DictReader(external("real/pass_histories.csv").read_text().splitlines()):
-        if int(row["source"]) <= 3:  # These allowed 20 recycles.
-            scores = PassScores(int(row["pass"]), *(float(row[name]) for name in ("plddt", "ptm", "iptm")), 0)
-            jobs[row["job"]][row["model"], row["seed"]].append(scores)
-    rule, before, after, changes = Patience(passes), 0, 0, []
-    for histories in (list(job.values()) for job in jobs.values() if len(job) == 5):
-        cut = [history[: passes_run(rule, history)] for history in histories]
-        before, after = before + sum(map(len, histories)), after + sum(map(len, cut))
-        then, now = (
-            max(ranking_score(each, "auto") for each in chosen)
-            for chosen in ([h[-1] for h in histories], map(rule.chosen, cut))
-        )
-        changes.append((now - then) / 100)
-    print(f"{len(changes)} jobs: {before / len(changes):.1f} passes become {after / len(changes):.1f}")
-    assert (len(changes), round(before / len(changes))) == (68, 67)
-    assert (round(before / after, 1), round(np.mean(changes), 3)) == (fewer, change)
-    assert sum(each < -0.05 for each in changes) == worse
+@pytest.mark.parametrize(
+    ("recycles", "passes", "figures"),
+    [
+        (20, None, (67, 0, 2.1, 8)),
+        (20, 4, (31, 1.6, 0.6, 2)),
+        (20, 3, (26, 1.4, 0.7, 4)),
+        (5, 5, (28, 1.2, 1.0, 4)),
+        (5, None, (28, -0.7, 2.8, 11)),
+    ],
+)
+def test_the_rule_on_public_histories_gives_the_manuals_figures(recycles, passes, figures):
+    def best(chosen):
+        return max(ranking_score(each, "auto") for each in chosen)
+
+    rule, rows = Patience(passes), []
+    for job in public_histories():
+        cut = [history[: passes_run(rule, history[: recycles + 1])] for history in job]
+        score = best(map(rule.chosen, cut))
+        rows.append((sum(map(len, cut)), score - best(each[-1] for each in job), max(map(best, job)) - score))
+    run, gain, loss = np.transpose(rows)
+    assert len(rows) == 68
+    assert (round(run.mean()), round(gain.mean(), 1), round(loss.mean(), 1), sum(loss > 5)) == figures
 
 
 @pytest.fixture
@@ -115,6 +114,13 @@ class TestTheBestPass:
         assert (found.prediction.passes, found.prediction.cut_short) == (4, False)
         assert_same_pass(found.prediction, ended_at_the_second)
         assert not list(tmp_path.glob("*/pass_0*"))
+
+    def test_it_is_written_though_a_later_pass_converges(self, ended_at_the_second, small_data, tmp_path):
+        tolerance = ended_at_the_second.history[1].distance_change * 0.999
+        options = {"num_recycle": 8, "patience": 6, "recycle_early_stop_tolerance": tolerance, **EVERYTHING}
+        found = predict(tmp_path, small_data, **options)
+        assert [result.last for result in found.seen] == [False, False, False, True]
+        assert_same_pass(found.prediction, ended_at_the_second)
 
     @pytest.mark.parametrize(("lost", "repeated"), [(None, [3]), ("pass_1.pae.npy", [0, 1, 2, 3])])
     def test_it_outlasts_a_stop(self, lost, repeated, ended_at_the_second, small_data, tmp_path):
