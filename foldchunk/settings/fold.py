@@ -80,7 +80,7 @@ class Settings:
     recycle_early_stop_tolerance: float | None = setting(
         None,
         MODEL,
-        "End with the first recycle that changes distances by less, in Å; 0 never does. Default: 0.5 for multimer.",
+        "Stop once a recycle changes distances by less than this, in Å; 0 never does. Default: 0.5 for multimer.",
         within=_NOT_NEGATIVE,
     )
     patience: int | None = setting(
