@@ -25,14 +25,12 @@ class Frames(NamedTuple):
     @classmethod
     def from_update(cls, update: Tensor) -> "Frames":
         """Build frames from [..., 6]: b, c and d of the quaternion (1, b, c, d), and a translation (Algorithm 23)."""
-        b, c, d = update[..., :3].unbind(-1)
-        entries = [
-            *(1 + b * b - c * c - d * d, 2 * (b * c - d), 2 * (b * d + c)),
-            *(2 * (b * c + d), 1 - b * b + c * c - d * d, 2 * (c * d - b)),
-            *(2 * (b * d - c), 2 * (c * d + b), 1 - b * b - c * c + d * d),
-        ]
-        rotation = torch.stack(entries, -1) / (1 + b * b + c * c + d * d)[..., None]
-        return cls(rotation.unflatten(-1, (3, 3)), update[..., 3:])
+        axis, identity = update[..., None, :3], torch.eye(3, device=update.device).expand(*update.shape[:-1], 3, 3)
+        # This is Rodrigues' formula, which takes a few launches where the matrix's nine entries would take forty.
+        turn = torch.linalg.cross(identity, axis)
+        squared_norm = axis.square().sum(-1, keepdim=True).add_(1)
+        rotation = torch.addcdiv(identity, torch.linalg.cross(turn, axis).add_(turn), squared_norm, value=2)
+        return cls(rotation, update[..., 3:])
 
     def at(self, *index: object) -> "Frames":
         """Index the leading dimensions."""

@@ -114,8 +114,7 @@ class PointAttention:
     projection: Linear  # for each head: query, key and value scalars, then value, query and key points
     point_weight: Tensor
     pair_bias: Linear
-    pair_norm: Norm
-    output: Linear
+    output: Linear  # from each head: its scalars, points, their lengths and its pair
 
 
 @dataclass(frozen=True)

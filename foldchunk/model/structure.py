@@ -6,7 +6,6 @@ rank that owns the query, and its results are gathered.
 
 import torch
 import torch.nn.functional as F
-from einops import rearrange
 from ml_collections import FrozenConfigDict
 from torch import Tensor
 
@@ -47,13 +46,8 @@ def point_attention_(ctx: Context, single: Tensor, z: Tensor, frames: Frames, we
             weights.pair_bias,
         )
         points = frames.at(rows, None, None).to_local(values[..., _SCALARS:].unflatten(-1, (-1, 3)))
-        features = [
-            values[..., :_SCALARS],
-            rearrange(points, "n h p xyz -> n xyz h p"),
-            torch.linalg.vector_norm(points, dim=-1),
-            pairs.mul_(weights.pair_norm.scale).add_(weights.pair_norm.offset),
-        ]
-        s[rows] += weights.output(torch.cat([feature.flatten(1) for feature in features], 1))
+        features = values[..., :_SCALARS], points.flatten(2), torch.linalg.vector_norm(points, dim=-1), pairs
+        s[rows].add_(weights.output(torch.cat(features, 2).flatten(1)))
 
     ctx.sweep(ctx.costs.residue_update(), s, project)
     ctx.sweep(ctx.costs.point_attention(), z, attend_)

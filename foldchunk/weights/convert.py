@@ -15,7 +15,7 @@ from foldchunk.protein.residues import GAP, MASKED
 from foldchunk.runtime.workspace import attempt
 from foldchunk.weights.layout import ROOT, Layout
 
-_HEADS, _SCALARS, _QUERY_POINTS = 12, 16, 4
+_HEADS, _SCALARS, _QUERY_POINTS, _VALUE_POINTS = 12, 16, 4, 8
 
 
 @dataclass(frozen=True)
@@ -240,6 +240,18 @@ def _point_projection(scope: _Scope) -> Linear:
     return scope.place(Linear(packed[:-1], packed[-1]))
 
 
+def _point_output(scope: _Scope, pair_norm: _Scope) -> Linear:
+    """Order the inputs of point attention's output by head, and fold in the norm of the pairs that it averages."""
+    weight, bias = scope.raw("output_projection")
+    scalars, points, lengths, pairs = weight.tensor_split(
+        [_HEADS * end for end in (_SCALARS, _SCALARS + 3 * _VALUE_POINTS, _SCALARS + 4 * _VALUE_POINTS)]
+    )
+    pairs, bias = Linear(pairs, bias).after(Norm(*(pair_norm[name].repeat(_HEADS) for name in ("scale", "offset"))))
+    points = rearrange(points, "(xyz h p) c -> (h p xyz) c", xyz=3, h=_HEADS)
+    by_head = torch.cat([each.unflatten(0, (_HEADS, -1)) for each in (scalars, points, lengths, pairs)], 1)
+    return scope.place(Linear(by_head.flatten(0, 1), bias))
+
+
 def _structure_module(root: _Scope) -> p.StructureModule:
     scope = root / "structure_module"
     layer = scope / "fold_iteration"
@@ -255,8 +267,7 @@ def _structure_module(root: _Scope) -> p.StructureModule:
             projection=_point_projection(attention),
             point_weight=scope.put(point_weight),
             pair_bias=scope.place(pair_bias, "pair_layer_norm"),
-            pair_norm=scope.norm("pair_layer_norm"),
-            output=attention.linear("output_projection"),
+            output=_point_output(attention, scope / "pair_layer_norm"),
         ),
         attention_norm=layer.norm("attention_layer_norm"),
         transition=tuple(layer.linear(f"transition{suffix}") for suffix in ("", "_1", "_2")),
