@@ -4,6 +4,7 @@ python -m benchmarks.host_time
 
 PyTorch works out the shapes of meta tensors in Python, at many times the cost of a launch on a GPU. So each part is
 timed whole, and its operators are then timed alone, so that they can be left out. Views count as the host's work.
+The count of operators leaves out views, and those that only allocate.
 Neither figure holds the time that Triton and CUDA take for a launch, nor copies to the device.
 """
 
@@ -33,7 +34,8 @@ from foldchunk.settings.fold import config_for, models_for
 from foldchunk.weights.layout import Layout
 
 PAIRED_ROWS, UNPAIRED_ROWS = 1024, 2048  # all that is kept of a search, for each chain
-DRAWS, CLUSTERING, REST = "random draws", "clustering and embedding both MSAs", "the rest of the pass"
+DRAWS, REST = "random draws", "the rest of the pass"
+CLUSTERING, BLOCKS = "clustering and embedding both MSAs", "the Evoformer's blocks"
 
 
 class Operators(TorchDispatchMode):
@@ -42,11 +44,13 @@ class Operators(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[Callable[[], object]] = []
+        self.launches = 0  # the calls that do more than allocate
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         call = partial(func, *args, **(kwargs or {}))
         if not func.is_view:
             self.calls.append(call)
+            self.launches += "empty" not in func.__name__
         return call()
 
     def replay(self) -> None:
@@ -66,6 +70,10 @@ def full_msa(residues: int, chains: int) -> Msa:
     return Msa((block(PAIRED_ROWS, chain_of >= 0), *unpaired))
 
 
+def part_of(segment: str) -> str:
+    return CLUSTERING if segment.endswith("MSA embedding") else BLOCKS if segment.startswith("Evoformer") else REST
+
+
 def timed(work: Callable[[], object]) -> float:
     started = time.process_time()
     work()
@@ -83,7 +91,7 @@ def measure(work: Callable[[], object], runs: int) -> dict[str, float]:
     return {
         "seconds": statistics.median(whole),
         "seconds_outside_operators": statistics.median(outside),
-        "operators": len(operators.calls),
+        "operators": operators.launches,
         "triton_launches": len(launches),
     }
 
@@ -99,12 +107,12 @@ def host_time(
     draw = partial(sample_msa, full_msa(residues, chains), config, 0, 0, network.ctx.shards.own)
     sample = draw()
 
-    def run(embedding: bool) -> None:
+    def run(part: str) -> None:
         for segment in network.segments():
-            if segment.name.endswith("MSA embedding") == embedding:
+            if part_of(segment.name) == part:
                 network.run(segment, sample)
 
-    parts = {DRAWS: draw, CLUSTERING: partial(run, True), REST: partial(run, False)}
+    parts = {DRAWS: draw, **{part: partial(run, part) for part in (CLUSTERING, BLOCKS, REST)}}
     return {name: measure(work, runs) for name, work in parts.items()}
 
 
@@ -126,10 +134,9 @@ def main(arguments: list[str] | None = None) -> None:
     print(f"{options.residues:,} residues, {depth:,} MSA rows. CPU seconds, medians of {options.runs} runs.")
     print(f"Measured on {cpu_description()}.\n")
     print("| Part | On meta tensors | Outside operators | Operators | Triton launches |\n|---|---|---|---|---|")
-    for name, part in parts.items():
+    whole = {key: sum(part[key] for part in parts.values()) for key in parts[DRAWS]}
+    for name, part in {**parts, "all": whole}.items():
         print("| {} | {:.3f} | {:.3f} | {:,} | {:,} |".format(name, *part.values()))
-    whole, outside = (sum(part[key] for part in parts.values()) for key in ("seconds", "seconds_outside_operators"))
-    print(f"| all | {whole:.3f} | {outside:.3f} | | |")
     sampling = parts[DRAWS]["seconds"] + parts[CLUSTERING]["seconds"]
     print(f"\nSampling, the first two parts, takes {sampling:.3f} s. The rest is launched while the device works.")
 

@@ -17,33 +17,32 @@ import torch
 from torch import Tensor
 
 from .language import jit, tile_pointers, tl, wide
-from .launch import launch, outer_strides, padded_width, require_dense_channels, tile_for, tiles_in
+from .launch import as_bytes, launch, outer_strides, padded_width, tile_for, tiles_in
 from .softmax import absorb_fixed, absorb_running, fixed_mean, fixed_start, logits_of, running_mean, running_start
 
 
 def attention_triton(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None, mask: Tensor | None = None
 ) -> Tensor:
-    require_dense_channels(query, key, value, bias)
-    rows, queries, heads, dim = query.shape
-    out = query.new_empty(query.shape)
+    (rows, queries, heads, dim), keys = query.shape, key.shape[1]
+    out = query.new_empty(rows, queries, heads, dim)
+    strides = outer_strides(query) + outer_strides(key) + outer_strides(value) + outer_strides(out)
     # A fixed offset needs weights with the range of fp32, and a first tile that is not masked.
     fixed = mask is None and query.dtype == torch.bfloat16
     head_major = key.stride(1) == value.stride(1) == dim
     kind = "attention_masked" if mask is not None else "attention_unbiased" if bias is None else "attention"
     if fixed:
         kind = f"fast_{kind}" if head_major or bias is None else "fast_attention_strided"
-    tile = {"ONES": 0, **tile_for(kind, query, dim)}
+    tile = tile_for(kind, query, dim)
     # Strides go in multiples of UNIT: Triton itself infers alignment only from multiples of 16.
-    strides = [stride for x in (query, key, value, out) for stride in x.stride()[:3]]
     unit = math.gcd(8, *strides)
     launch(
         attention, tiles_in(rows, tile["ROWS"]) * heads * tiles_in(queries, tile["BLOCK_Q"]),
-        query, key, value, out, bias, None if mask is None else mask.view(torch.uint8),
-        rows, queries, key.shape[1], 0 if bias is None else bias.shape[2],
-        *(stride // unit for stride in strides), *outer_strides(bias, mask),
-        steps=key.shape[1] // tile["BLOCK_K"], HEADS=heads, DIM=dim, PADDED=padded_width(dim), UNIT=unit,
-        FIXED=fixed, HEAD_MAJOR=head_major, STAGES=tile.get("num_stages", 1), **tile,
+        (query, key, value, out, bias, as_bytes(mask)),
+        (rows, queries, keys, 0 if bias is None else bias.shape[2], *[stride // unit for stride in strides],
+         *outer_strides(bias), *((None, None) if mask is None else mask.stride())), tile,
+        steps=keys // tile["BLOCK_K"], HEADS=heads, DIM=dim, PADDED=padded_width(dim), UNIT=unit,
+        FIXED=fixed, HEAD_MAJOR=head_major, STAGES=tile.get("num_stages", 1), ONES=0,
     )  # fmt: skip
     return out
 

@@ -32,10 +32,17 @@ def wide(index):
 
 
 @jit()
-def position_tile(length, BLOCK: tl.constexpr):
-    """Return this program's row, and its BLOCK positions along that row."""
-    tiles = tl.cdiv(length, BLOCK)
-    return tl.program_id(0) // tiles, tl.program_id(0) % tiles * BLOCK + tl.arange(0, BLOCK)
+def position_tile(rows, length, BLOCK: tl.constexpr):
+    """Return the row and the position of this program's BLOCK places, and whether the row exists.
+
+    A tile runs on into the next row, since one for each row would be a fifth empty at 400 residues. Rows are padded
+    to 16 for aligned accesses, and to one tile. `position_tiles` in launch.py counts the programs.
+    """
+    sixteens, first = tl.cdiv(tl.maximum(length, BLOCK), 16), tl.program_id(0) * (BLOCK // 16)
+    places = first % sixteens * 16 + tl.arange(0, BLOCK)
+    wrapped = places >= sixteens * 16
+    row = (first // sixteens + wrapped.to(tl.int32))[:, None]
+    return row, tl.where(wrapped, places - sixteens * 16, places), row < rows
 
 
 @jit()
@@ -60,6 +67,19 @@ def standardize(x, eps, CHANNELS: tl.constexpr):
     if x.shape[1] != CHANNELS:
         centred = tl.where(tl.arange(0, x.shape[1])[None, :] < CHANNELS, centred, 0.0)
     return centred * tl.rsqrt(tl.sum(centred * centred, 1) / CHANNELS + eps)[:, None]
+
+
+@jit()
+def left_operand(x, dtype: tl.constexpr, IN_REGISTERS: tl.constexpr):
+    """Return x in `dtype`, for a loop of products. Triton would read it from shared memory again for each of them.
+
+    IN_REGISTERS prevents that. It multiplies x by ones that come from the tensor cores, which gives x their layout.
+    """
+    x = x.to(dtype)
+    if IN_REGISTERS:
+        ones = tl.dot(tl.full((x.shape[0], 16), 1 / 16, dtype), tl.full((16, 8), 1.0, dtype))
+        x *= tl.max(ones, 1).to(dtype)[:, None]
+    return x
 
 
 @jit()

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .linear import Linear
+from .linear import Linear, round_up
 from .tiles import Tile, TileTable, shipped_table, table_for
 
 
@@ -61,60 +62,70 @@ def current_table(operand: Tensor) -> TileTable:
     return shipped_table("interpreter" if operand.is_cpu else "sm_80")
 
 
-def tile_for(kernel: str, operand: Tensor, width: int) -> Tile:
-    """Return the tile for `kernel` when its products are in the operand's dtype."""
-    table = current_table(operand)
-    return table.entries[table.name_for(kernel, 8 * operand.itemsize, padded_width(width))]
+def tile_for(kernel: str, operand: Tensor, width: int, **most: int) -> Tile:
+    """Return the tile for `kernel` when its products are in the operand's dtype, with no size above its `most`."""
+    table, key = current_table(operand), (kernel, operand.itemsize, width, *most.items())
+    if (tile := table.found.get(key)) is None:
+        entry = table.entries[table.name_for(kernel, 8 * operand.itemsize, padded_width(width))]
+        tile = table.found[key] = {**entry, **{name: min(size, entry.get(name, size)) for name, size in most.items()}}
+    return tile
 
 
-def require_dense_channels(*operands: Tensor | Linear | None) -> None:
-    for operand in operands:
-        if isinstance(operand, Linear) and not all(part.is_contiguous() for part in operand):
-            raise ValueError("kernel weights must be contiguous")
-        if isinstance(operand, Tensor) and operand.shape[-1] > 1 and operand.stride(-1) != 1:
-            raise ValueError(f"the last dimension needs stride 1, but strides are {operand.stride()}")
-
-
-def outer_strides(*operands: Tensor | None) -> list[int]:
-    """Return the first two strides of each operand, or zeros for one that is absent."""
-    return [stride for x in operands for stride in ((0, 0) if x is None else x.stride()[:2])]
-
-
-def optional_operand(x: Tensor | None) -> tuple[Any, Any, Any]:
-    """Return an operand and its first two strides. None is no parameter, so it leaves the machine code as it is."""
+def outer_strides(x: Tensor | None) -> tuple[Any, ...]:
+    """Return all strides but the last, which must be 1. An absent operand gives two Nones, which are no parameters."""
     if x is None:
-        return None, None, None
-    return x.view(torch.uint8) if x.dtype == torch.bool else x, x.stride(0), x.stride(1)
+        return None, None
+    strides = x.stride()
+    if strides[-1] != 1 and x.shape[-1] > 1:
+        raise ValueError(f"the last dimension needs stride 1, but strides are {strides}")
+    return strides[:-1]
+
+
+def dense_layer(layer: Linear | None, inputs: int = 0) -> tuple[Tensor | None, Tensor | None]:
+    """Return a layer as a kernel reads it: contiguous, and with a row of weights for each of at least `inputs`."""
+    if layer is None:
+        return None, None
+    weight, bias = layer
+    if not (weight.is_contiguous() and bias.is_contiguous()):
+        raise ValueError("kernel weights must be contiguous")
+    missing = inputs - weight.shape[0]
+    return (F.pad(weight, (0, 0, 0, missing)), bias) if missing > 0 else layer
+
+
+def as_bytes(mask: Tensor | None) -> Tensor | None:
+    return mask.view(torch.uint8) if mask is not None and mask.dtype == torch.bool else mask
 
 
 def launch(
-    kernel: Any, programs: int, *args: Any, updates: Tensor | None = None, steps: float = 1, **constants: Any
-) -> None:
-    """Start a kernel on a grid of one axis, since the other two stop at 65,535."""
-    devices = {arg.device for arg in args if isinstance(arg, Tensor)}
-    if len(devices) != 1:
-        raise ValueError(f"{kernel.__name__} got tensors on {sorted(map(str, devices))}")
+    kernel: Any, programs: int, tensors: tuple[Any, ...], numbers: tuple[Any, ...], tile: Tile,
+    updates: Tensor | None = None, steps: float = 1, **constants: Any,
+) -> None:  # fmt: skip
+    """Start a kernel, which takes its tensors first, on a grid of one axis, since the other two stop at 65,535."""
+    device = tensors[0].device
+    for tensor in tensors:
+        if tensor is not None and tensor.device != device:
+            raise ValueError(f"{kernel.__name__} got tensors on {device} and {tensor.device}")
     if programs >= 2**31:
         raise ValueError(f"{kernel.__name__} would need {programs} programs; pass fewer rows at a time")
     if programs == 0:
         return
-    constants["enable_fp_fusion"] = True  # Triton 3.10 changes the default.
+    constants.update(tile, enable_fp_fusion=True)  # Triton 3.10 changes the default.
     if observer := _OBSERVER.get():
-        observer(Launch(kernel, programs, args, constants, updates, steps))
-    if devices.pop().type != "meta":
-        kernel[(programs,)](*args, **constants)
+        observer(Launch(kernel, programs, tensors + numbers, constants, updates, steps))
+    if not tensors[0].is_meta:
+        kernel[(programs,)](*tensors, *numbers, **constants)
 
 
 def tiles_in(length: int, block: int) -> int:
     return -(-length // block)
 
 
+def position_tiles(rows: int, length: int, block: int) -> int:
+    """Return the programs that cover all positions with `position_tile`."""
+    return tiles_in(rows * round_up(max(length, block), 16), block) if length else 0
+
+
+@cache
 def padded_width(width: int) -> int:
     """Round a width up to a power of two, and to at least the 16 that a tensor-core product needs."""
     return max(16, 1 << (width - 1).bit_length())
-
-
-def padded_layer(layer: Linear) -> Linear:
-    """Return the layer with a row of weights for each channel of a padded tile."""
-    missing = padded_width(len(layer.weight)) - len(layer.weight)
-    return Linear(F.pad(layer.weight, (0, 0, 0, missing)), layer.bias) if missing else layer

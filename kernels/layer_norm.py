@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from .language import jit, position_tile, standardize, tile_pointers, tl
-from .launch import launch, padded_width, require_dense_channels, tile_for, tiles_in
+from .language import jit, standardize, tile_pointers, tl
+from .launch import launch, outer_strides, padded_width, tile_for, tiles_in
 from .linear import EPSILON, Norm
 from .normed import standardized
 
@@ -16,15 +16,14 @@ def layer_norm_torch(x: Tensor, norm: Norm) -> Tensor:
 
 
 def layer_norm_triton(x: Tensor, norm: Norm) -> Tensor:
-    require_dense_channels(x, *norm)
     rows, length, channels = x.shape
     out = torch.empty(x.shape, dtype=norm.scale.dtype, device=x.device)
     tile = dict(tile_for("layer_norm", x, channels))
     block = max(1, tile.pop("ELEMENTS") // padded_width(channels))
     launch(
-        layer_norm, rows * tiles_in(length, block),
-        x, *norm, out, EPSILON, length, *x.stride()[:2], *out.stride()[:2],
-        CHANNELS=channels, PADDED=padded_width(channels), BLOCK=block, **tile,
+        layer_norm, rows * tiles_in(length, block), (x, norm.scale.contiguous(), norm.offset.contiguous(), out),
+        (EPSILON, length, *outer_strides(x), *outer_strides(out)), tile,
+        CHANNELS=channels, PADDED=padded_width(channels), BLOCK=block,
     )  # fmt: skip
     return out
 
@@ -34,7 +33,8 @@ def layer_norm(
     x, scale, offset, out, eps, length, x_row, x_position, out_row, out_position,
     CHANNELS: tl.constexpr, PADDED: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    row, positions = position_tile(length, BLOCK)
+    tiles = tl.cdiv(length, BLOCK)
+    row, positions = tl.program_id(0) // tiles, tl.program_id(0) % tiles * BLOCK + tl.arange(0, BLOCK)
     channels = tl.arange(0, PADDED)
     inside = (positions < length)[:, None] & (channels < CHANNELS)[None, :]
     values = tl.load(tile_pointers(x, row, x_row, positions, x_position, channels, 1), inside, 0.0)

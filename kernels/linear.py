@@ -23,6 +23,11 @@ class Linear(NamedTuple):
         """Return the layer that takes standardized values, with the norm's scale and offset folded in."""
         return Linear(norm.scale[:, None] * self.weight, norm.offset @ self.weight + self.bias)
 
+    def split(self, width: int) -> tuple["Linear", "Linear"]:
+        """Return the layers that give the first `width` outputs, and the rest."""
+        first, rest = self.weight[:, :width].contiguous(), self.weight[:, width:].contiguous()
+        return Linear(first, self.bias[:width]), Linear(rest, self.bias[width:])
+
 
 class Norm(NamedTuple):
     scale: Tensor

@@ -13,14 +13,14 @@ from einops import rearrange
 from torch import Tensor
 
 from .language import dot, jit, position_tile, tile_pointers, tl, wide
-from .launch import launch, require_dense_channels, tile_for, tiles_in
+from .launch import dense_layer, launch, outer_strides, position_tiles, tile_for, tiles_in
 from .linear import Linear, product
 
 # The twin stores the products of this many columns at a time. A CPU's chunk has 48 rows, and a square is fastest:
 # 5% ahead of 16 columns on two Skylake cores. A GPU gets more, for fewer launches.
 CPU_COLUMNS, GPU_COLUMNS = 48, 128
-# The most rows and columns whose products the Triton path stores at a time.
-STORED_PAIRS = 128, 1024
+# The most pairs whose products the Triton path stores at a time, and the most columns that they span.
+STORED_PAIRS, STORED_COLUMNS = 2**17, 1024
 
 
 def outer_product_torch(z: Tensor, left: Tensor, right: Tensor, output: Linear, count: Tensor, scale: float) -> None:
@@ -38,36 +38,38 @@ def outer_product_torch(z: Tensor, left: Tensor, right: Tensor, output: Linear, 
 
 def outer_product_triton(z: Tensor, left: Tensor, right: Tensor, output: Linear, count: Tensor, scale: float) -> None:
     """Add the outer product mean to z. BLAS sums over depth, which is faster than fusing that with the rest."""
-    require_dense_channels(z, left.mT, right.mT, output, count)
-    rows, length, channels = z.shape
-    width, tile = left.shape[2], tile_for("outer_output", z, channels)
-    stacked_left, stacked_right = left.mT.flatten(0, 1), right.mT.flatten(0, 1)
-    row_step, column_step = min(rows, STORED_PAIRS[0]), tiles_in(length, tiles_in(length, STORED_PAIRS[1]))
+    (rows, length, channels), width = z.shape, left.shape[2]
+    tile = tile_for("outer_output", z, channels)
+    stacked_left, stacked_right = left.mT.flatten(0, 1), right.mT.flatten(0, 1).T
+    column_step = tiles_in(length, tiles_in(length, STORED_COLUMNS))
+    row_step = min(rows, STORED_PAIRS // column_step)
     stored = z.new_empty(row_step * column_step * width**2)
     for i in range(0, rows, row_step):
         for j in range(0, length, column_step):
             part = z[i : i + row_step, j : j + column_step]
-            height, breadth = part.shape[:2]
-            sums = stored[: height * breadth * width**2].view(height * width, breadth * width)
-            product(stacked_left[i * width :][: len(sums)], stacked_right[j * width :][: sums.shape[1]].T, out=sums)
+            height, breadth, _ = part.shape
+            sums = stored.as_strided((height * width, breadth * width), (breadth * width, 1))
+            ours, theirs = slice(i * width, (i + height) * width), slice(j * width, (j + breadth) * width)
+            product(stacked_left[ours], stacked_right[:, theirs], out=sums)
             launch(
-                outer_product, height * tiles_in(breadth, tile["BLOCK"]),
-                part, sums, *output, count[i:, j:], scale, breadth, *z.stride()[:2], count.stride(0),
-                updates=part, steps=width**2 / tile["BLOCK_IN"], CHANNELS=channels, WIDTH=width, **tile,
+                outer_product, position_tiles(height, breadth, tile["BLOCK"]),
+                (part, sums, *dense_layer(output), count[i:, j:]),
+                (scale, height, breadth, *outer_strides(z), *outer_strides(count)), tile,
+                updates=part, steps=width**2 / tile["BLOCK_IN"], CHANNELS=channels, WIDTH=width,
             )  # fmt: skip
 
 
-@jit("length", "count", "count_row")
+@jit("rows", "length", "count", "count_row")
 def outer_product(
-    z, sums, weight, bias, count, scale, length, z_row, z_position, count_row,
+    z, sums, weight, bias, count, scale, rows, length, z_row, z_position, count_row,
     CHANNELS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, BLOCK_IN: tl.constexpr,
 ):  # fmt: skip
     # `sums` is [rows, WIDTH, length, WIDTH], as BLAS leaves it, so the pairs are gathered as they are read.
-    row, positions = position_tile(length, BLOCK)
-    real, line = (positions < length)[:, None], wide(length) * WIDTH
+    row, positions, exists = position_tile(rows, length, BLOCK)
+    real, line = exists & (positions < length)[:, None], wide(length) * WIDTH
     channels, inputs = tl.arange(0, CHANNELS), tl.arange(0, BLOCK_IN)
     within = (inputs // WIDTH * line + inputs % WIDTH)[None, :]
-    source = sums + wide(row) * WIDTH * line + tl.minimum(positions, length - 1)[:, None] * WIDTH + within
+    source = sums + (tl.minimum(row, rows - 1) * line + tl.minimum(positions, length - 1)[:, None]) * WIDTH + within
     update = tl.zeros((BLOCK, CHANNELS), tl.float32)
     for start in range(0, WIDTH * WIDTH, BLOCK_IN):
         weights = tl.load(weight + (start + inputs)[:, None] * CHANNELS + channels[None, :])
@@ -75,5 +77,9 @@ def outer_product(
         update = dot(tl.load(source + first), weights, update)
     update = update * scale + tl.load(bias + channels).to(tl.float32)[None, :]
     update *= 1 / tl.load(count + wide(row) * count_row + positions[:, None], real, 1.0)
-    target = tile_pointers(z, row, z_row, positions, z_position, channels, 1)
-    tl.store(target, (tl.load(target, real, 0.0).to(tl.float32) + update).to(z.dtype.element_ty), real)
+    # With all of z's tile beside the update, registers would spill.
+    halves = tl.split(update.reshape(BLOCK, 2, CHANNELS // 2).permute(0, 2, 1))
+    target = tile_pointers(z, row, z_row, positions, z_position, tl.arange(0, CHANNELS // 2), 1)
+    for index in tl.static_range(2):
+        tl.store(target, (tl.load(target, real, 0.0).to(tl.float32) + halves[index]).to(z.dtype.element_ty), real)
+        target += CHANNELS // 2

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .language import dot, jit, standardize, tile_pointers, tl, wide
-from .launch import launch, padded_width, require_dense_channels, tile_for, tiles_in
+from .launch import launch, outer_strides, padded_width, tile_for, tiles_in
 from .linear import EPSILON, Linear, round_up
 from .normed import standardized
 from .projection import project_triton
@@ -48,7 +48,6 @@ def point_attention_triton(
     pair_bias: Linear,
 ) -> tuple[Tensor, Tensor]:
     vectors = query, key, value, query_points, key_points
-    require_dense_channels(*vectors, point_weight, z)
     queries, keys, channels = z.shape
     heads, width = value.shape[1:]
     logits = query.new_empty(queries, heads, round_up(keys, 16))
@@ -57,15 +56,15 @@ def point_attention_triton(
     tile = tile_for("point_attention", query, width)
     launch(
         point_attention, heads * tiles_in(queries, tile["BLOCK_Q"]),
-        *vectors, point_weight, logits, values, queries, keys, logits.shape[2],
-        *(stride for x in vectors for stride in x.stride()[:2]),
+        (*vectors, point_weight.contiguous(), logits, values),
+        (queries, keys, logits.shape[2], *(stride for x in vectors for stride in outer_strides(x))), tile,
         updates=logits, steps=tiles_in(keys, tile["BLOCK_K"]), HEADS=heads, DIM=query.shape[2],
-        COORDINATES=query_points.shape[2], WIDTH=width, PADDED=padded_width(width), **tile,
+        COORDINATES=query_points.shape[2], WIDTH=width, PADDED=padded_width(width),
     )  # fmt: skip
     tile = tile_for("pair_attention", query, channels)
     launch(
-        pair_attention, queries, z, logits, pairs, EPSILON, keys, logits.shape[2], *z.stride()[:2],
-        steps=tiles_in(keys, tile["BLOCK_K"]), HEADS=heads, PADDED=padded_width(heads), CHANNELS=channels, **tile,
+        pair_attention, queries, (z, logits, pairs), (EPSILON, keys, logits.shape[2], *outer_strides(z)), tile,
+        steps=tiles_in(keys, tile["BLOCK_K"]), HEADS=heads, PADDED=padded_width(heads), CHANNELS=channels,
     )  # fmt: skip
     return values, pairs
 

@@ -13,17 +13,18 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from .language import jit, linear_columns, position_tile, sigmoid, standardize, tile_pointers, tl, wide, within
-from .launch import (
-    launch,
-    optional_operand,
-    outer_strides,
-    padded_layer,
-    padded_width,
-    require_dense_channels,
-    tile_for,
-    tiles_in,
+from .language import (
+    jit,
+    left_operand,
+    linear_columns,
+    position_tile,
+    sigmoid,
+    standardize,
+    tile_pointers,
+    tl,
+    wide,
 )
+from .launch import as_bytes, dense_layer, launch, outer_strides, padded_width, position_tiles, tile_for, tiles_in
 from .linear import EPSILON, Linear
 from .normed import Normed
 
@@ -57,12 +58,14 @@ def project_triton(
     x: Tensor, linear: Linear, out: Tensor, gate: Linear | None = None, scale: float = 1.0,
     mask: Tensor | None = None, eps: float = EPSILON,
 ) -> None:  # fmt: skip
-    _project(x, linear, out[:, :, None], gate, scale, mask, eps)
+    _project(x, linear, out, gate, scale, mask, eps)
 
 
 def project_heads_triton(x: Tensor, linear: Linear, dim: int) -> Tensor:
     """Project with each head's positions together, so that attention fetches whole cache lines of keys and values."""
-    out = linear.bias.new_empty(len(x), len(linear.bias) // dim, x.shape[1], dim).transpose(1, 2)
+    (rows, length, _), bias = x.shape, linear.bias
+    shape = rows, length, bias.shape[0] // dim, dim
+    out = torch.empty_permuted(shape, (0, 2, 1, 3), dtype=bias.dtype, device=bias.device)
     _project(x, linear, out, None, 1.0, None, EPSILON)
     return out
 
@@ -70,53 +73,55 @@ def project_heads_triton(x: Tensor, linear: Linear, dim: int) -> Tensor:
 def _project(
     x: Tensor, linear: Linear, out: Tensor, gate: Linear | None, scale: float, mask: Tensor | None, eps: float
 ) -> None:
-    require_dense_channels(x, linear, gate)
-    rows, length, channels = x.shape
-    _, stored, heads, dim = out.shape
-    tile = dict(tile_for("project" if gate is None else "project_gated", linear.weight, channels))
-    tile["BLOCK_OUT"] = min(tile["BLOCK_OUT"], padded_width(heads * dim))
-    padded = None if stored == length and out.stride(3) == 1 else stored  # None: one variant for every length
+    (rows, length, channels), width, shape, strides = x.shape, linear.bias.shape[0], out.shape, out.stride()
+    stored, inputs = shape[1], padded_width(channels)
+    kind = "project" if gate is None else "project_gated"
+    tile = tile_for(kind, linear.weight, channels, BLOCK_OUT=padded_width(width))
+    padded = None if stored == length and strides[-1] == 1 else stored  # None: one variant for every length
+    plain = scale == 1 and padded is None and mask is None  # Others keep one variant for every scale.
+    mask_strides = (None, None) if mask is None else mask.stride()
     launch(
-        project, rows * tiles_in(stored, tile["BLOCK"]),
-        x, *padded_layer(linear), *(padded_layer(gate) if gate else (None, None)), out, eps, scale, length, padded,
-        *outer_strides(x, out), out.stride(2) if heads > 1 else 0, out.stride(3), *optional_operand(mask),
-        steps=tiles_in(heads * dim, tile["BLOCK_OUT"]),
-        CHANNELS=channels, PADDED=padded_width(channels), WIDTH=heads * dim, DIM=dim, **tile,
+        project, position_tiles(rows, stored, tile["BLOCK"]),
+        (x, *dense_layer(linear, inputs), *dense_layer(gate, inputs), out, as_bytes(mask)),
+        (eps, None if plain else scale, rows, length, padded, *outer_strides(x), strides[0], strides[1], strides[-1],
+         *mask_strides), tile,
+        steps=tiles_in(width, tile["BLOCK_OUT"]), CHANNELS=channels, PADDED=inputs, WIDTH=width, DIM=shape[-1],
     )  # fmt: skip
 
 
-@jit("length", "mask", "mask_row", "mask_position")
+@jit("rows", "length", "mask", "mask_row", "mask_position")
 def project(
-    x, weight, bias, gate_weight, gate_bias, out, eps, scale, length, padded,
-    x_row, x_position, out_row, out_position, out_head, out_channel, mask, mask_row, mask_position,
+    x, weight, bias, gate_weight, gate_bias, out, mask, eps, scale, rows, length, padded,
+    x_row, x_position, out_row, out_position, out_channel, mask_row, mask_position,
     CHANNELS: tl.constexpr, PADDED: tl.constexpr, WIDTH: tl.constexpr, DIM: tl.constexpr,
-    BLOCK: tl.constexpr, BLOCK_OUT: tl.constexpr,
+    BLOCK: tl.constexpr, BLOCK_OUT: tl.constexpr, IN_REGISTERS: tl.constexpr = 0,
 ):  # fmt: skip
     stored = length if padded is None else padded
-    row, positions = position_tile(stored, BLOCK)
-    real = (positions < length)[:, None]
+    row, positions, exists = position_tile(rows, stored, BLOCK)
+    real = exists & (positions < length)[:, None]
     channels = tl.arange(0, PADDED)
-    source = tile_pointers(x, row, x_row, positions, x_position, channels, 1)
-    values = tl.load(source, within(real, channels, CHANNELS), 0.0)
-    normed = standardize(values, eps, CHANNELS).to(weight.dtype.element_ty)
+    # Places past the end repeat the last one, since a mask for this load makes registers spill at 256 channels.
+    last_row, last_position = tl.minimum(row, rows - 1), tl.minimum(positions, length - 1)
+    source = tile_pointers(x, last_row, x_row, last_position, x_position, channels, 1)
+    values = tl.load(source) if CHANNELS == PADDED else tl.load(source, (channels < CHANNELS)[None, :], 0.0)
+    normed = standardize(values, eps, CHANNELS)
+    normed = left_operand(normed, weight.dtype.element_ty, IN_REGISTERS and WIDTH > BLOCK_OUT)
     if mask is not None:
-        kept = tl.load(mask + wide(row) * mask_row + wide(positions) * mask_position, positions < length, 0)
-        scale = scale * kept.to(tl.float32)[:, None]
+        kept = tl.load(mask + wide(row) * mask_row + wide(positions)[:, None] * mask_position, real, 0)
+        scale = scale * kept.to(tl.float32)
     for start in range(0, WIDTH, BLOCK_OUT):
         columns = start + tl.arange(0, BLOCK_OUT)
         result = linear_columns(normed, weight, bias, columns, WIDTH)
         if gate_weight is not None:
             result *= sigmoid(linear_columns(normed, gate_weight, gate_bias, columns, WIDTH))
-        result *= scale
+        if scale is not None:
+            result *= scale
         if padded is not None:
             result = tl.where(real, result, 0.0)
-        target = tile_pointers(
-            out, row, out_row, positions, out_position, columns if DIM == WIDTH else columns % DIM, out_channel
-        )
-        if DIM != WIDTH:
-            target += wide(columns // DIM)[None, :] * out_head
-        tl.store(
-            target,
-            result.to(out.dtype.element_ty),
-            (positions < stored)[:, None] & (columns < WIDTH)[None, :],
-        )
+        if DIM == WIDTH:
+            target = tile_pointers(out, row, out_row, positions, out_position, columns, out_channel)
+        else:  # With DIM as a constant stride, stores stay 16 bytes wide for heads of 8.
+            target = tile_pointers(out, row, out_row, positions, DIM, columns % DIM, 1)
+            target += wide(columns // DIM)[None, :] * length * DIM
+        inside = exists & (positions < stored)[:, None] & (columns < WIDTH)[None, :]
+        tl.store(target, result.to(out.dtype.element_ty), inside)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,11 @@ class TileTable:
     entries: Mapping[str, Tile]
     # For the heaviest entries: changes to the tile that are worth timing on the card at hand.
     candidates: Mapping[str, Sequence[Tile]] = field(default_factory=dict)
+
+    @cached_property
+    def found(self) -> dict[tuple, Tile]:
+        """Return where launches keep the tiles that they have looked up."""
+        return {}
 
     def name_for(self, kernel: str, bits: int, width: int) -> str:
         specific = f"{kernel}/{bits}/{width}"

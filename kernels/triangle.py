@@ -8,17 +8,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from .language import jit, linear_columns, position_tile, sigmoid, standardize, tile_pointers, tl, within
-from .launch import (
-    launch,
-    optional_operand,
-    outer_strides,
-    padded_layer,
-    padded_width,
-    require_dense_channels,
-    tile_for,
-    tiles_in,
-)
+from .language import jit, left_operand, linear_columns, position_tile, sigmoid, standardize, tile_pointers, tl, within
+from .launch import dense_layer, launch, outer_strides, padded_width, position_tiles, tile_for, tiles_in
 from .linear import EPSILON, Linear, products
 from .normed import Normed
 
@@ -68,37 +59,38 @@ def triangle_output_triton(
     z: Tensor, contracted: Tensor, gate: Linear, output: Linear, eps: float, keep: Tensor | None = None,
     z_eps: float = EPSILON, out: Tensor | None = None,
 ) -> None:  # fmt: skip
-    require_dense_channels(z, gate, output, keep, out)
-    (rows, length, channels), sums = z.shape, contracted.shape[2]
-    tile = dict(tile_for("triangle_output", output.weight, max(channels, sums)))
-    tile["BLOCK_OUT"] = min(tile["BLOCK_OUT"], padded_width(channels))
+    (rows, length, channels), (_, stored, sums) = z.shape, contracted.shape
+    padded, padded_sums = padded_width(channels), padded_width(sums)
+    tile = tile_for("triangle_output", output.weight, max(channels, sums), BLOCK_OUT=padded)
     launch(
-        triangle_output, rows * tiles_in(length, tile["BLOCK"]),
-        z, contracted[:rows], *padded_layer(gate), *padded_layer(output), keep, z_eps, eps, length, contracted.shape[1],
-        *outer_strides(z, keep), *contracted.stride(), *optional_operand(out),
+        triangle_output, position_tiles(rows, length, tile["BLOCK"]),
+        (z, contracted[:rows], *dense_layer(gate, padded), *dense_layer(output, padded_sums), keep, out),
+        (z_eps, eps, rows, length, stored, *outer_strides(z), *contracted.stride(), *outer_strides(keep),
+         *outer_strides(out)), tile,
         updates=z if out is None else None, steps=tiles_in(channels, tile["BLOCK_OUT"]),
-        CHANNELS=channels, PADDED=padded_width(channels), SUMS=sums, PADDED_SUMS=padded_width(sums), **tile,
+        CHANNELS=channels, PADDED=padded, SUMS=sums, PADDED_SUMS=padded_sums,
     )  # fmt: skip
 
 
-@jit("length")
+@jit("rows", "length")
 def triangle_output(
-    z, contracted, gate_weight, gate_bias, output_weight, output_bias, keep, z_eps, contracted_eps, length, stored,
-    z_row, z_position, keep_row, keep_position, contracted_row, contracted_position, contracted_channel,
-    out, out_row, out_position,
+    z, contracted, gate_weight, gate_bias, output_weight, output_bias, keep, out, z_eps, contracted_eps,
+    rows, length, stored, z_row, z_position, contracted_row, contracted_position, contracted_channel,
+    keep_row, keep_position, out_row, out_position,
     CHANNELS: tl.constexpr, PADDED: tl.constexpr, SUMS: tl.constexpr, PADDED_SUMS: tl.constexpr,
-    BLOCK: tl.constexpr, BLOCK_OUT: tl.constexpr,
+    BLOCK: tl.constexpr, BLOCK_OUT: tl.constexpr, IN_REGISTERS: tl.constexpr = 0,
 ):  # fmt: skip
     dtype = output_weight.dtype.element_ty
-    row, positions = position_tile(length, BLOCK)
-    real = (positions < length)[:, None]
+    row, positions, exists = position_tile(rows, length, BLOCK)
+    real = exists & (positions < length)[:, None]
     channels, summed = tl.arange(0, PADDED), tl.arange(0, PADDED_SUMS)
     source = tile_pointers(contracted, row, contracted_row, positions, contracted_position, summed, contracted_channel)
     # Masking by the padded length keeps these loads 16 bytes wide. Padding only reaches unstored results.
-    sums = tl.load(source, within((positions < stored)[:, None], summed, SUMS), 0.0)
-    sums = standardize(sums, contracted_eps, SUMS).to(dtype)
+    sums = tl.load(source, within(exists & (positions < stored)[:, None], summed, SUMS), 0.0)
+    sums = left_operand(standardize(sums, contracted_eps, SUMS), dtype, IN_REGISTERS)
     pairs = tile_pointers(z, row, z_row, positions, z_position, channels, 1)
-    normed = standardize(tl.load(pairs, within(real, channels, CHANNELS), 0.0), z_eps, CHANNELS).to(dtype)
+    normed = standardize(tl.load(pairs, within(real, channels, CHANNELS), 0.0), z_eps, CHANNELS)
+    normed = left_operand(normed, dtype, IN_REGISTERS)
     tl.debug_barrier()  # No warp overwrites z while another still reads it.
     for start in range(0, CHANNELS, BLOCK_OUT):
         columns = start + tl.arange(0, BLOCK_OUT)

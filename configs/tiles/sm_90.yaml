@@ -1,4 +1,5 @@
 # H100 and H200. These 16-bit tiles were the fastest without spills among 262 timed on an H100 80GB HBM3 with Triton 3.6.
+# That was with the kernels of release 0.3. They have changed a little since, and have not been timed again.
 measured: true
 extends: sm_80
 tiles:
@@ -9,7 +10,8 @@ tiles:
   project/16: {BLOCK: 64, BLOCK_OUT: 64, num_warps: 4, num_stages: 2}
   project/16/256: {BLOCK: 128, BLOCK_OUT: 64, num_warps: 8, num_stages: 3}
   project_gated/16: {BLOCK: 64, BLOCK_OUT: 32, num_warps: 4, num_stages: 2}
-  transition/16: {BLOCK: 64, BLOCK_HIDDEN: 32, num_warps: 4, num_stages: 3}
+  transition/16: &transition {BLOCK: 64, BLOCK_HIDDEN: 32, num_warps: 4, num_stages: 3}
+  transition/16/64: *transition
   transition/16/256: {BLOCK: 64, BLOCK_HIDDEN: 64, num_warps: 8, num_stages: 3}
   attention_output/16: {BLOCK: 64, BLOCK_HIDDEN: 128, num_warps: 4, num_stages: 1}
   attention_output/16/256: {BLOCK: 64, BLOCK_HIDDEN: 64, num_warps: 8, num_stages: 1}

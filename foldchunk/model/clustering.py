@@ -17,7 +17,7 @@ from torch import Tensor
 from foldchunk.protein.residues import GAP
 from foldchunk.runtime.context import Context
 from foldchunk.runtime.sampling import Centres, Members, MsaRows
-from foldchunk.runtime.sizes import CLUSTER_SUMS
+from foldchunk.runtime.sizes import CLUSTER_MEMBERS, CLUSTER_SUMS
 from foldchunk.runtime.workspace import attempt
 
 
@@ -51,7 +51,7 @@ def cluster(ctx: Context, centres: Centres) -> Clusters:
     shape, group, depth = ctx.costs.shape, ctx.group, len(centres.tokens)
     sums, _ = ctx.carve(*centres.tokens.shape, CLUSTER_SUMS, dtype=torch.float32)
     size = attempt(lambda: sums.new_ones(depth))
-    agreements = attempt(lambda: sums.new_empty(group.size, ctx.costs.cluster_members, depth))
+    agreements = attempt(lambda: sums.new_empty(group.size, CLUSTER_MEMBERS, depth))
     one_hot = attempt(lambda: torch.eye(CLUSTER_SUMS, device=ctx.device))
     amino_acids = attempt(lambda: F.pad(one_hot[:GAP], (0, 0, 0, CLUSTER_SUMS - GAP)))
 
@@ -102,7 +102,7 @@ def cluster(ctx: Context, centres: Centres) -> Clusters:
     over(everywhere, start_)
     for members in centres.members:
         runs = [residues for residues, _ in members.source.runs()]
-        for chunk in ctx.workspace.chunks(0, len(members.rows), ctx.costs.cluster_members):
+        for chunk in ctx.workspace.chunks(0, len(members.rows), CLUSTER_MEMBERS):
             join_(replace(members, rows=members.rows[chunk]), runs)
     over(everywhere, finish_)
     return Clusters(centres, sums)

@@ -53,6 +53,6 @@ class Dropout:
 NO_DROPOUT = Dropout()
 
 
-def kept(keep: Tensor | None, *index: slice) -> tuple[Tensor, ...]:
-    """Return part of a mask as a kernel's last argument. With no dropout there is none: a plug-in need not take it."""
-    return () if keep is None else (keep[index],)
+def kept(keep: Tensor | None) -> tuple[Tensor, ...]:
+    """Return a mask as a kernel's last argument. With no dropout there is none: a plug-in need not take it."""
+    return () if keep is None else (keep,)

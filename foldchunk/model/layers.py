@@ -10,6 +10,13 @@ from foldchunk.model.dropout import kept
 from foldchunk.model.parameters import Attention, Transition
 from foldchunk.runtime.context import Context
 
+ALL = slice(None)
+
+
+def part(x: Tensor | None, *index: slice) -> Tensor | None:
+    """Index an operand that may be absent, such as a mask."""
+    return None if x is None else x[index]
+
 
 def projected(ctx: Context, x: Tensor, linear: Linear) -> Tensor:
     """Return the layer norm and projection of one chunk."""
@@ -29,14 +36,15 @@ def self_attention_(
     bias: Tensor | None,
     mask: Tensor | None,
     keep: Tensor | None = None,
-    updated: slice = slice(None),
+    updated: slice = ALL,
 ) -> None:
     """Apply gated self-attention to the `updated` positions of each row (lines 2 to 7 of Algorithms 8 and 13)."""
-    (projection,) = weights.projections
-    query, key, value = ctx.kernels.project_heads(x, projection, x.shape[2] // weights.heads).chunk(3, 2)
-    values = ctx.kernels.attention(query[:, updated], key, value, bias, mask)
+    query, key, value = ctx.kernels.project_heads(x, weights.projection, x.shape[2] // weights.heads).chunk(3, 2)
+    if updated != ALL:
+        x, query = x[:, updated], query[:, updated]
+    values = ctx.kernels.attention(query, key, value, bias, mask)
     del query, key, value
-    ctx.kernels.feed_forward_(x[:, updated], weights.gate, weights.output, values.flatten(2), *kept(keep))
+    ctx.kernels.feed_forward_(x, weights.gate, weights.output, values.flatten(2), *kept(keep))
 
 
 def transition_(ctx: Context, x: Tensor, weights: Transition) -> None:

@@ -20,7 +20,7 @@ class Transition:
 @dataclass(frozen=True)
 class Attention:
     heads: int
-    projections: tuple[Linear, ...]  # queries, keys and values, together or as (queries, keys and values)
+    projection: Linear  # queries, keys and values
     gate: Linear
     output: Linear
     pair_bias: Linear | None

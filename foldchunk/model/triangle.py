@@ -6,7 +6,7 @@ from torch import Tensor
 
 from foldchunk.kernels.linear import EPSILON, Linear
 from foldchunk.model.dropout import Dropout
-from foldchunk.model.layers import self_attention_
+from foldchunk.model.layers import part, self_attention_
 from foldchunk.model.parameters import Attention, PairBlock, TriangleMultiplication
 from foldchunk.runtime.chunks import padded
 from foldchunk.runtime.context import Context
@@ -37,7 +37,7 @@ def triangle_multiplication_(
         ctx.kernels.project(rows, linear, factors, gate, scale, mask, eps)
 
     def finish_(rows: slice, columns: slice, sums: Tensor) -> None:
-        kept, target = (None if each is None else each[rows, columns] for each in (keep, out))
+        kept, target = part(keep, rows, columns), part(out, rows, columns)
         ctx.kernels.triangle_output_(z[rows, columns], sums, weights.gate, weights.output, sums_eps, kept, eps, target)
 
     left, right = partial(project, weights.left, weights.left_gate), partial(project, weights.right, weights.right_gate)
@@ -50,13 +50,10 @@ def triangle_attention_(ctx: Context, z: Tensor, weights: Attention, keep: Tenso
     shards = ctx.shards
     bias, _ = ctx.carve(weights.heads, shards.gathered_length, padded(shards.residues, BIAS_ALIGNMENT))
     ctx.project(z, weights.pair_bias, bias[:, shards.own].permute(1, 2, 0))
-    for head in bias:
-        shards.group.gather_(head)
+    shards.gather_each_(bias)
     bias = bias[:, : shards.residues]
     cost = ctx.costs.triangle_attention(z.shape[2])
-    ctx.sweep(
-        cost, z, lambda rows: self_attention_(ctx, z[rows], weights, bias, None, None if keep is None else keep[rows])
-    )
+    ctx.sweep(cost, z, lambda rows: self_attention_(ctx, z[rows], weights, bias, None, part(keep, rows)))
 
 
 def multiplicative_updates_(ctx: Context, z: Tensor, block: PairBlock, dropout: Dropout) -> None:

@@ -147,8 +147,8 @@ class Pass:
     def _row_attention(self, depth: int, channels: int, blocks: int) -> Iterator[Operation]:
         layer, residues, positions = "row_attention", self.costs.shape.residues, depth * self.costs.span
         yield self._project(layer, PAIR, MSA_HEADS, self._pairs, blocks)._replace(channels=channels)
-        yield self._project(layer, channels, channels, positions, blocks)
-        yield self._project(layer, channels, 2 * channels, positions, blocks)
+        for parts in (3,) if self.costs.ranks == 1 else (1, 2):  # Keys and values that travel are projected apart.
+            yield self._project(layer, channels, parts * channels, positions, blocks)
         yield self._attention(layer, channels, residues, positions, blocks)
         yield self._feed_forward(layer, channels, channels, positions, blocks)
         yield from self._received(layer, PREFETCH, depth * residues * 2 * channels, blocks)

@@ -18,8 +18,8 @@ HOST, LINKS = "host", "links"
 _TWIN_BYTES, _TWIN_LAUNCHES = 3, 5
 # A layer is launched once for each chunk of about this size, on a GPU and on a CPU.
 _CHUNK_BYTES = {True: GIB, False: 20 * MIB}
-# Launches that are no kernel's, in each block and outside the blocks.
-_SMALL_LAUNCHES_IN_A_BLOCK, _SMALL_LAUNCHES_OUTSIDE = 20, 1200
+# Launches that are no kernel's, in each block and outside the blocks. A test holds the total to a traced pass.
+_SMALL_LAUNCHES_IN_A_BLOCK, _SMALL_LAUNCHES_OUTSIDE = 6, 600
 # Seconds of the host for each cell of the sampled MSAs, measured on a 2 GHz Xeon. They count in full, though only a
 # first pass waits for the draws. Then for each residue of the preview; assumed.
 _SAMPLING_SECONDS, _PREVIEW_SECONDS = 3.5e-8, 4e-5
@@ -64,31 +64,39 @@ def device_seconds(operation: Operation, rates: Rates, facts: KernelFacts) -> fl
     return flops / rate + _TWIN_BYTES * size / rates.memory_bytes
 
 
+def _chunks(operation: Operation, work: Pass) -> float:
+    """Return how often a pass launches the operation."""
+    chunk_bytes = min(work.workspace_bytes, _CHUNK_BYTES[work.costs.gpu])
+    return operation.times * max(operation.launches, math.ceil(operation.bytes / chunk_bytes))
+
+
+def launches_in(work: Pass) -> float:
+    large = sum(_chunks(operation, work) for operation in work.operations) * (1 if work.costs.fused else _TWIN_LAUNCHES)
+    blocks = work.blocks["extra"] + work.blocks["evoformer"]
+    return large + _SMALL_LAUNCHES_IN_A_BLOCK * blocks + _SMALL_LAUNCHES_OUTSIDE
+
+
 def _estimate(work: Pass, hardware: Hardware) -> PassTime:
     costs, shape, card = work.costs, work.costs.shape, hardware.card
     facts = shipped_facts(card.capability, hardware.precision.name) if costs.fused and card.gpu else {}
-    rates, chunk = rates_of(card, costs.itemsize, costs.ranks), min(work.workspace_bytes, _CHUNK_BYTES[card.gpu])
+    rates = rates_of(card, costs.itemsize, costs.ranks)
     layers: dict[str, float] = defaultdict(float)
     prefetched: dict[str, float] = defaultdict(float)
-    launches = transferring = 0.0
+    transferring = 0.0
     for operation in work.operations:
-        layer, _, kernel, times, _, size, least = operation
-        chunks = times * max(least, math.ceil(size / chunk))
-        launches += chunks
+        layer, _, kernel, times, _, size, _ = operation
         if kernel == TRANSFER:
-            transferring += times * size / rates.link_bytes + chunks * COLLECTIVE_SECONDS
+            transferring += times * size / rates.link_bytes + _chunks(operation, work) * COLLECTIVE_SECONDS
         elif kernel == PREFETCH:
             prefetched[layer] += times * size / rates.link_bytes
-            transferring += chunks * COLLECTIVE_SECONDS
+            transferring += _chunks(operation, work) * COLLECTIVE_SECONDS
         elif times:
             layers[layer] += times * device_seconds(operation, rates, facts)
     computing = sum(layers.values())
     if costs.ranks > 1:
         layers[LINKS] = transferring + sum(max(0, seconds - layers[name]) for name, seconds in prefetched.items())
 
-    launches *= 1 if costs.fused else _TWIN_LAUNCHES
-    launches += _SMALL_LAUNCHES_IN_A_BLOCK * (work.blocks["extra"] + work.blocks["evoformer"]) + _SMALL_LAUNCHES_OUTSIDE
-    launching = launches * LAUNCH_SECONDS
+    launching = launches_in(work) * LAUNCH_SECONDS
     if card.gpu:  # The host runs ahead, and holds the device back only as it comes near to being the slower.
         launching = math.hypot(launching, computing) - computing
     per_residue = _SAMPLING_SECONDS * (shape.centres + shape.extra_rows) + _PREVIEW_SECONDS

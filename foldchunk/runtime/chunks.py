@@ -18,7 +18,7 @@ def slices(start: int, stop: int, size: int) -> list[slice]:
     return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # Not frozen, which is slower to make: each block makes about twenty.
 class Cost:
     """A cost describes the workspace of one loop over chunks of rows."""
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -36,6 +36,7 @@ class Context:
     workspace: Workspace
     scratch: Tensor  # bytes that no caller is using
     parking_folder: Path | None = None  # where a parked pair tensor waits; None for host memory
+    _carved: dict[tuple, tuple[Tensor, "Context"]] = field(default_factory=dict, init=False)  # Blocks carve alike.
 
     @property
     def group(self) -> Group:
@@ -47,10 +48,12 @@ class Context:
 
     def carve(self, *shape: int, dtype: torch.dtype | None = None) -> tuple[Tensor, "Context"]:
         """Return a tensor at the front of scratch, and a context whose scratch is what remains."""
-        dtype = dtype or self.precision.dtype
-        size = math.prod(shape) * dtype.itemsize
-        rest = self.scratch[padded(size, SCRATCH_ALIGNMENT) :]
-        return self.scratch[:size].view(dtype).view(shape), replace(self, scratch=rest)
+        if (carved := self._carved.get((shape, dtype))) is None:
+            kind = dtype or self.precision.dtype
+            size = math.prod(shape) * kind.itemsize
+            rest = replace(self, scratch=self.scratch[padded(size, SCRATCH_ALIGNMENT) :])
+            carved = self._carved[shape, dtype] = self.scratch[:size].view(kind).view(shape), rest
+        return carved
 
     def upload(self, array: np.ndarray | Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """Copy an array to the device. A small one goes through pinned memory, so that the host does not wait."""
@@ -80,14 +83,17 @@ class Context:
 
     def start_finite_check(self, segment: str, *tensors: Tensor) -> Wait:
         """Start `require_finite` of the tensors as they are now. Every rank finishes it once more work is queued."""
-        total = attempt(lambda: torch.zeros((), device=self.device))
+        total: Tensor | None = None
 
         def add(tensor: Tensor, rows: slice) -> None:
-            total.add_(tensor[rows].sum(dtype=torch.float32))
+            nonlocal total
+            chunk = tensor[rows].sum(dtype=torch.float32)
+            total = chunk if total is None else total.add_(chunk)
 
         for tensor in tensors:
             self.sweep(self.costs.finiteness(len(tensor), math.prod(tensor.shape[1:])), tensor, partial(add, tensor))
-        return partial(self._finish_check, segment, _start_reading(total))
+        read = (lambda: 0.0) if total is None else _start_reading(total)  # A rank may own no residue.
+        return partial(self._finish_check, segment, read)
 
     def _finish_check(self, segment: str, read: Callable[[], float]) -> None:
         if not self.group.minimum(math.isfinite(read())):

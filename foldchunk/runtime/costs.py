@@ -42,7 +42,7 @@ _CONTRACTION_MULTIPLE = 16  # rows, for tensor cores
 
 # What the kernels and their twins take at a time. kernels/ has the same numbers, but importing it loads torch.
 _MASKED_QUERIES = 64
-_STORED_OUTER_ROWS, _STORED_OUTER_COLUMNS = 128, 1024
+_STORED_OUTER_PAIRS, _STORED_OUTER_COLUMNS = 2**17, 1024
 _TWIN_OUTER_COLUMNS = {True: 128, False: 48}  # on a GPU, and on a CPU
 
 _NORM_BYTES = 2 * FLOAT  # a layer norm's mean and deviation
@@ -123,20 +123,25 @@ class Costs(Sizes):
         return self._loop(0 if self.ranks == 1 else 2 * self.ranks * self.span * channels * self.itemsize, self.span)
 
     def row_attention(self, depth: int, channels: int) -> Cost:
-        """Count a chunk of sequences' keys and values from all ranks, and in the inner loop queries and results."""
-        gathered = (1 if self.ranks == 1 else 2) * self.ranks * self.span * 2 * channels * self.itemsize
-        local = self.span * (2 * channels * self.itemsize if self.fused else self._twin(3 * channels))
+        """Count a chunk of sequences. Several ranks hold its keys and values, and in an inner loop the rest."""
+        if self.ranks == 1:
+            local = self.span * self._attention(channels, 0)
+        else:
+            local = self.span * (2 * channels * self.itemsize if self.fused else self._twin(3 * channels))
         masked = 0
         if not self.fused and self.shape.template_rows and channels == MSA:
             # For some queries at a time, the twin joins mask and bias, and copies those queries and their results.
             per_query = MSA_HEADS * padded(self.shape.residues) + 2 * MSA
             masked = min(_MASKED_QUERIES, self.span) * per_query * self._element
 
-        def inner_size(rows: int) -> int:
+        def attending(rows: int) -> int:
             return max(rows * local, min(rows, self.shape.template_rows) * (local + masked))
 
+        if self.ranks == 1:
+            return Cost(attending, depth, self._loop(local, depth).preferred)
+        gathered, weights = (size * channels * self.itemsize for size in (4 * self.ranks * self.span, 3 * channels))
         preferred = self._loop(gathered + local, depth).preferred
-        return Cost(lambda rows: rows * gathered, depth, preferred, inner=Cost(inner_size, depth, preferred))
+        return Cost(lambda rows: weights + rows * gathered, depth, preferred, inner=Cost(attending, depth, preferred))
 
     def column_attention(self, depth: int, channels: int) -> Cost:
         twin_copies, mask = (2, BOOL) if self.shape.template_rows else (1, 0)
@@ -156,7 +161,7 @@ class Costs(Sizes):
             columns = ceil_div(residues, ceil_div(residues, _STORED_OUTER_COLUMNS))
             stored = columns * OUTER * OUTER * self.itemsize
             return Cost(
-                lambda rows: mask + rows * counts + min(rows, _STORED_OUTER_ROWS) * stored,
+                lambda rows: mask + rows * counts + min(rows, _STORED_OUTER_PAIRS // columns) * stored,
                 self.span,
                 _FUSED_OUTER_ROWS,
             )
@@ -175,18 +180,10 @@ class Costs(Sizes):
         per_row = self.span * (2 * channels * FLOAT + LONG)
         return self._loop(per_row, depth, fixed=self.span * 3 * channels * FLOAT)
 
-    @property
-    def cluster_members(self) -> int:
-        """Return how many rows join their clusters at a time.
-
-        A longer job takes more, for fewer launches, and still needs less for them than for other loops.
-        """
-        return min(max(CLUSTER_MEMBERS, padded(self.shape.residues)), 4 * CLUSTER_MEMBERS)
-
     def clustering(self) -> Cost:
         """Count a chunk of residues, one-hot for the centres and some members, and every rank's agreements."""
-        centres, members = self.shape.centres, self.cluster_members
-        agreements = members * centres * (self.ranks + 3) * FLOAT  # and their sum, the best, the weights
+        centres, members = self.shape.centres, CLUSTER_MEMBERS
+        agreements = members * centres * (self.ranks + 2) * FLOAT  # and their sum, and the weights
         tables = (2 * CLUSTER_SUMS**2 + centres + 8 * members) * FLOAT  # one-hot; sizes; members' maxima
         return self._loop((centres + members) * (CLUSTER_SUMS * FLOAT + LONG), self.span, agreements + tables)
 

@@ -23,6 +23,11 @@ class Shards:
     residues: int
 
     @property
+    def split(self) -> bool:
+        """Return whether other ranks own some of the residues."""
+        return self.group.size > 1
+
+    @property
     def span(self) -> int:
         return ceil_div(self.residues, self.group.size)
 
@@ -48,13 +53,18 @@ class Shards:
 
     def part(self, buffer: Tensor, rank: int | None = None) -> Tensor:
         """Return one rank's share of a buffer's first dimension; by default this rank's."""
-        return buffer.chunk(self.group.size)[self.group.rank if rank is None else rank]
+        return buffer.chunk(self.group.size)[self.group.rank if rank is None else rank] if self.split else buffer
 
     def buffer(self, shape: Sequence[int], order: Sequence[int], dtype: torch.dtype) -> Tensor:
         """Allocate memory in `order`, outermost first, but with dimension 0 first if it must be split among ranks."""
-        if self.group.size > 1:
+        if self.split:
             order = [0, *(dim for dim in order if dim)]
         return torch.empty_permuted(shape, list(order), dtype=dtype, device=self.group.device)
+
+    def gather_each_(self, buffers: Tensor) -> None:
+        """Fill the other ranks' parts of each of a stack of buffers."""
+        for buffer in buffers if self.split else ():
+            self.group.gather_(buffer)
 
     def start_gather(self, buffer: Tensor, fill: Callable[[Tensor], object]) -> Wait:
         fill(self.part(buffer))
@@ -74,7 +84,7 @@ class Shards:
     @contextmanager
     def transposed(self, z: Tensor, workspace: Workspace, cost: Cost) -> Iterator[Tensor]:
         """Yield this rank's rows of the transposed pair tensor: on one rank a view, or else z itself, rearranged."""
-        if self.group.size == 1:
+        if not self.split:
             yield z.transpose(0, 1)
         else:
             self._transpose_(z, workspace, cost)

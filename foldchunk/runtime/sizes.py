@@ -8,7 +8,7 @@ from foldchunk.runtime.chunks import ceil_div, padded
 PAIR, TEMPLATE, MSA, EXTRA, SINGLE, OUTER = 128, 64, 256, 64, 384, 32  # channels
 TRIANGLE_HEADS, MSA_HEADS, POINT_HEADS = 4, 8, 12
 CLUSTER_SUMS = 24  # a cluster's profile and its deletions
-CLUSTER_MEMBERS = 256  # rows that join their clusters at a time; fixed, so that no budget changes the order of a sum
+CLUSTER_MEMBERS = 1024  # rows that join their clusters at a time; fixed, so that no budget changes the order of a sum
 SCRATCH_ALIGNMENT = 512
 BIAS_ALIGNMENT = 64  # 128-byte rows; a published kernel loses 15% without them
 

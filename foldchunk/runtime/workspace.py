@@ -101,7 +101,9 @@ class Workspace:
     def sweep(self, cost: Cost, rows: Tensor, step: Callable[[slice], object]) -> None:
         """Call `step` once for each chunk of the first dimension of `rows`. It must not communicate."""
         size, start, failures = self.rows(cost), 0, 0
-        stop = min(len(rows), 2 * size if self.abridged else len(rows)) if rows.numel() else 0
+        stop = rows.shape[0] if rows.numel() else 0
+        if self.abridged:
+            stop = min(stop, 2 * size)
         while start < stop:
             chunk = slice(start, min(start + size, stop))
             if _try(partial(step, chunk)) is not _FAILED:

@@ -69,13 +69,12 @@ def _scaled_query(attention: _Scope) -> Tensor:
     return attention["query_w"] * attention["query_w"].shape[-1] ** -0.5
 
 
-def _attention(scope: _Scope, bias_norm: str | None = None, separate_query: bool = False) -> p.Attention:
+def _attention(scope: _Scope, bias_norm: str | None = None) -> p.Attention:
     inner = scope / "attention"
     query, key, value = _scaled_query(inner), inner["key_w"], inner["value_w"]
-    projections = [_unbiased(query), _unbiased(key, value)] if separate_query else [_unbiased(query, key, value)]
     return p.Attention(
         heads=query.shape[1],
-        projections=tuple(scope.place(projection, "query_norm") for projection in projections),
+        projection=scope.place(_unbiased(query, key, value), "query_norm"),
         gate=scope.place(Linear(inner["gating_w"].flatten(1), inner["gating_b"].flatten()), "query_norm"),
         output=scope.place(Linear(inner["output_w"].flatten(0, 1), inner["output_b"])),
         pair_bias=scope.place(_unbiased(scope["feat_2d_weights"]), bias_norm) if bias_norm else None,
@@ -123,7 +122,7 @@ def _evoformer_stack(scope: _Scope, stack: str, column_attention: str) -> tuple[
     return tuple(
         map(
             p.EvoformerBlock,
-            [_attention(block, "feat_2d_norm", separate_query=True) for block in rows.stack(stack)],
+            [_attention(block, "feat_2d_norm") for block in rows.stack(stack)],
             [_attention(block) for block in (scope / column_attention).stack(stack)],
             [_transition(block) for block in (scope / "msa_transition").stack(stack)],
             [_outer_product(block) for block in (scope / "outer_product_mean").stack(stack)],

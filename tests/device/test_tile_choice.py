@@ -30,7 +30,7 @@ def card(tmp_path, monkeypatch):
         return card.seconds[table.entries[ENTRY]["GROUP"]]
 
     def fault(device, dtype, kernels, names):
-        assert names == ["triangle_attention", "template_attention"]
+        assert names == ["triangle_attention", "template_attention", "msa_row_attention", "extra_row_attention"]
         return "wrong" if tile_for("fast_attention", torch.empty(0, dtype=dtype), 32)["GROUP"] in card.wrong else None
 
     monkeypatch.setattr(tile_choice, "_seconds", seconds)

@@ -65,6 +65,14 @@ def test_kernels_do_not_race_on_a_full_card(name):
 
 
 @finds_kernel_faults
+@pytest.mark.parametrize("name", ["msa_heads", "triangle_projection", "pair_transition", "outer_product"])
+def test_a_tile_runs_on_into_the_next_row_and_writes_nowhere_else(name):
+    with full_precision_products():
+        error, untouched = measures.error_across_rows(name, torch.bfloat16, 131, CUDA)
+    assert error <= tolerance(torch.bfloat16) and untouched
+
+
+@finds_kernel_faults
 @pytest.mark.parametrize("length", [4097, 5793])
 def test_last_rows_of_a_pair_tensor_past_32_bits(length):
     if torch.cuda.mem_get_info()[0] < 300 * length**2:

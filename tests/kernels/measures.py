@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import torch
 
-from foldchunk.kernels import TRITON, attention, language, outer_product
+from foldchunk.kernels import TORCH, TRITON, attention, language, outer_product
 from foldchunk.kernels.launch import using_tiles
 from foldchunk.kernels.samples import make_sample, relative_error
 from foldchunk.kernels.tiles import shipped_table
@@ -42,6 +42,34 @@ def ragged_error(name, dtype, rows, length, strided, device="cpu"):
     sample = make_sample(name, rows, length, dtype, torch.device(device))
     with using_tiles(shipped_table("sm_80")) if device == "cpu" else nullcontext():
         return error_of(with_activations(sample, transposed) if strided else sample)
+
+
+def error_across_rows(name, dtype, length, device="cpu"):
+    """Return the error on rows that tiles run across, and whether all around a result's view was left as it was."""
+    sample = make_sample(name, 3, length, dtype, torch.device(device))
+    expected, args, index = exact(sample), list(sample.args), sample.written or 0
+    inner = args[index]
+    order = sorted(range(3), key=inner.stride, reverse=True)
+    outer = torch.empty_permuted((5, inner.shape[1] + 32, inner.shape[2]), order, dtype=dtype, device=device).fill_(7)
+    args[index] = outer[1:4, 16:-16].copy_(inner)
+    with using_tiles(shipped_table("sm_80")) if device == "cpu" else nullcontext():
+        error = error_of(replace(sample, args=tuple(args)), expected=expected)
+    args[index].fill_(7)
+    return error, bool(outer.eq(7).all())
+
+
+def error_on_activations(name, dtype, activations):
+    """Return the errors of the kernel and of its twin, on real activations of the pair tensor or the MSA.
+
+    What a kernel adds in place would vanish beside them, so each position is also taken at a unit deviation.
+    """
+    x = torch.from_numpy(activations)
+    sample, errors = make_sample(name, *x.shape[:2], dtype, torch.device("cpu")), []
+    for values in x, x / x.std(-1, keepdim=True):
+        for kernels in TRITON, TORCH:
+            with using_tiles(shipped_table("sm_80")):
+                errors.append(error_of(replace(sample, args=(values.to(dtype), *sample.args[1:])), kernels))
+    return max(errors[::2]), max(errors[1::2])
 
 
 def far(x, axis):
@@ -99,8 +127,8 @@ def planted_error(name, logit, keys):
         return error_of(sample, expected=sample.exact()), redo.call_count
 
 
-def error_in_parts(name, stored_pairs):
-    with patch.object(outer_product, "STORED_PAIRS", stored_pairs):
+def error_in_parts(name, rows, columns):
+    with patch.multiple(outer_product, STORED_PAIRS=rows * columns, STORED_COLUMNS=columns):
         return ragged_error(name, torch.float32, 3, 19, False)
 
 

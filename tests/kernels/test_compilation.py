@@ -43,8 +43,10 @@ def variants_of(card, residues, precision):
     ],
 )
 def test_half_precision_kernels_do_not_spill(card, residues, precision):
-    spilling = [variant for variant in variants_of(card, residues, precision) if variant.spill_bytes]
+    variants = variants_of(card, residues, precision)
+    spilling = [variant for variant in variants if variant.spill_bytes]
     assert not spilling, [(variant.kernel, variant.variant, variant.spill_bytes) for variant in spilling]
+    assert min(variant.resident_warps for variant in variants) >= (4 if card.endswith("48gb") else 8)
 
 
 @pytest.mark.parametrize(
@@ -76,6 +78,22 @@ def test_triangle_attentions_main_loop_is_short_and_never_waits_for_a_load():
     assert compiled.loop["MUFU.EX2"] * 32 == logits_per_warp  # It is the whole loop, and the fast one.
     assert compiled.loop_instructions * 2048 / logits_per_warp <= 430
     assert [opcode for opcode in compiled.loop if opcode.split(".")[0] == "LDG"] == []
+
+
+@pytest.mark.parametrize("name", ["extra_heads", "triangle_projection", "triangle_output", "outer_product"])
+def test_results_are_stored_sixteen_bytes_at_a_time(name):
+    compiled = compiled_sample(name, table_for(80), 80)[1]
+    assert {opcode for opcode in compiled.loop + compiled.outside if opcode.startswith("STG")} == {"STG.E.128"}
+
+
+@pytest.mark.parametrize(
+    ("name", "positions_a_warp"), [("msa_heads", 32), ("pair_transition", 32), ("msa_transition", 16)]
+)
+def test_a_loop_of_products_reads_only_weights_from_shared_memory(name, positions_a_warp):
+    """One load brings the weights of two products for every 16 positions. `project` also turns its result there."""
+    loop = compiled_sample(name, table_for(80), 80)[1].loop
+    loads, products = (sum(count for opcode, count in loop.items() if kind in opcode) for kind in ("LDSM", "HMMA"))
+    assert loads <= 1.15 * products * 8 / positions_a_warp
 
 
 @SLOW

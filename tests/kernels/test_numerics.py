@@ -9,11 +9,12 @@ import pytest
 import torch
 
 from foldchunk.kernels import TORCH, TRITON, contract, triangle
+from foldchunk.kernels.launch import position_tiles
 from foldchunk.kernels.samples import DROPOUT_SAMPLES, SAMPLES, make_sample, tolerance
 from tests.cases import CPU, rms
 from tests.commands import QUICK, best, fasta, finish, run, start
 from tests.kernels import measures
-from tests.paths import REFERENCE
+from tests.paths import REFERENCE, external
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 needs_triton = pytest.mark.skipif(sys.platform != "linux", reason="Triton has wheels for Linux only")
@@ -32,6 +33,9 @@ FAR = {
 }
 FAR_CASES = [(name, argument, axis) for name, arguments in FAR.items() for argument in arguments for axis in (0, 1)]
 FAR_CASES += [("triangle_projection", 2, 0), ("triangle_output", 1, 0), ("triangle_attention", 3, 1)]
+ON_THE_PAIRS = ["pair_heads", "pair_bias", "triangle_projection", "triangle_output", "pair_attention_output"]
+ON_THE_PAIRS += ["pair_transition", "outer_product"]
+ON_THE_MSA = ["msa_heads", "msa_outer_factor", "msa_attention_output", "msa_transition"]
 
 
 def test_twins_have_the_kernels_signatures():
@@ -54,6 +58,32 @@ def test_twin(name, dtype):
 @pytest.mark.parametrize("name", SAMPLES | DROPOUT_SAMPLES)
 def test_kernel_with_the_a100s_tiles(interpreted, name, dtype, rows, length, strided):
     assert interpreted(measures.ragged_error, name, dtype, rows, length, strided) <= tolerance(dtype)
+
+
+@pytest.mark.parametrize(("dtype", "length"), [(torch.bfloat16, 131), (torch.float16, 144)])
+@pytest.mark.parametrize(
+    "name",
+    ["pair_heads", "triangle_projection", "template_attention_output_dropout", "triangle_output", "outer_product"],
+)
+def test_a_tile_runs_on_into_the_next_row_and_writes_nowhere_else(interpreted, name, dtype, length):
+    error, untouched = interpreted(measures.error_across_rows, name, dtype, length)
+    assert error <= tolerance(dtype) and untouched
+
+
+def test_tiles_leave_few_places_empty():
+    for length in range(300, 1100, 7):
+        assert 1 <= position_tiles(length, length, 128) * 128 / length**2 < 1.06
+
+
+@pytest.mark.parametrize("dtype", DTYPES[1:])
+@pytest.mark.parametrize("name", ON_THE_PAIRS + ON_THE_MSA)
+def test_kernel_on_trained_activations(interpreted, name, dtype):
+    trained = np.load(external("real/trained_activations.npz"))
+    pair = trained["pair"]
+    largest_row = np.abs(pair).max((1, 2)).argmax()
+    activations = trained["msa_first_row"][None] if name in ON_THE_MSA else pair[largest_row, None]
+    error, twins = interpreted(measures.error_on_activations, name, dtype, activations)
+    assert error <= min(tolerance(dtype), 1.5 * twins)
 
 
 def test_attention_covers_every_row_when_its_last_group_is_partial(interpreted):
@@ -92,7 +122,7 @@ def test_fixed_offset_is_exact_or_redone(interpreted, logit, keys, redone):
 
 
 def test_outer_product_in_several_parts(interpreted):
-    assert interpreted(measures.error_in_parts, "shallow_outer_product", (2, 8)) <= tolerance(torch.float32)
+    assert interpreted(measures.error_in_parts, "shallow_outer_product", 2, 8) <= tolerance(torch.float32)
 
 
 def test_outer_product_with_a_tile_narrower_than_its_factors(interpreted):

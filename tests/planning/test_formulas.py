@@ -178,7 +178,7 @@ def halved(result, part="size"):
     if isinstance(result, int):
         return result // 2
     if part == "inner":
-        return replace(result, inner=halved(result.inner))
+        return replace(result, inner=result.inner and halved(result.inner))
     return replace(result, size=lambda rows: result.size(rows) // 2)
 
 
