@@ -28,6 +28,6 @@ demands:
   triangle_attention/64/feed_forward: [5196, 2362977, 299474, 140, 0.5]
   triangle_attention/64/project: [2500, 1673016, 184050, 12, 1.0]
   triangle_multiplication/128/project: [3119, 1575318, 144609, 37, 1.0]
-  triangle_multiplication/128/triangle_output: [3938, 1575318, 225631, 41, 1.0]
+  triangle_multiplication/128/triangle_output: [3926, 1575318, 235759, 41, 1.0]
   triangle_multiplication/64/project: [4146, 1575318, 155891, 76, 1.0]
-  triangle_multiplication/64/triangle_output: [5360, 1575318, 266655, 92, 1.0]
+  triangle_multiplication/64/triangle_output: [5505, 1575318, 287680, 92, 1.0]

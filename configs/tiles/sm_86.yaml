@@ -3,7 +3,9 @@
 measured: false
 extends: sm_80
 tiles:
-  fast_attention/16: &fast
+  project/16/256: {BLOCK: 64, BLOCK_OUT: 64, num_warps: 8, num_stages: 2, maxnreg: 128}
+  fast_attention/16: {ROWS: 2, GROUP: 8, BLOCK_Q: 64, BLOCK_K: 64, ONES: 8, num_warps: 4, num_stages: 3}
+  fast_attention/16/16: &fast
     {ROWS: 2, GROUP: 8, BLOCK_Q: 64, BLOCK_K: 64, ONES: 8, num_warps: 4, num_stages: 3, maxnreg: 255}
   fast_attention_strided/16: *fast
   attention_masked/16: {ROWS: 1, GROUP: 1, BLOCK_Q: 64, BLOCK_K: 64, num_warps: 4, num_stages: 3}

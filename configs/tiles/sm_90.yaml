@@ -16,6 +16,7 @@ tiles:
   attention_output/16: {BLOCK: 64, BLOCK_HIDDEN: 128, num_warps: 4, num_stages: 1}
   attention_output/16/256: {BLOCK: 64, BLOCK_HIDDEN: 64, num_warps: 8, num_stages: 1}
   triangle_output/16: {BLOCK: 64, BLOCK_OUT: 32, num_warps: 4, num_stages: 1}
+  triangle_output/32: {BLOCK: 16, BLOCK_OUT: 32, num_warps: 4, num_stages: 2, maxnreg: 255}
   outer_output/16: {BLOCK: 64, BLOCK_IN: 32, num_warps: 4, num_stages: 4}
 # The runners-up, which another card or compiler may prefer.
 candidates:
