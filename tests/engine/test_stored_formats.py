@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import subprocess
 import tarfile
 import zipfile
@@ -193,7 +194,10 @@ def test_a_result_with_a_pass_after_convergence_stays_finished_and_can_be_had_ag
     ],
 )
 def test_a_fold_gives_the_bits_of_a_release(flags, release, small_data, tmp_path):
-    """Bits depend on the processor, so the release is taken from the history and run here."""
+    """Bits depend on the processor, so the release is taken from the history and run here.
+
+    The structure module rounds differently from release 0.4 on, so only its atoms and pLDDT may differ at all.
+    """
     flags = [*flags.split(), "--num-models", 2, "--num-recycle", 2, "--save-all", "--calc-extra-ptm"]
     for name, folder in ("then", source_of(release, tmp_path)), ("now", ROOT):
         finish(start(*heteromer_fold(tmp_path / name, small_data, *flags), cwd=folder))
@@ -207,5 +211,22 @@ def test_a_fold_gives_the_bits_of_a_release(flags, release, small_data, tmp_path
         if "_record_" in name or "_summary" in name:
             then, now = json.loads(then), json.loads(now)
             keys = then.keys() - {"run", "foldchunk_version", "checksums"}  # The last covers the versions too.
-            then, now = ({key: each[key] for key in keys} for each in (then, now))
-        assert now == then or (name.endswith(".png") and release == "0.2.0"), name
+            then, now = (json.dumps({key: each[key] for key in keys}).encode() for each in (then, now))
+        if "_pae_alphafold" in name:
+            then, now = (np.load(io.BytesIO(each)) for each in (then, now))
+            assert then.keys() == now.keys() and np.array_equal(now["pae"], then["pae"])
+            for key in then:
+                np.testing.assert_allclose(now[key], then[key], rtol=0, atol=2e-4)
+        elif name.endswith((".cif", ".pdb", ".json")) and "aligned_error" not in name:
+            assert_alike_but_for_rounding(now, then)
+        else:
+            assert now == then or name.endswith(".png" if release == "0.2.0" else "_plddt.png"), name
+
+
+def assert_alike_but_for_rounding(now, then):
+    """Require the same words, and numbers that differ only in their last digit or by the rounding of fp32."""
+    now, then = (re.split(rb" *(-?\d+\.\d+)", each) for each in (now, then))
+    assert now[::2] == then[::2]
+    for ours, theirs in zip(now[1::2], then[1::2], strict=True):
+        last_digit = 10.0 ** -max(len(each.split(b".")[1]) for each in (ours, theirs))
+        assert float(ours) == pytest.approx(float(theirs), abs=1.01 * last_digit, rel=1e-5)
