@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import torch
 
-from foldchunk.planning.hardware import cpu_cores
+from foldchunk.runtime.processors import cpu_cores
 
 
 def cpu_description() -> str:

@@ -28,7 +28,7 @@ from foldchunk.base.units import format_size
 from foldchunk.bench.results import FORMAT_VERSION, Run, read_run
 from foldchunk.bench.tables import Table, format_seconds, run_notes, run_tables
 from foldchunk.checks.privacy import anonymous
-from foldchunk.planning.hardware import cpu_cores, visible_gpus
+from foldchunk.runtime.processors import cpu_cores, visible_gpus
 
 ROOT = Path(__file__).parents[1]
 PARTS = "folds", "kernels", "colabfold"

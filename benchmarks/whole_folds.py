@@ -27,8 +27,8 @@ import torch
 import foldchunk
 from benchmarks.cpu_against_colabfold import COLABFOLD, write_weights
 from foldchunk.base.files import write_text
-from foldchunk.planning.hardware import visible_gpus
 from foldchunk.protein.residues import ALPHABET, UNKNOWN
+from foldchunk.runtime.processors import visible_gpus
 
 SKIPPED = 77  # the exit status when ColabFold is not installed
 MEASURES = "passes", "batch", "ours", "colabfold"

@@ -40,7 +40,7 @@ def choose_cards(item, real):
 
 
 def pytest_collection_modifyitems(config, items):
-    from foldchunk.planning.hardware import visible_gpus
+    from foldchunk.runtime.processors import visible_gpus
 
     real = visible_gpus()
     for item in items:

@@ -31,8 +31,9 @@ from foldchunk.kernels.language import interpreting, triton
 from foldchunk.kernels.launch import Launch, observing
 from foldchunk.kernels.samples import make_sample
 from foldchunk.outputs.relax.process import relaxation_available
-from foldchunk.planning.hardware import Card, Hardware, visible_gpus
+from foldchunk.planning.hardware import Card, Hardware
 from foldchunk.runtime.memory import host_free_bytes
+from foldchunk.runtime.processors import visible_gpus
 from foldchunk.settings.fold import Settings, data_dir
 from foldchunk.weights.catalog import FileStatus
 from foldchunk.weights.download import verify_params

@@ -27,8 +27,8 @@ from foldchunk.distributed.signals import handling
 from foldchunk.kernels import TRITON
 from foldchunk.kernels.language import interpreting, triton
 from foldchunk.kernels.samples import make_sample
-from foldchunk.planning.hardware import cpu_cores
 from foldchunk.runtime.memory import host_free_bytes
+from foldchunk.runtime.processors import cpu_cores
 
 log = logging.getLogger(__name__)
 

@@ -15,9 +15,10 @@ from foldchunk.device.precompile import CHECKED_SIZE, precompile
 from foldchunk.kernels import TRITON, Kernels
 from foldchunk.kernels.language import interpreting, triton
 from foldchunk.kernels.samples import DROPOUT_SAMPLES, SAMPLES, make_sample, relative_error, tolerance
-from foldchunk.planning.hardware import Hardware, cpu_card, gpu_card, uses_gpu, visible_gpus
+from foldchunk.planning.hardware import Hardware, cpu_card, gpu_card, uses_gpu
 from foldchunk.runtime.memory import free_bytes
 from foldchunk.runtime.precision import full_precision_products
+from foldchunk.runtime.processors import visible_gpus
 from foldchunk.settings.fold import Settings
 
 log = logging.getLogger(__name__)

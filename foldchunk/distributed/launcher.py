@@ -22,7 +22,7 @@ from foldchunk.distributed.failures import Failure, RanksEndedError, describe_ex
 from foldchunk.distributed.placement import Placement
 from foldchunk.distributed.processes import Child, Ending, run_children
 from foldchunk.distributed.signals import stopped
-from foldchunk.planning.hardware import cpu_cores
+from foldchunk.runtime.processors import cpu_cores
 
 RankWork = Callable[[Placement], Any]
 

@@ -26,9 +26,10 @@ from foldchunk.engine.log_file import LogFile, logging_to_file
 from foldchunk.engine.workdir import private_folder
 from foldchunk.inputs.reading import JobSource, list_jobs
 from foldchunk.outputs.results import JobResult
-from foldchunk.planning.hardware import cpu_cores, uses_gpu, visible_gpus
+from foldchunk.planning.hardware import uses_gpu
 from foldchunk.protein.prediction import OnPass
 from foldchunk.runtime.memory import without_collecting
+from foldchunk.runtime.processors import cpu_cores, visible_gpus
 from foldchunk.settings.fold import Settings
 
 _LEAST_WAIT_FOR_TASKS = 20.0

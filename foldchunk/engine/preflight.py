@@ -21,10 +21,11 @@ from foldchunk.distributed.placement import Placement
 from foldchunk.engine.command import Command
 from foldchunk.outputs.relax.process import RelaxationError, openmm_platforms, relaxation_available
 from foldchunk.planning.advice import best_division, seconds_with
-from foldchunk.planning.hardware import Hardware, visible_gpus
+from foldchunk.planning.hardware import Hardware
 from foldchunk.planning.report import Plan
 from foldchunk.protein.job import Job
 from foldchunk.runtime.memory import host_free_bytes, resident_bytes
+from foldchunk.runtime.processors import visible_gpus
 from foldchunk.search.cache import Cache
 from foldchunk.settings.fold import Settings
 

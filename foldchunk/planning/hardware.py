@@ -16,6 +16,7 @@ from foldchunk.base.errors import InputError
 from foldchunk.base.units import GIB, MIB
 from foldchunk.runtime.memory import free_bytes, host_free_bytes
 from foldchunk.runtime.precision import PRECISIONS, Precision
+from foldchunk.runtime.processors import cpu_cores, visible_gpus
 from foldchunk.settings.fold import Settings
 from foldchunk.settings.models import load_yaml
 
@@ -95,10 +96,6 @@ def card_named(name: str) -> Card:
     return matches[0]
 
 
-def cpu_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 @cache
 def _cpu_model() -> str:
     info = Path("/proc/cpuinfo")
@@ -150,12 +147,6 @@ def card_for(settings: Settings, gpu: str | None) -> Card:
     if gpu is not None:
         return card_named(gpu)
     return gpu_card(0) if uses_gpu(settings) else cpu_card(settings.gpus)
-
-
-def visible_gpus() -> int:
-    import torch
-
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 def uses_gpu(settings: Settings) -> bool:

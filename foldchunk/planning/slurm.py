@@ -13,11 +13,12 @@ from dataclasses import dataclass
 from foldchunk.base.errors import InputError, StoppedError
 from foldchunk.base.units import GIB, counted, format_duration
 from foldchunk.planning.advice import batch_wait
-from foldchunk.planning.hardware import GPUS_IN_A_NODE, cpu_cores
+from foldchunk.planning.hardware import GPUS_IN_A_NODE
 from foldchunk.planning.report import Plan
 from foldchunk.planning.steps import StepSeconds
 from foldchunk.protein.job_names import safe_name
 from foldchunk.runtime.chunks import ceil_div
+from foldchunk.runtime.processors import cpu_cores
 from foldchunk.settings.fold import Settings
 from foldchunk.settings.models import MODEL_NUMBERS
 
