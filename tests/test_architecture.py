@@ -41,7 +41,7 @@ LAYERS = {
         ["ledger", "preparation", "preflight", "record", "msa_share", "background"],
         ["claims", "predict"],
         ["workdir"],
-        ["identity", "command", "log_file"],
+        ["identity", "command", "log_file", "account"],
     ],
     "foldchunk.outputs": [
         ["__init__"],

@@ -2,7 +2,9 @@
 
 import errno
 import logging
+import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 log = logging.getLogger(__name__)
@@ -70,6 +72,11 @@ class StoppedError(FoldchunkError):
 
 # Within a prediction, all ranks raise these at the same point, so they need not be ended.
 ON_EVERY_RANK = NonFiniteError, ClaimLostError, StoppedError
+
+
+def missing_error(path: Path) -> type[InputError]:
+    """Return the kind of error for a file that cannot be used. One that is absent may still come."""
+    return InputError if os.path.lexists(path) else NotThereYetError
 
 
 def error_with_status(message: str, exit_status: int) -> FoldchunkError:

@@ -7,6 +7,7 @@ import json
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -56,6 +57,18 @@ def duplicate(source: Path, target: Path) -> None:
         target.hardlink_to(source)
     except OSError:
         shutil.copy2(source, target)
+
+
+def can_write(folder: Path) -> bool:
+    """Return whether the folder takes a byte. A full quota would still allow an empty file."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+            file.write(b"\0")
+            os.fsync(file.fileno())
+    except OSError:
+        return False
+    return True
 
 
 def make_folder(folder: Path) -> None:

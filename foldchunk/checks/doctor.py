@@ -1,5 +1,6 @@
 """Find what can stop a fold on this machine, and give each finding its remedy."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -34,6 +35,9 @@ from foldchunk.outputs.relax.process import relaxation_available
 from foldchunk.planning.hardware import Card, Hardware
 from foldchunk.runtime.memory import host_free_bytes
 from foldchunk.runtime.processors import visible_gpus
+from foldchunk.search.checks import check_options
+from foldchunk.search.modes import searchers_for
+from foldchunk.settings.alignments import AlignmentOptions
 from foldchunk.settings.fold import Settings, data_dir
 from foldchunk.weights.catalog import FileStatus
 from foldchunk.weights.download import verify_params
@@ -59,6 +63,7 @@ def examine(settings: Settings) -> list[Finding]:
         *check_limits(gpus),
         *check_scratch(gpus),
         check_search_cache(settings),
+        *_check_search(settings.search),
         _check_weights(data_dir(settings)),
         *([check_openmm(gpus)] if relaxation_available() else []),
         *toolchain,
@@ -91,6 +96,21 @@ def _check_gpu(settings: Settings, index: int) -> tuple[Hardware | None, list[Fi
     detail = f"expandable segments are off ({fault})" if fault else "works as a fold sets it up"
     remedy = "Folds will do without them, so a job that only just fits may run out of memory."
     return hardware, [*findings, Finding.of(f"GPU {index} allocator", fault is None, detail, remedy)]
+
+
+def _check_search(options: AlignmentOptions) -> Iterator[Finding]:
+    """Check a local search, if the flags or the site name its databases."""
+    if not options.msa_mode and (options.databases or os.environ.get("FOLDCHUNK_DATABASE")):
+        options = replace(options, msa_mode="local_uniref_env")
+    if not options.searches or options.uses_server:
+        return
+    try:
+        check_options([], options)
+        searcher = searchers_for(options)[0]
+    except FoldchunkError as error:
+        yield Finding("search", "failed", str(error))
+    else:
+        yield Finding("search", "ok", str(searcher))
 
 
 def _check_weights(folder: Path) -> Finding:

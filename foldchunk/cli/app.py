@@ -72,9 +72,10 @@ def _root(
 def command_for(words: list[str]) -> Callable[[], NoReturn]:
     """Return the command that these words ask for. Calling it always ends in SystemExit."""
     command = typer.main.get_command(app)
+    typed = words
     words, debug = translate(bench.with_subcommand(words), command)
     if debug:
         logging.getLogger("foldchunk").setLevel(logging.DEBUG)
     else:  # PyTorch's C++ warnings about a lost rank are stack traces; ours say what happened.
         os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
-    return partial(command.main, words or ["--help"], "foldchunk")
+    return partial(command.main, words or ["--help"], "foldchunk", obj=typed)

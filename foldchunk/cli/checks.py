@@ -14,9 +14,9 @@ from foldchunk.cli.planning import AsJson
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
-@with_flags("data", "device", "gpus", "rank_timeout")
+@with_flags("data", "device", "gpus", "rank_timeout", "msa_mode", "databases", "templates")
 def doctor(as_json: AsJson = False, **flags: Any) -> None:
-    """Check this machine: the driver, each GPU, their links, the kernels, limits and weights.
+    """Check this machine: the driver, each GPU, their links, the kernels, limits, weights and databases.
 
     The output is what a bug report needs. It holds no sequences, user names or passwords.
     """

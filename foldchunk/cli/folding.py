@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ import typer
 from foldchunk.base.errors import each_in_turn
 from foldchunk.cli.display import display, display_for_ranks
 from foldchunk.cli.options import reading_from, settings_from, with_flags
+from foldchunk.engine.account import account_of, command_line
 from foldchunk.inputs.reading import list_jobs
 
 log = logging.getLogger(__name__)
@@ -21,6 +23,7 @@ Outdir = Annotated[Path, typer.Argument(metavar="OUTDIR", help="Created if need 
 
 @with_flags()
 def fold(
+    context: typer.Context,
     source: Input,
     outdir: Outdir,
     msa_only: Annotated[bool, typer.Option("--msa-only", help="The same as `foldchunk msa`.")] = False,
@@ -28,23 +31,29 @@ def fold(
 ) -> None:
     """Predict structures. Run the same command again to resume."""
     if msa_only:
-        msa(source, outdir, **flags)
+        msa(context, source, outdir, **flags)
         return
     from foldchunk.engine.launch import run_fold  # The other commands start sooner without the engine.
 
-    run_fold(source, outdir, settings_from(flags), display=display_for_ranks(), **reading_from(flags))
+    settings = settings_from(flags)
+    line = command_line(context.obj, settings.search.host_url)
+    run_fold(source, outdir, settings, display=display_for_ranks(), line=line, **reading_from(flags))
 
 
 @with_flags("Input", "Alignments and templates")
-def msa(source: Input, outdir: Outdir, **flags: Any) -> None:
+def msa(context: typer.Context, source: Input, outdir: Outdir, **flags: Any) -> None:
     """Find alignments and templates, with no GPU. `fold --alignments OUTDIR` then runs offline."""
     from foldchunk.search.checks import check_options
+    from foldchunk.search.modes import search_batch
     from foldchunk.search.pipeline import save_alignments
 
     options = settings_from(flags).search
-    with display(bar=False):
+    with display(bar=options.uses_mmseqs) as progress:
+        if not sys.stderr.isatty():  # The messages are then this command's only log.
+            log.info("\n".join(account_of(command_line(context.obj, options.host_url))))
         listing = list_jobs(source, **reading_from(flags))
         check_options(listing.jobs, options)
+        search_batch(listing.jobs, options, progress)
         each_in_turn(listing.jobs, lambda job: save_alignments(job, options, outdir))
         log.info("Saved. Fold offline with --alignments %s", shlex.quote(str(outdir)))
         listing.raise_unread()

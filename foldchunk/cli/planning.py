@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,7 +19,7 @@ from foldchunk.cli.options import reading_from, settings_from, with_flags
 from foldchunk.inputs.reading import Listing, list_jobs
 from foldchunk.planning.hardware import GPUS_IN_A_NODE, Hardware, card_for
 from foldchunk.planning.report import Plan, json_fields, plan_jobs, plan_length
-from foldchunk.planning.slurm import Queue, sbatch_script
+from foldchunk.planning.slurm import Queue
 from foldchunk.settings.flags import as_path
 from foldchunk.settings.fold import Settings
 
@@ -84,11 +83,12 @@ def plan(
         )
         if source and listing and sbatch:
             plans = _check_batch(source, sbatch, listing, plans, settings)
-            command = [sys.executable, "-m", "foldchunk", "fold", _path_for_job(source), _path_for_job(sbatch)]
-            command += _words_for_fold(context, flags)
             if hardware.card.gpu and settings.device is None:
-                command.append("--device=cuda")  # A node whose GPU is not to be had must not fall to its CPU.
-            sys.stdout.buffer.write(os.fsencode(sbatch_script(source.stem, command, plans, settings, queue)))
+                flags["device"] = "cuda"  # A node whose GPU is not to be had must not fall to its CPU.
+            from foldchunk.cli.scripts import script_for  # Other plans start sooner without the searchers.
+
+            script = script_for(context, flags, settings, source, sbatch, listing.jobs, plans, queue)
+            sys.stdout.buffer.write(os.fsencode(script))
             return
         if as_json:
             print(json.dumps(plans, indent=2 if len(plans) <= _MOST_NAMED else None, default=json_fields))
@@ -117,20 +117,3 @@ def _check_batch(source: Path, outdir: Path, listing: Listing, plans: list[Plan]
         )
     listing.raise_unread()
     return check_before_queueing(listing.jobs, plans, settings, outdir)
-
-
-def _path_for_job(path: Path) -> str:
-    if any(map(path.is_relative_to, ("/dev/stdin", "/dev/fd", "/proc"))):
-        raise InputError(f"{path} ends with this command, so the job could not read it. Save it as a file first.")
-    return str(path.absolute())
-
-
-def _words_for_fold(context: typer.Context, flags: dict[str, Any]) -> Iterator[str]:
-    """Yield the flags that were given, but for --workers, whose place the array takes."""
-    for parameter in context.command.params:
-        value = flags.get(parameter.name or "")
-        if value is None or value == parameter.default or parameter.name == "workers":
-            continue
-        for each in value if isinstance(value, list) else [value]:
-            text = _path_for_job(as_path(parameter.opts[0], each)) if isinstance(each, Path) else each
-            yield parameter.opts[0] if each is True else f"{parameter.opts[0]}={text}"

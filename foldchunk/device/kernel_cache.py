@@ -14,24 +14,12 @@ from functools import cache
 from pathlib import Path
 
 from foldchunk.base.errors import WriteError
-from foldchunk.base.files import atomic_path
+from foldchunk.base.files import atomic_path, can_write
 from foldchunk.kernels.language import triton
 
 log = logging.getLogger(__name__)
 
 _STORE = "foldchunk-v1"
-
-
-def can_write(folder: Path) -> bool:
-    """Return whether the folder takes a byte. A full quota would still allow an empty file."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
-            file.write(b"\0")
-            os.fsync(file.fileno())
-    except OSError:
-        return False
-    return True
 
 
 def writable_kernel_cache() -> Path:

@@ -30,6 +30,7 @@ from foldchunk.protein.job import Job
 from foldchunk.protein.prediction import Progress
 from foldchunk.runtime.memory import frozen_heap
 from foldchunk.search.checks import check_options
+from foldchunk.search.modes import search_batch
 from foldchunk.settings.fold import models_for
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,7 @@ def run_batch(command: Command, ranks: Ranks, progress: Progress | None, log_fil
     with _joined(command, listing.jobs, ranks, progress, log_file) as shared:
         runs = left = [JobRun(job, place, shared) for place, job in enumerate(listing.jobs, 1)]
         worth_helpers = _get_ready(shared, runs)
+        _search_for_all(shared, runs, progress)
         while left:
             for run in left:
                 shared.membership.confirm()
@@ -139,6 +141,13 @@ def _get_ready(shared: Shared, runs: Sequence[JobRun]) -> bool:
     shared.membership.claims.note_pace(PaceNote(paces))
     seconds = sum(plan.estimated_seconds_per_pass * plan.max_passes for plan in plans)
     return sum(plan.predictions for plan in plans) > 1 and seconds >= LEAST_SECONDS_FOR_HELPERS
+
+
+def _search_for_all(shared: Shared, runs: Sequence[JobRun], progress: Progress | None) -> None:
+    options = shared.command.settings.search
+    if options.uses_mmseqs and (runs := [run for run in runs if shared.plans.can_run(run.job) or run.has_results()]):
+        shared.weights.fetch(runs[0].models)  # Missing weights should not come to light after hours of searching.
+        search_batch([run.job for run in runs], options, progress)
 
 
 def _work_ahead(shared: Shared, run: JobRun, runs: Sequence[JobRun]) -> None:

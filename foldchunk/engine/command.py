@@ -68,6 +68,7 @@ class Command:
     settings: Settings
     display: Display | None = None
     on_pass: OnPass | None = None
+    line: str = ""  # as it was typed, but for passwords
     copy: str = "only"  # this copy's name, which it keeps when its ranks are started again
     worker: int = 0  # which of --workers
     cards: int | None = None  # on this node, where a worker sees only its own

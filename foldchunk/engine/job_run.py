@@ -29,6 +29,7 @@ from foldchunk.engine.workdir import note_identity, note_scores, review_kept
 from foldchunk.outputs.file_names import preview_path
 from foldchunk.outputs.folder.result_folder import ResultFolder
 from foldchunk.outputs.folder.writer import JobWriter
+from foldchunk.outputs.formats.citations import papers_for
 from foldchunk.outputs.formats.job_files import Heading
 from foldchunk.outputs.results import JobResult, ModelResult
 from foldchunk.planning.estimates import parked_bytes
@@ -379,9 +380,10 @@ class JobRun:
     def _write_model(self, model: ModelId, prediction: Prediction, usage: Usage, leases: Leases) -> None:
         settings, identity, ranks = self._settings, self._preparation.identities[model], self._shared.ranks
         memory, plan = self._shared.plans.of(self.job, with_options=True)
-        record = record_of(settings, config_for(settings, model), identity, plan, usage, ranks.kernel_fault)
+        command, config, features = self._shared.command, config_for(settings, model), self._preparation.features()
+        record = record_of(command, config, identity, features.origins, plan, usage, ranks.kernel_fault)
         if settings.initial_guess or settings.complex_template:
-            record["supplied"] = self._preparation.features().steering.supplied(prediction.residues.asym_id)
+            record["supplied"] = features.steering.supplied(prediction.residues.asym_id)
         overwrite = settings.overwrite_existing_results or model in self._cut_short
         write = partial(self._writer(leases).write, model, identity.key, prediction, record)
         result = self._background.call(partial(write, overwrite=overwrite, first=not self._has_written))
@@ -428,8 +430,11 @@ class JobRun:
             log.info("%s: %s", self.name, reason)
         if self._settings.num_relax:
             release_cached_memory()  # OpenMM runs in another process, on the same card.
-        finish = partial(self._writer(leases).finish, models, msa=self._preparation.features().msa)
-        self._ranked = self._background.call(finish)
+        features = self._preparation.features()
+        self._ranked = self._background.call(partial(self._writer(leases).finish, models, msa=features.msa))
+        self._shared.folder.cite(
+            papers_for(self._settings, models[0].model_type, len(self.job.chains), features.origins)
+        )
         self._shared.folder.note_change()
         self._claims.mark_done(self.name, RANKING)
         self._preparation.discard()

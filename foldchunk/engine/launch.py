@@ -20,6 +20,7 @@ from foldchunk.distributed.placement import Placement, placement_from_environmen
 from foldchunk.distributed.processes import Child, Ending, run_children
 from foldchunk.distributed.relay import relayed
 from foldchunk.distributed.signals import StopRequest
+from foldchunk.engine.account import account_of
 from foldchunk.engine.claims import Claims
 from foldchunk.engine.command import Command, Display, EarlyReading, InHand
 from foldchunk.engine.log_file import LogFile, logging_to_file
@@ -43,6 +44,7 @@ def run_fold(
     *,
     display: Display | None = None,
     on_pass: OnPass | None = None,
+    line: str = "foldchunk.fold, called from Python",
     **reading: Any,
 ) -> list[JobResult]:
     """Fold the jobs that `list_jobs` finds with the keywords in `reading`.
@@ -51,7 +53,7 @@ def run_fold(
     """
     _check_source(source, outdir)
     read_jobs = partial(list_jobs, source, **reading)
-    placement, command = placement_from_environment(), Command(read_jobs, outdir, settings, display, on_pass)
+    placement, command = placement_from_environment(), Command(read_jobs, outdir, settings, display, on_pass, line)
     processes = settings.gpus * settings.workers
     if placement.size > 1:
         _check_tasks(placement, settings)
@@ -146,6 +148,8 @@ def run_rank(command: Command, placement: Placement) -> list[JobResult]:
                 Ranks(settings, placement, stop).follow(Predictor(settings, stop, progress))
             return []
         with logging_to_file(command.outdir) as log_file:
+            for line in account_of(command.line):
+                log_file.add(line)
             ranks = Ranks(settings, placement, stop)
             with ExitStack() as stack:
                 with stop.deferred():  # Once the followers are listening, the leader must not go without a word.

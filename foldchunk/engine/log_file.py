@@ -63,10 +63,14 @@ class LogFile(logging.Handler):
                 self._complained = True
                 log.warning("Cannot write %s: %s.", self._path, error.strerror or error)
 
+    def add(self, message: str, level: int = logging.INFO) -> None:
+        """Write a message that the terminal is not to show."""
+        self.handle(logging.makeLogRecord({"msg": message, "levelno": level, "levelname": logging.getLevelName(level)}))
+
     def add_error(self, error: BaseException) -> None:
-        """Write the error that ends a run. The caller shows it on the terminal, so it bypasses the logger."""
+        """Write the error that ends a run. The caller shows it on the terminal."""
         self.start(self._shared)
-        self.handle(logging.makeLogRecord({"msg": str(error), "levelno": logging.ERROR, "levelname": "ERROR"}))
+        self.add(str(error), logging.ERROR)
 
 
 @contextmanager

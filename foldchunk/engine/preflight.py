@@ -13,10 +13,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from foldchunk.base.errors import InputError
-from foldchunk.base.files import bytes_under
+from foldchunk.base.files import bytes_under, can_write
 from foldchunk.base.units import MIB, format_duration, format_size
 from foldchunk.device.diagnosis import Finding, driver_cuda
-from foldchunk.device.kernel_cache import can_write
 from foldchunk.distributed.placement import Placement
 from foldchunk.engine.command import Command
 from foldchunk.outputs.relax.process import RelaxationError, openmm_platforms, relaxation_available

@@ -12,10 +12,12 @@ from ml_collections import FrozenConfigDict
 from foldchunk.base.errors import InputError
 from foldchunk.base.units import counted, format_duration, format_size
 from foldchunk.base.version import versions_of
+from foldchunk.engine.command import Command
 from foldchunk.engine.identity import Identity
 from foldchunk.engine.predict.task import Usage
 from foldchunk.outputs.results import ModelResult, StoredModel
 from foldchunk.planning.report import Plan, json_fields
+from foldchunk.protein.features import Origin
 from foldchunk.protein.prediction import ModelId
 from foldchunk.runtime.sampling import sampled_depths
 from foldchunk.settings.fold import Settings
@@ -100,13 +102,21 @@ def report(label: str, result: ModelResult, usage: Usage, plan: Plan, on_gpu: bo
 
 
 def record_of(
-    settings: Settings, config: FrozenConfigDict, identity: Identity, plan: Plan, usage: Usage, kernel_fault: str | None
+    command: Command,
+    config: FrozenConfigDict,
+    identity: Identity,
+    origins: Sequence[Origin],
+    plan: Plan,
+    usage: Usage,
+    kernel_fault: str | None,
 ) -> dict[str, Any]:
-    chosen = asdict(settings)
-    chosen["search"]["host_url"] = chosen["search"]["host_url"].rpartition("@")[2]  # A password stays out.
+    chosen = asdict(command.settings)
+    chosen["search"]["host_url"] = next((origin.server for origin in origins if origin.server), None)
     record = {
+        "command": command.line,
         "versions": versions_of("torch", "triton", "numpy"),
         "settings": chosen,
+        "searches": list(map(asdict, origins)),
         "model": config.to_dict(),
         "hashes": {"features": identity.features, "weights": identity.weights},
         "plan": json.loads(json.dumps(plan, default=json_fields)),

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -73,10 +73,13 @@ class WorkLeft:
 
 def _likely_digest(job: Job, stored: Sequence[StoredModel], settings: Settings) -> str:
     """Return the features' hash of a result that was asked for in the same way, since its search is in the cache."""
-    wanted = job.chains, _way_to_features(asdict(settings))
+    in_two_steps = replace(settings, search=settings.search.once_saved(Path()))  # as the script of a local search
     for each in stored:
         with suppress(KeyError):  # The record was edited.
-            if (each.chains, _way_to_features(each.record["run"]["settings"])) == wanted:
+            run = each.record["run"]
+            same_mode = {search["mode"] for search in run.get("searches", ())} == {settings.search.msa_mode}
+            ways = [_way_to_features(asdict(way)) for way in [settings, *[in_two_steps] * same_mode]]
+            if each.chains == job.chains and _way_to_features(run["settings"]) in ways:
                 return _hash(each, "features")
     return ""
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from foldchunk.protein.features import Origin
 from foldchunk.protein.residues import ALPHABET
 
 INSERTED = ascii_lowercase.encode()
@@ -80,7 +81,7 @@ class Evidence:
     """Alignments and templates, each keyed by the chain's sequence.
 
     With `prepaired`, row i of every `pairing` alignment belongs together, as in ColabFold. Otherwise
-    they are candidates to be paired by species, as in AlphaFold.
+    they are candidates to be paired: by taxon if they come from MMseqs2, and else by species, as in AlphaFold.
     """
 
     unpaired: Mapping[str, Alignment] = field(default_factory=dict)
@@ -89,6 +90,7 @@ class Evidence:
     templates: Mapping[str, Sequence[Template]] = field(default_factory=dict)
     complete: bool = False  # whether a species must be present in every chain to be paired
     pairing_settled: bool = False  # Pairing was tried or declined, though `pairing` may not show it.
+    origins: Mapping[str, Sequence[Origin]] = field(default_factory=dict)
 
     def of_chains(self, chains: Sequence[str]) -> "Evidence":
         """Drop the other chains, and the rows that were paired only with those."""
@@ -102,6 +104,10 @@ class Evidence:
                 for chain, alignment in pairing.items()
             }
         return replace(self, unpaired=unpaired, pairing=pairing, templates=templates)
+
+
+def queries_only(chains: Iterable[str]) -> dict[str, Alignment]:
+    return {chain: Alignment.of_query(chain) for chain in chains}
 
 
 def tokens_of(row: bytes) -> bytes:

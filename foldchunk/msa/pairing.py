@@ -1,8 +1,9 @@
-"""Which rows of different chains go side by side (AlphaFold-Multimer, section 2.1)."""
+"""Which rows of different chains go side by side: by species (AlphaFold-Multimer, section 2.1), or by taxon."""
 
 import re
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from foldchunk.msa.alignment import Alignment, Evidence, has_relatives, tokens_o
 
 MAX_ROWS_PER_SPECIES = 600
 ABSENT = -1
+# Names carry the taxa, so that they pass through the cache and saved files. The query's says that the rest have them.
+_TAXON, _QUERY_OF_TAXA = "|taxon=", "query|with_taxa"
 # If a database repeats any name, HMMER puts a number and a bar before all of them.
 _UNIPROT_NAME = re.compile(
     r"(?:\d+\|)?(?:sp|tr)\|[^\W_]{6,10}(?:_\d)?\|[^\W_]+_(?P<species>[^\W_]{1,5})(?:_\d+)?(?:/|$)", re.ASCII
@@ -20,6 +23,39 @@ def species_of(name: str) -> str:
     """Return `HUMAN` for `sp|P69905|HBA_HUMAN/2-142`, and nothing for a name that is not UniProt's."""
     found = _UNIPROT_NAME.match(name)
     return found["species"] if found else ""
+
+
+def with_taxa(rows: Alignment, taxa: Iterable[int]) -> Alignment:
+    """Return the candidates of one chain, given its best row in each taxon and those taxa."""
+    names = [f"{name}{_TAXON}{taxon}" for name, taxon in zip(rows.names[1:], taxa, strict=True)]
+    return Alignment([_QUERY_OF_TAXA, *names], rows.rows)
+
+
+def chains_with_taxa(evidence: Evidence) -> list[str]:
+    return [chain for chain, rows in evidence.pairing.items() if rows.names[0] == _QUERY_OF_TAXA]
+
+
+def paired_by_taxon(evidence: Evidence) -> Evidence:
+    """Pair the candidates that name taxa as MMseqs2's pairaln does, and so as ColabFold's server does.
+
+    A taxon that two distinct chains have, or with `complete` all of them, gives one row. Copies do not count.
+    """
+    if not (chains := chains_with_taxa(evidence)):
+        return evidence
+    best = {}
+    for chain in chains:
+        rows = evidence.pairing[chain]
+        best[chain] = {
+            int(name.rpartition(_TAXON)[2]): (name, row)
+            for name, row in zip(rows.names[1:], rows.rows[1:], strict=True)
+        }
+    needed, counts = max(2, len(chains) * evidence.complete), Counter(taxon for own in best.values() for taxon in own)
+    taxa = sorted(taxon for taxon, count in counts.items() if count >= needed)
+    pairing = {chain: Alignment(["query"], evidence.pairing[chain].rows[:1]) for chain in chains}
+    for chain, own in best.items():
+        for taxon in taxa:
+            pairing[chain].append(*own.get(taxon) or ("absent", b"-" * len(chain)))
+    return replace(evidence, pairing=pairing, prepaired=True)
 
 
 def chains_to_pair(evidence: Evidence) -> list[str]:
@@ -37,7 +73,10 @@ def never_paired(evidence: Evidence) -> list[str]:
     if evidence.pairing_settled or len(chains := chains_to_pair(evidence)) < 2:
         return []
     pairing = evidence.pairing
-    tried = [chain for chain in pairing if evidence.prepaired or any(map(species_of, pairing[chain].names[1:]))]
+    # A taxon's number cannot be matched with a species' name.
+    tried = chains_with_taxa(evidence) or [
+        chain for chain in pairing if evidence.prepaired or any(map(species_of, pairing[chain].names[1:]))
+    ]
     return [chain for chain in chains if chain not in tried]
 
 

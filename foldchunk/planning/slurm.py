@@ -5,9 +5,10 @@ Users' words stand only in the command, quoted. Slurm reads #SBATCH lines by rul
 
 import logging
 import math
+import os
 import shlex
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from foldchunk.base.errors import InputError, StoppedError
@@ -19,6 +20,7 @@ from foldchunk.planning.steps import StepSeconds
 from foldchunk.protein.job_names import safe_name
 from foldchunk.runtime.chunks import ceil_div
 from foldchunk.runtime.processors import cpu_cores
+from foldchunk.search.searcher import Needs
 from foldchunk.settings.fold import Settings
 from foldchunk.settings.models import MODEL_NUMBERS
 
@@ -27,6 +29,7 @@ log = logging.getLogger(__name__)
 _CORES_FOR_A_GPU, _MOST_CORES_FOR_A_RANK = 4, 8
 # Allowances: for the error of the estimate; to start and compile; for a job's search; for a prediction's files.
 _MARGIN, _START_SECONDS, _SEARCH_SECONDS, _FILES_SECONDS = 1.5, 900, 300, 10
+_SAVING_SECONDS = 5  # for a job's alignments, once its chains have been searched
 _SKIPPING_SECONDS = 2  # to see that a job is finished, from its alignments and its records
 _LEAST_WARNING_SECONDS, _MOST_WARNING_SECONDS = 60, 65_535  # The second is Slurm's limit.
 _USUAL_QUEUE_SECONDS = 48 * 3600
@@ -50,7 +53,7 @@ _SCRIPT = """\
 {unset}
 [ -z "$SLURM_MEM_PER_NODE" ] || unset SLURM_MEM_PER_CPU
 
-srun --cpus-per-task="${{SLURM_CPUS_PER_TASK}}" {command}
+{guard}srun --cpus-per-task="${{SLURM_CPUS_PER_TASK}}" {command}
 status=$?
 # Slurm's warning has stopped the fold at a checkpoint. The same command goes on from there.
 if [ "$status" -eq {stopped} ]; then
@@ -60,6 +63,21 @@ if [ "$status" -eq {stopped} ]; then
   scontrol requeue "$job"
 fi
 exit "$status"
+"""
+
+# The address may hold a password, so it stays out of the script.
+_SERVER_GUARD = """: "${FOLDCHUNK_HOST_URL:?must be set, or the sequences would go to the public server}"\n"""
+
+_SEARCH_SCRIPT = """\
+#!/usr/bin/env bash
+# This searches on CPUs, and then submits the fold that stands below. So no GPU waits for the search.
+# Flags for the search go before the file's name, and those for the fold after it:
+#   sbatch --partition=cpu FILE --partition=gpu
+{directives}
+
+{command} || exit
+sbatch ${{SLURM_JOB_ACCOUNT:+"--account=$SLURM_JOB_ACCOUNT"}} "$@" <<'{end}'
+{fold}{end}
 """
 
 
@@ -87,7 +105,6 @@ def sbatch_script(name: str, command: Sequence[str], plans: Sequence[Plan], sett
     warning = _warning_seconds(worst)
     for hint in dict.fromkeys(hint for plan in left for hint in plan.hints):
         log.info("%s", hint)
-    hours, minutes = divmod(_minutes_to_ask_for(wait, warning, worst, queue), 60)
     directives = {
         "job-name": safe_name(name),
         "array": f"1-{workers}" if workers > 1 else None,
@@ -97,11 +114,10 @@ def sbatch_script(name: str, command: Sequence[str], plans: Sequence[Plan], sett
         "gres": None if on_cpu else f"gpu:{gpus // nodes}",
         "cpus-per-task": cores,
         "mem": f"{ceil_div(max(map(memory_to_ask_for, left or plans)), nodes * GIB)}G",
-        "time": f"{hours:02d}:{minutes:02d}:00",
+        "time": _as_time(_minutes_to_ask_for(wait, warning, worst, queue)),
         "signal": f"USR1@{warning}",
         "open-mode": "append",
     }
-    lines = [f"#SBATCH --{flag}={value}" for flag, value in directives.items() if value is not None]
     summary = (
         f"{counted(len(left), 'job')}, {counted(predictions, 'prediction')}, {counted(workers, 'worker')} "
         f"with {gpus} x {safe_name(plans[0].device)}: about {format_duration(computing)} if all passes run."
@@ -110,11 +126,46 @@ def sbatch_script(name: str, command: Sequence[str], plans: Sequence[Plan], sett
         summary += f" That is {math.ceil(100 * gpus * sum(passes) / 3600) / 100:,g} GPU-hours."
     return _SCRIPT.format(
         summary=summary,
-        directives="\n".join([*lines, "#SBATCH --requeue"]),
+        directives=f"{_as_lines(directives)}\n#SBATCH --requeue",
         unset=_unset_command(nodes),
+        guard=_SERVER_GUARD if _uses_sites_server(settings) else "",
         command=shlex.join(command),
         stopped=StoppedError.exit_status,
     )
+
+
+def search_script(name: str, command: Sequence[str], needs: Needs, jobs: int, fold: str, queue: Queue) -> str:
+    """Return a script that runs the search `command`, and submits the script `fold` if that succeeds."""
+    seconds = math.ceil(_MARGIN * (needs.seconds + _SAVING_SECONDS * jobs)) + _START_SECONDS
+    if seconds > (longest := queue.longest_seconds or _USUAL_QUEUE_SECONDS):
+        log.warning(
+            "The search gets %s, though it may need %s. If it runs out of time, search fewer chains at once.",
+            *map(format_duration, (longest, seconds)),
+        )
+    directives = {
+        "job-name": f"{safe_name(name)}-search",
+        "nodes": 1,
+        "ntasks": 1,
+        "cpus-per-task": needs.cores,
+        "mem": f"{ceil_div(needs.memory_bytes, GIB)}G",
+        "time": _as_time(min(ceil_div(seconds, 60), longest // 60)),
+    }
+    end = "END_OF_FOLD"
+    while end in fold:  # A file's name may hold any line.
+        end += "_"
+    return _SEARCH_SCRIPT.format(directives=_as_lines(directives), command=shlex.join(command), fold=fold, end=end)
+
+
+def _uses_sites_server(settings: Settings) -> bool:
+    return settings.search.uses_server and settings.search.host_url == os.environ.get("FOLDCHUNK_HOST_URL")
+
+
+def _as_lines(directives: Mapping[str, object]) -> str:
+    return "\n".join(f"#SBATCH --{flag}={value}" for flag, value in directives.items() if value is not None)
+
+
+def _as_time(minutes: int) -> str:
+    return f"{minutes // 60:02d}:{minutes % 60:02d}:00"
 
 
 def _unset_command(nodes: int) -> str:

@@ -1,8 +1,9 @@
 """What the input side hands to the model. N is the total length, with chains in input order."""
 
 import hashlib
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -175,11 +176,25 @@ class Steering:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """An origin is one search that gave a chain rows or templates."""
+
+    mode: str  # the --msa-mode, if one was given
+    tool: str
+    version: str  # A server does not give its own.
+    databases: list[str]
+    date: str  # of the search, as YYYY-MM-DD
+    of_templates: bool = False
+    server: str | None = None  # its address, without a password
+
+
+@dataclass(frozen=True)
 class Features:
     residues: Residues
     msa: Msa
     templates: Templates
     steering: Steering = Steering()
+    origins: Sequence[Origin] = ()  # for the record; the model does not read them
 
     def _parts(self) -> dict[str, object]:
         blocks = {f"msa{index}": block for index, block in enumerate(self.msa.blocks)}
@@ -201,16 +216,18 @@ class Features:
         """Save the features for the other ranks of this run. The format is not one to keep."""
         arrays = {f"{name}.{key}": array for name, part in self._parts().items() for key, array in vars(part).items()}
         with path.open("wb") as file:
-            np.savez(file, **arrays)
+            np.savez(file, origins=json.dumps(list(map(asdict, self.origins))), **arrays)
 
     @classmethod
     def load(cls, path: Path) -> "Features":
         parts: dict[str, dict[str, np.ndarray]] = {}
         with np.load(path) as file:
-            for entry, array in file.items():
-                name, key = entry.split(".")
-                parts.setdefault(name, {})[key] = array
+            arrays = dict(file)
+        origins = [Origin(**each) for each in json.loads(arrays.pop("origins").item())]
+        for entry, array in arrays.items():
+            name, key = entry.split(".")
+            parts.setdefault(name, {})[key] = array
         blocks = tuple(MsaBlock(**part) for name, part in parts.items() if name.startswith("msa"))
         kinds = {"initial_guess": Templates, "complex_template": Templates, "template_files": TemplateFiles}
         steering = Steering(**{name: kind(**parts[name]) for name, kind in kinds.items() if name in parts})
-        return cls(Residues(**parts["residues"]), Msa(blocks), Templates(**parts["templates"]), steering)
+        return cls(Residues(**parts["residues"]), Msa(blocks), Templates(**parts["templates"]), steering, origins)

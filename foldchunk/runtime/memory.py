@@ -70,6 +70,11 @@ def host_free_bytes(membership: Path = Path("/proc/self/cgroup"), mount: Path = 
     return max(0, min(limits))
 
 
+def host_granted_bytes() -> int:
+    """Return the memory of the host, or of the Slurm job, whether or not it is in use."""
+    return _slurm_limit() or psutil.virtual_memory().total
+
+
 def resident_bytes() -> int:
     return psutil.Process().memory_info().rss
 

@@ -1,5 +1,6 @@
 """Results of searches, kept under a hash of what was asked."""
 
+import datetime
 import hashlib
 import json
 import logging
@@ -21,7 +22,7 @@ Parsed = TypeVar("Parsed")
 
 
 class Cache:
-    """A folder of search results. If it cannot be read or written, that costs time, never the job."""
+    """A folder of search results. If it cannot be read, or `save` fails, that costs time and not the job."""
 
     def __init__(self, folder: Path | None) -> None:
         self.folder = (folder or platformdirs.user_cache_path("foldchunk")) / f"searches-v{FORMAT_VERSION}"
@@ -40,11 +41,15 @@ class Cache:
 
     def save(self, path: Path, content: bytes) -> None:
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with atomic_path(path) as partial:
-                partial.write_bytes(content)
+            self.write(path, content)
         except (OSError, FoldchunkError) as error:
             log.warning("The search result is not cached: %s", error)
+
+    def write(self, path: Path, content: bytes) -> None:
+        """Save a result that the job cannot do without."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with atomic_path(path) as partial:
+            partial.write_bytes(content)
 
     @contextmanager
     def locked(self, path: Path) -> Iterator[None]:
@@ -66,3 +71,14 @@ class Cache:
                     result = parse(content)
                     self.save(path, content)
         return result
+
+
+def date_of(path: Path) -> str:
+    """Return the day of a search from its cached result. One that is not cached has just been made."""
+    return str(datetime.date.fromtimestamp(path.stat().st_mtime) if path.exists() else datetime.date.today())
+
+
+def identity_of(database: Path) -> tuple[Path, int, int]:
+    """Return the path, size and time of change that stand for a database, which is too large to hash."""
+    state = database.stat()
+    return database.resolve(), state.st_size, state.st_mtime_ns

@@ -1,20 +1,19 @@
 """Refusing options that cannot work, before any search starts."""
 
-import os
-import shutil
 from collections.abc import Sequence
-from pathlib import Path
 
-from foldchunk.base.errors import InputError, NotThereYetError
+from foldchunk.base.errors import InputError, missing_error
 from foldchunk.protein.job import Job
+from foldchunk.search.modes import searchers_for
 from foldchunk.search.templates import structure_files
 from foldchunk.settings.alignments import AlignmentOptions, check_values
 
 _CHOICES = """Choose one:
-  --msa-mode mmseqs2_uniref_env          search on an MSA server; the sequences leave this machine
-  --msa-mode jackhmmer --database FASTA  search your own databases
-  --alignments DIR                       use alignments made earlier
-  --msa-mode single_sequence             use none; far less accurate"""
+  --msa-mode mmseqs2_uniref_env               search on an MSA server; the sequences leave this machine
+  --msa-mode local_uniref_env --database DIR  search your own copy of ColabFold's databases
+  --msa-mode jackhmmer --database FASTA       search your own FASTA databases, which is slower
+  --alignments DIR                            use alignments made earlier
+  --msa-mode single_sequence                  use none; far less accurate"""
 
 
 def check_options(jobs: Sequence[Job], options: AlignmentOptions) -> None:
@@ -23,11 +22,7 @@ def check_options(jobs: Sequence[Job], options: AlignmentOptions) -> None:
     for job in jobs:  # First, since nothing that comes later can mend these faults.
         _check_job(job, options)
     _check_paths(options)
-    if options.msa_mode == "jackhmmer":
-        _check_program("jackhmmer")
-    if options.template_database:
-        _check_program("hmmbuild")
-        _check_program("hmmsearch")
+    searchers_for(options)
 
 
 def check_pairing_database(jobs: Sequence[Job], options: AlignmentOptions) -> None:
@@ -45,8 +40,15 @@ def _check_combinations(options: AlignmentOptions) -> None:
         raise InputError("--alignments and --msa-mode both say where alignments come from. Give only one.")
     if options.msa_mode == "jackhmmer" and not options.databases:
         raise InputError("--msa-mode jackhmmer needs at least one --database, a FASTA file such as UniRef90.")
-    if options.msa_mode != "jackhmmer" and (options.databases or options.pairing_database):
-        raise InputError("--database and --pairing-database are searched only with --msa-mode jackhmmer.")
+    if options.uses_mmseqs and len(options.databases) != 1:
+        raise InputError(
+            f"--msa-mode {options.msa_mode} needs one --database: the folder that ColabFold's setup_databases.sh "
+            "made. FOLDCHUNK_DATABASE can name it instead."
+        )
+    if options.msa_mode != "jackhmmer" and options.databases and not options.uses_mmseqs:
+        raise InputError("--database is searched only with --msa-mode jackhmmer, local_uniref_env or local_uniref.")
+    if options.msa_mode != "jackhmmer" and options.pairing_database:
+        raise InputError("--pairing-database is searched only with --msa-mode jackhmmer. MMseqs2 pairs from UniRef.")
     if options.template_database and options.pdb_hit_file:
         raise InputError("--template-database and --pdb-hit-file both supply template hits. Give only one.")
     if (options.template_database or options.pdb_hit_file) and not options.template_mmcif_dir:
@@ -59,34 +61,13 @@ def _check_paths(options: AlignmentOptions) -> None:
         ("--template-mmcif-dir", options.template_mmcif_dir),
     ):
         if folder and not folder.is_dir():
-            raise _error_for(folder)(f"{flag}: {folder} is not a folder.")
+            raise missing_error(folder)(f"{flag}: {folder} is not a folder.")
     if options.pdb_hit_file and not options.pdb_hit_file.is_file():
-        raise _error_for(options.pdb_hit_file)(f"--pdb-hit-file: {options.pdb_hit_file} is not a file.")
+        raise missing_error(options.pdb_hit_file)(f"--pdb-hit-file: {options.pdb_hit_file} is not a file.")
     if options.custom_template_path:
         if not options.custom_template_path.exists():
             raise InputError(f"--custom-template-path: {options.custom_template_path} does not exist.")
         structure_files(options.custom_template_path)
-    for database in filter(None, (*options.databases, options.pairing_database, options.template_database)):
-        _check_database(database)
-
-
-def _error_for(path: Path) -> type[InputError]:
-    return InputError if os.path.lexists(path) else NotThereYetError
-
-
-def _check_database(path: Path) -> None:
-    try:
-        with path.open("rb") as file:
-            start = file.read(1024)
-    except OSError as error:
-        raise _error_for(path)(f"Cannot read the database {path}: {error.strerror}.") from error
-    if not start.lstrip().startswith(b">"):
-        raise InputError(f"The database {path} must be an uncompressed FASTA file, starting with '>'.")
-
-
-def _check_program(name: str) -> None:
-    if shutil.which(name) is None:
-        raise NotThereYetError(f"{name} is not on PATH. Install HMMER 3: `apt install hmmer` or `conda install hmmer`.")
 
 
 def _check_job(job: Job, options: AlignmentOptions) -> None:
@@ -97,10 +78,10 @@ def _check_job(job: Job, options: AlignmentOptions) -> None:
             raise InputError(f"{job.source} holds finished features, so templates cannot be added to it.")
         return
     brings_templates = job.template_path or job.template_slots
-    may_have_hits = options.uses_server or options.template_mmcif_dir or options.alignments
+    may_have_hits = options.uses_server or options.uses_mmseqs or options.template_mmcif_dir or options.alignments
     if options.wants_template_hits and not (may_have_hits or brings_templates):
         raise InputError(
             f"--templates has no source for job {job.name}. Add --custom-template-path for your own "
             "structures, --template-mmcif-dir for the hits of a local search, or "
-            "--msa-mode mmseqs2_uniref_env to ask an MSA server."
+            "search with MMseqs2, as with --msa-mode local_uniref_env."
         )

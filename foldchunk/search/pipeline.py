@@ -9,6 +9,7 @@ from foldchunk.inputs.pickles import read_features
 from foldchunk.msa.alignment import Evidence, has_relatives
 from foldchunk.msa.cutting import cut_evidence, cut_features, with_mutations
 from foldchunk.msa.merging import MAX_ROWS_PER_CHAIN, merge_msa, merge_templates
+from foldchunk.msa.pairing import paired_by_taxon
 from foldchunk.protein.features import MAX_TEMPLATES, Features, Msa, MsaBlock, Residues, Steering, Templates
 from foldchunk.protein.job import Job
 from foldchunk.search.checks import check_options
@@ -74,6 +75,10 @@ def _refuse_empty_search(job: Job, evidence: Evidence) -> None:
 
 
 def _merged(job: Job, evidence: Evidence, options: AlignmentOptions, monomer: bool) -> Features:
+    every_origin = [origin for found in evidence.origins.values() for origin in found]
+    origins = list({repr(origin): origin for origin in every_origin}.values())
+    if len(job.chains) > 1:
+        evidence = paired_by_taxon(evidence)
     if len(job.whole.distinct_chains) == 1 and not evidence.prepaired:
         evidence = replace(evidence, pairing={})  # These rows were saved for complexes with other chains.
     chains = tuple(each.fragment for each in job.constructs) or job.chains
@@ -81,7 +86,8 @@ def _merged(job: Job, evidence: Evidence, options: AlignmentOptions, monomer: bo
         evidence = cut_evidence(job.constructs, evidence, pair=options.pair_mode != "unpaired")
         evidence = in_pair_mode(evidence, list(dict.fromkeys(chains)), options)
     msa, templates = merge_msa(chains, evidence, monomer=monomer), merge_templates(chains, evidence.templates)
-    return _mutated(job, Features(Residues.of(chains, [each.numbering for each in job.constructs]), msa, templates))
+    residues = Residues.of(chains, [each.numbering for each in job.constructs])
+    return _mutated(job, Features(residues, msa, templates, origins=origins))
 
 
 def _mutated(job: Job, features: Features) -> Features:

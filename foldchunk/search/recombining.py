@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from foldchunk.msa.alignment import Alignment, Evidence
-from foldchunk.msa.pairing import chains_to_pair, never_paired, species_of
+from foldchunk.msa.pairing import chains_to_pair, chains_with_taxa, never_paired, species_of
 from foldchunk.protein.chain_names import label_of
 from foldchunk.protein.job import Job
 from foldchunk.search.catalogue import RankedFiles
@@ -33,7 +33,7 @@ def read_parts(files: Mapping[str, RankedFiles], read: Callable[[Path, list[str]
 
 
 def recombined(job: Job, parts: Sequence[Evidence], *, pair: bool) -> Evidence:
-    """Join evidence from separate files or searches. Rows of different parts can be paired only by species."""
+    """Join evidence from separate files or searches. Rows of different parts can be paired only by species or taxon."""
     unpaired = {chain: rows for part in parts for chain, rows in part.unpaired.items()}
     templates = {chain: found for part in parts for chain, found in part.templates.items()}
     candidates = {chain: _candidates(chain, part) for part in parts for chain in part.unpaired}
@@ -44,7 +44,7 @@ def recombined(job: Job, parts: Sequence[Evidence], *, pair: bool) -> Evidence:
     if len(related) == 1 and related[0].prepaired and len(paired := list(related[0].pairing)) >= min(len(parts), 2):
         return replace(related[0].of_chains(paired), unpaired=unpaired, templates=templates)
     by_species = Evidence(unpaired, candidates, prepaired=False, templates=templates)
-    if len(unpaired) < 2 or (pair and never_paired(by_species)):
+    if len(unpaired) < 2 or chains_with_taxa(by_species) or (pair and never_paired(by_species)):
         return by_species
     species = Counter(name for rows in candidates.values() for name in set(map(species_of, rows.names[1:])) if name)
     if max(species.values(), default=0) < 2:

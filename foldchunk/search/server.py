@@ -13,13 +13,15 @@ from foldchunk.base.offline import offline
 from foldchunk.base.text import Embedded
 from foldchunk.base.units import counted, format_duration
 from foldchunk.msa.a3m import alignment_for, read_a3m
-from foldchunk.msa.alignment import Alignment, has_residues
+from foldchunk.msa.alignment import Alignment, Evidence, has_residues, queries_only
 from foldchunk.protein.chain_names import describe, label_of
+from foldchunk.protein.job import Job
 from foldchunk.search.archives import Archive, packed
-from foldchunk.search.cache import Cache, Parsed
+from foldchunk.search.cache import Parsed
 from foldchunk.search.client import BadReplyError, Client, DeadlineError, SearchEndedError
 from foldchunk.search.hits import FIRST_QUERY_NUMBER, Hit, read_hits
-from foldchunk.settings.alignments import AlignmentOptions
+from foldchunk.search.searcher import Hits, Searcher
+from foldchunk.settings.alignments import PUBLIC_SERVER, AlignmentOptions
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +37,7 @@ _NO_ENVIRONMENTAL_PAIRING = (
 )
 _WITHOUT_PAIRING = (
     "To go on without paired rows, add --pair-mode unpaired; chains in the search cache are not sent again. "
-    "To pair on your own machine, use --msa-mode jackhmmer with --pairing-database."
+    "To pair on your own machine, use --msa-mode local_uniref_env."
 )
 
 
@@ -62,18 +64,42 @@ class _ChainResult:
         return packed(members if self.table is None else {**members, _HITS: self.table})
 
 
-class Server:
+class Server(Searcher):
     """One job's requests to the server, answered from the cache where they can be."""
 
+    most_hits = 20
+
     def __init__(self, options: AlignmentOptions, batch: str = "") -> None:
-        self._batch = batch
-        self._options, self._client, self._cache = options, Client(options), Cache(options.cache_dir)
+        super().__init__(options, batch)
+        self._client, self.structure_of = Client(options), self.structure
+        self._hits: Hits = {}
         self._mode = "all" if options.msa_mode == "mmseqs2_uniref" else "env"
         # The public server asks for one search at a time, so runs that share a cache queue up for this.
         self._lock_path = self._cache.path(self._client.address)
 
-    def unpaired(self, chains: Sequence[str]) -> tuple[dict[str, Alignment], dict[str, list[Hit]]]:
-        """Return alignments, and template hits if they are wanted. Only chains that the cache lacks are sent."""
+    def alignments(self, job: Job, chains: Sequence[str], *, to_save: bool) -> Evidence:
+        options, several = self._options, len(chains) > 1
+        pair = len(job.chains) > 1 and options.pair_mode != "unpaired"
+        if pair and several and _pairs_environmental(options) and options.host_url.rstrip("/") == PUBLIC_SERVER:
+            log.warning("%s.", _NO_ENVIRONMENTAL_PAIRING)
+        unpaired = queries_only(chains) if several and options.pair_mode == "paired" else self.unpaired(chains)
+        evidence = Evidence(unpaired, {} if not pair else self.paired(chains) if several else queries_only(chains))
+        self._note_origins(chains, ["UniRef30", *["environmental"] * (self._mode == "env")])
+        return evidence
+
+    def template_hits(self, chains: Sequence[str], evidence: Evidence) -> Hits:
+        if unasked := [chain for chain in chains if chain not in self._hits]:
+            self.unpaired(unasked)
+        self._note_origins(chains, ["PDB"], of_templates=True)
+        return {chain: self._hits[chain] for chain in chains}
+
+    def _note_origins(self, chains: Sequence[str], databases: list[str], of_templates: bool = False) -> None:
+        for chain in chains:
+            cached, address = self._path("msa", self._mode, [chain]), self._client.address
+            self._note_origin(chain, cached, "MMseqs2 server", "", databases, of_templates=of_templates, server=address)
+
+    def unpaired(self, chains: Sequence[str]) -> dict[str, Alignment]:
+        """Return alignments, and keep their template hits. Only chains that the cache lacks are sent."""
         found = self._cached(chains)
         while missing := [chain for chain in chains if chain not in found]:
             self._client.refuse_if_offline()
@@ -83,8 +109,8 @@ class Server:
                 else:
                     found |= self._search_unpaired(_next_ticket(missing))
                     log.info("Searched for %d of %s.", len(found), counted(len(chains), "chain"))
-        alignments = {chain: Alignment.joined(found[chain].alignments.values()) for chain in chains}
-        return alignments, {chain: found[chain].hits for chain in chains}
+        self._hits |= {chain: found[chain].hits for chain in chains}
+        return {chain: Alignment.joined(found[chain].alignments.values()) for chain in chains}
 
     def paired(self, chains: Sequence[str]) -> dict[str, Alignment]:
         def parse(content: bytes) -> dict[str, Alignment]:
@@ -171,7 +197,7 @@ class Server:
             raise FoldchunkError(
                 f"{self._ended(f'the search for chain {describe(chains[0])}', error)} The server may be in trouble, or "
                 "the chain may be too long or repetitive for it. Run the same command later; chains in the search "
-                "cache are not sent again. --msa-mode jackhmmer avoids the server."
+                "cache are not sent again. --msa-mode local_uniref_env avoids the server."
             ) from error
         self._save(found)
         return found
@@ -207,11 +233,6 @@ class Server:
 
     def _path(self, endpoint: str, mode: str, chains: Sequence[str]) -> Path:
         return self._cache.path(self._client.address, endpoint, mode, _query(chains))
-
-
-def warn_of_public_server(options: AlignmentOptions) -> None:
-    if _pairs_environmental(options) and options.host_url.rstrip("/") == AlignmentOptions.host_url:
-        log.warning("%s.", _NO_ENVIRONMENTAL_PAIRING)
 
 
 def _pairs_environmental(options: AlignmentOptions) -> bool:

@@ -9,26 +9,22 @@ from pathlib import Path
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import listed
 from foldchunk.inputs.reading import read_own_evidence
-from foldchunk.msa.alignment import Alignment, Evidence, Template, has_relatives
+from foldchunk.msa.alignment import Evidence, Template, has_relatives, queries_only
 from foldchunk.msa.pairing import chains_to_pair, never_paired
 from foldchunk.protein.chain_names import label_of
-from foldchunk.protein.features import MAX_TEMPLATES
+from foldchunk.protein.features import MAX_TEMPLATES, Origin
 from foldchunk.protein.job import Job
 from foldchunk.search.catalogue import catalogue_for
-from foldchunk.search.hits import Hit, read_hits
-from foldchunk.search.hmmer import search_databases, search_templates
+from foldchunk.search.hits import read_hits
+from foldchunk.search.modes import searchers_for
 from foldchunk.search.precomputed import complexes_by_chain, hit_files, locate, not_found, read_complex, read_located
 from foldchunk.search.recombining import read_parts, recombined, with_searched
-from foldchunk.search.server import Server, warn_of_public_server
+from foldchunk.search.searcher import Hits
 from foldchunk.search.store import files_by_chain, find_stored, read_stored
 from foldchunk.search.templates import own_templates, structure_in, templates_from_hits
 from foldchunk.settings.alignments import SAVED_SUFFIX, AlignmentOptions
 
 log = logging.getLogger(__name__)
-
-MAX_SERVER_HITS = 20  # each costs the server a download
-
-Hits = dict[str, list[Hit]]
 
 
 def gather(job: Job, options: AlignmentOptions, *, to_save: bool = False) -> Evidence:
@@ -58,7 +54,7 @@ def in_pair_mode(evidence: Evidence, chains: Sequence[str], options: AlignmentOp
     if options.pair_mode == "unpaired":
         return replace(evidence, pairing={}, pairing_settled=True)
     if options.pair_mode == "paired" and len(chains) > 1:
-        return replace(evidence, unpaired=_queries_only(chains))
+        return replace(evidence, unpaired=queries_only(chains))
     return evidence
 
 
@@ -66,17 +62,13 @@ def _template_limit(options: AlignmentOptions) -> int:
     return min(MAX_TEMPLATES, options.max_template_hits)
 
 
-def _queries_only(chains: Sequence[str]) -> dict[str, Alignment]:
-    return {chain: Alignment.of_query(chain) for chain in chains}
-
-
 def _require_pairing(job: Job, evidence: Evidence, options: AlignmentOptions) -> None:
     if options.pair_mode != "unpaired" and (chains := never_paired(evidence)):
         raise InputError(
             f"Job {job.name}: no pairing was tried for chain {listed(list(map(label_of, chains)))}, so the alignments "
             "would say little about its interfaces. Run `foldchunk msa` on the sequences of the whole complex, with "
-            "an MSA server or a --pairing-database from UniProt, or give every chain its uniprot_hits.sto or paired "
-            "A3M. To go on without paired rows, add --pair-mode unpaired."
+            "MMseqs2 or a --pairing-database from UniProt, or give every chain its uniprot_hits.sto or paired A3M. "
+            "To go on without paired rows, add --pair-mode unpaired."
         )
 
 
@@ -101,7 +93,8 @@ class _Search:
     def __init__(self, job: Job, options: AlignmentOptions, to_save: bool) -> None:
         self.job, self.options, self.to_save = job, options, to_save
         self.saved_templates: dict[str, Sequence[Template]] = {}
-        self.server_hits: Hits = {}
+        self.origins: dict[str, Sequence[Origin]] = {}
+        self.searcher, self.hit_finder = searchers_for(options, job.batch)
         self.pair, self.catalogue = options.pair_mode != "unpaired", catalogue_for(job.batch)
         # For each chain, one of its alignments, beside which its template hits may lie.
         self.files = dict.fromkeys(job.chains[job.bait_chains :], job.a3m)
@@ -110,14 +103,13 @@ class _Search:
     def run(self) -> Evidence:
         job, options = self.job, self.options
         own = self._own_evidence()
-        server = Server(options, job.batch) if options.uses_server else None
         if options.msa_mode == "single_sequence":
             if own.unpaired:
                 log.warning("--msa-mode single_sequence: the alignments in %s are not used.", job.source)
-            evidence = Evidence(_queries_only(job.distinct_chains))
+            evidence = Evidence(queries_only(job.distinct_chains))
         elif missing := [chain for chain in job.distinct_chains if chain not in own.unpaired]:
             _require_pairing(job, own, options)
-            evidence = with_searched(job, own, self._alignments(missing, server), pair=self.pair)
+            evidence = with_searched(job, own, self._alignments(missing), pair=self.pair)
         else:
             if options.msa_mode or options.alignments:
                 log.info("Job %s uses the alignments that %s gives.", job.name, job.source)
@@ -127,16 +119,19 @@ class _Search:
         templates = {**self.saved_templates, **own.templates}
         wanting = [chain for chain in job.distinct_chains if chain not in templates]
         if wanting and options.wants_template_hits:
-            folder = options.template_mmcif_dir
-            structure_of = partial(structure_in, folder) if folder else server and server.structure
-            if structure_of:
-                for chain, hits in self._hits(wanting, evidence, server).items():
-                    tried = hits if folder else hits[: max(MAX_SERVER_HITS, options.max_template_hits)]
+            folder, searcher = options.template_mmcif_dir, self.searcher
+            if structure_of := partial(structure_in, folder) if folder else searcher and searcher.structure_of:
+                most = searcher.most_hits if searcher and not folder else None
+                for chain, hits in self._hits(wanting, evidence).items():
+                    tried = hits[: most and max(most, options.max_template_hits)]
                     cutoff, limit = _cutoff(job, options, chain), _template_limit(options)
                     templates[chain] = templates_from_hits(chain, tried, structure_of, cutoff, limit)
             elif not job.template_slots:
                 raise InputError("Template hits need their structures. Add --template-mmcif-dir.")
-        return replace(evidence, templates=templates)
+        for finder in filter(None, dict.fromkeys([self.searcher, self.hit_finder])):
+            for chain, found in finder.origins.items():
+                self.origins[chain] = [*self.origins.get(chain, ()), *found]
+        return replace(evidence, templates=templates, origins=self.origins)
 
     def _own_evidence(self) -> Evidence:
         """Read what the job's file and its bait's hold."""
@@ -148,29 +143,17 @@ class _Search:
             return recombined(job, parts, pair=self.pair)
         return parts[0] if parts else Evidence()
 
-    def _alignments(self, chains: list[str], server: Server | None) -> Evidence:
-        job, options = self.job, self.options
-        pair = len(job.chains) > 1 and self.pair
-        heteromer = len(job.distinct_chains) > 1
-        if options.alignments:
-            try:
-                return self._from_folder(chains, options.alignments)
-            except InputError:
-                if not job.batch:
-                    raise
-            self.catalogue.forget()  # A file may have been rewritten, or added in a subfolder, since the batch began.
-            return self._from_folder(chains, options.alignments)
-        if server is None:
-            for_later = self.to_save and options.pairing_database is not None and self.pair
-            return search_databases(chains, options, pair=(pair and heteromer) or for_later)
-        if pair and len(chains) > 1:
-            warn_of_public_server(options)
-        unpaired = _queries_only(chains)
-        if not (len(chains) > 1 and options.pair_mode == "paired"):
-            unpaired, self.server_hits = server.unpaired(chains)
-        if not pair:
-            return Evidence(unpaired)
-        return Evidence(unpaired, server.paired(chains) if len(chains) > 1 else _queries_only(chains))
+    def _alignments(self, chains: list[str]) -> Evidence:
+        if not (root := self.options.alignments):
+            assert self.searcher
+            return self.searcher.alignments(self.job, chains, to_save=self.to_save)
+        try:
+            return self._from_folder(chains, root)
+        except InputError:
+            if not self.job.batch:
+                raise
+        self.catalogue.forget()  # A file may have been rewritten, or added in a subfolder, since the batch began.
+        return self._from_folder(chains, root)
 
     def _from_folder(self, chains: list[str], root: Path) -> Evidence:
         """Read the files that other programs made for these chains or, failing that, parts of other complexes."""
@@ -199,23 +182,18 @@ class _Search:
 
     def _read_part(self, path: Path, chains: list[str]) -> Evidence:
         if path.name.endswith(SAVED_SUFFIX):
-            return _read_saved(self.job, self.options, path, chains)
+            saved = _read_saved(self.job, self.options, path, chains)
+            self.origins |= saved.origins
+            return saved
         self.files |= dict.fromkeys(chains, path)
         return read_complex(path, chains)
 
-    def _hits(self, chains: list[str], evidence: Evidence, server: Server | None) -> Hits:
+    def _hits(self, chains: list[str], evidence: Evidence) -> Hits:
         options, index_of = self.options, self.job.distinct_chains.index
         if options.pdb_hit_file:
             return {chain: read_hits(options.pdb_hit_file, chain, index_of(chain), for_batch=True) for chain in chains}
-        if database := options.template_database:
-            return {
-                chain: search_templates(chain, evidence.unpaired[chain], database, options.cache_dir)
-                for chain in chains
-            }
-        if server:
-            if unasked := [chain for chain in chains if chain not in self.server_hits]:
-                self.server_hits.update(server.unpaired(unasked)[1])
-            return {chain: self.server_hits[chain] for chain in chains}
+        if self.hit_finder and (hits := self.hit_finder.template_hits(chains, evidence)) is not None:
+            return hits
         files = {c: hit_files(c, path, self.catalogue) if (path := self.files.get(c)) else [] for c in chains}
         # A designed chain, whose alignment is only its query, was not searched for templates either.
         lacking = [chain for chain in chains if not files[chain] and has_relatives(evidence.unpaired[chain].rows)]

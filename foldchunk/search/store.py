@@ -9,6 +9,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from foldchunk.base.files import atomic_path, free_folder, link_or_copy, sha256_
 from foldchunk.base.text import MAX_DATA_BYTES, Embedded, visible_files
 from foldchunk.msa.a3m import read_alignment
 from foldchunk.msa.alignment import Alignment, Evidence, Template
+from foldchunk.protein.features import Origin
 from foldchunk.protein.job import Job
 from foldchunk.search.catalogue import Catalogue, RankedFiles, catalogue_for
 from foldchunk.settings.alignments import SAVED_MANIFEST, SAVED_SUFFIX
@@ -114,7 +116,10 @@ def write_stored(job: Job, evidence: Evidence, folder: Path) -> Path:
                     archive.writestr(f"{number}/template_{slot}_{key}.npy", content.getvalue())
             # No list means that no template was looked for; an empty one, that none was found.
             listed = None if templates is None else [{"name": t.name, "released": t.released} for t in templates]
-            chains.append({"sequence": chain, "pairing": chain in evidence.pairing, "templates": listed})
+            origins = list(map(asdict, evidence.origins.get(chain, ())))
+            chains.append(
+                {"sequence": chain, "pairing": chain in evidence.pairing, "templates": listed, "origins": origins}
+            )
         manifest = {
             "format_version": FORMAT_VERSION,
             "job": job.name,
@@ -148,7 +153,7 @@ def _holds_the_same(path: Path, job: Job, evidence: Evidence) -> bool:
 
 def read_stored(path: Path, chains: Collection[str]) -> Evidence:
     """Read what the file holds for these chains. It may hold others too."""
-    unpaired, pairing, templates = {}, {}, {}
+    unpaired, pairing, templates, origins = {}, {}, {}, {}
     with _opened(path) as (archive, manifest):
 
         def alignment(chain: str, member: str) -> Alignment:
@@ -163,6 +168,7 @@ def read_stored(path: Path, chains: Collection[str]) -> Evidence:
             if (chain := entry["sequence"]) not in chains:
                 continue
             unpaired[chain] = alignment(chain, f"{number}/unpaired.a3m")
+            origins[chain] = [Origin(**each) for each in entry.get("origins", ())]
             if entry["pairing"]:
                 pairing[chain] = alignment(chain, f"{number}/pairing.a3m")
             if entry["templates"] is not None:
@@ -171,7 +177,7 @@ def read_stored(path: Path, chains: Collection[str]) -> Evidence:
         if set(unpaired) != set(chains):
             raise ValueError("it was made for other sequences")
         settled = manifest.get("pairing_settled", False)
-        return Evidence(unpaired, pairing, manifest["prepaired"], templates, manifest["complete"], settled)
+        return Evidence(unpaired, pairing, manifest["prepaired"], templates, manifest["complete"], settled, origins)
 
 
 @contextmanager

@@ -3,9 +3,11 @@
 import datetime
 import json
 import math
+import os
 import zipfile
 import zlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -14,10 +16,13 @@ from foldchunk.base.errors import InputError
 from foldchunk.settings.flags import as_path, declared, normalize, setting, spellings_of
 
 SERVER_MODES = ("mmseqs2_uniref_env", "mmseqs2_uniref_env_envpair", "mmseqs2_uniref")
-MSA_MODES = (*SERVER_MODES, "jackhmmer", "single_sequence")
+MMSEQS_MODES = ("local_uniref_env", "local_uniref")
+MSA_MODES = (*SERVER_MODES, *MMSEQS_MODES, "jackhmmer", "single_sequence")
+PUBLIC_SERVER = "https://api.colabfold.com"
 PAIR_MODES = ("unpaired_paired", "paired", "unpaired")
 PAIR_STRATEGIES = ("greedy", "complete")
 SAVED_SUFFIX, SAVED_MANIFEST = ".msa.zip", "manifest.json"  # what `foldchunk msa` writes
+SEARCH_ONLY = "msa_mode", "databases", "pairing_database", "template_database", "pdb_hit_file"  # needless once saved
 ALIGNMENTS = "Alignments and templates"
 
 
@@ -26,17 +31,26 @@ class AlignmentOptions:
     alignments: Path | None = setting(
         None, ALIGNMENTS, "Alignments made earlier, by `foldchunk msa` or another tool.", metavar="DIR"
     )
-    msa_mode: str | None = setting(None, ALIGNMENTS, "mmseqs2 modes send sequences to --host-url.", choices=MSA_MODES)
+    msa_mode: str | None = setting(
+        None, ALIGNMENTS, "mmseqs2 modes send sequences to --host-url; the others keep them here.", choices=MSA_MODES
+    )
     pair_mode: str = setting("unpaired_paired", ALIGNMENTS, "", choices=PAIR_MODES)
     pair_strategy: str = setting("greedy", ALIGNMENTS, "", choices=PAIR_STRATEGIES)
 
-    host_url: str = setting("https://api.colabfold.com", ALIGNMENTS, "The MMseqs2 server.", metavar="URL")
+    host_url: str = setting(
+        None, ALIGNMENTS, f"The MMseqs2 server. Default: $FOLDCHUNK_HOST_URL, or {PUBLIC_SERVER}.", metavar="URL"
+    )
     timeout: float = setting(7200.0, ALIGNMENTS, "Seconds for each search on the server.", spellings=("--msa-timeout",))
     poll_interval: float = 5.0  # the first wait between requests; later ones grow
-    cache_dir: Path | None = None  # for the server's replies; None means the user's cache folder
+    cache_dir: Path | None = None  # for the results of searches; None means the user's cache folder
 
     databases: tuple[Path, ...] = setting(
-        (), ALIGNMENTS, "A FASTA database for jackhmmer. Repeat for more.", metavar="FILE", spellings=("--database",)
+        (),
+        ALIGNMENTS,
+        "For the local modes, the folder of ColabFold's databases; default: $FOLDCHUNK_DATABASE. "
+        "For jackhmmer, a FASTA file; repeat for more.",
+        metavar="PATH",
+        spellings=("--database",),
     )
     pairing_database: Path | None = setting(
         None, ALIGNMENTS, "A UniProt FASTA for jackhmmer, to pair chains by species.", metavar="FILE"
@@ -61,9 +75,13 @@ class AlignmentOptions:
     max_template_date: str | None = setting(None, ALIGNMENTS, "Skip templates released later.", metavar="YYYY-MM-DD")
 
     def __post_init__(self) -> None:
-        """Normalize the fields: paths may be given as text, and one database without a tuple."""
+        """Take paths as text too, one database without a tuple, and a site's defaults from the environment."""
         normalize(self)
-        databases = [self.databases] if isinstance(self.databases, str | Path) else self.databases
+        databases: Sequence[str | Path] = [self.databases] if isinstance(self.databases, str | Path) else self.databases
+        if self.uses_mmseqs and not databases and (folder := os.environ.get("FOLDCHUNK_DATABASE")):
+            databases = [folder]
+        if self.host_url is None:  # An empty address is refused later, and never stands for the public server.
+            object.__setattr__(self, "host_url", os.environ.get("FOLDCHUNK_HOST_URL", PUBLIC_SERVER))
         object.__setattr__(self, "databases", tuple(as_path("--database", each) for each in databases))
 
     @property
@@ -75,9 +93,18 @@ class AlignmentOptions:
         return self.msa_mode in SERVER_MODES
 
     @property
+    def uses_mmseqs(self) -> bool:
+        return self.msa_mode in MMSEQS_MODES
+
+    @property
     def wants_template_hits(self) -> bool:
         """Return whether hits are wanted. As in ColabFold, `templates` with the user's structures starts no search."""
         return self.template_mmcif_dir is not None or (self.templates and self.custom_template_path is None)
+
+    def once_saved(self, folder: Path) -> "AlignmentOptions":
+        """Return the options that read what `foldchunk msa` has saved in the folder with these."""
+        unset: dict = dict.fromkeys(SEARCH_ONLY)
+        return replace(self, alignments=folder, **unset)
 
     @cached_property
     def may_add_templates(self) -> bool:
@@ -108,7 +135,7 @@ def check_values(options: AlignmentOptions) -> None:
     if not isinstance(options.max_template_hits, int) or options.max_template_hits < 0:
         raise InputError(f"--max-template-hits must be a whole number, at least 0; got {options.max_template_hits!r}.")
     if options.uses_server and not _is_address(options.host_url):
-        raise InputError("--host-url must be an address that starts with https:// or http://.")
+        raise InputError("--host-url, or FOLDCHUNK_HOST_URL, must be an address that starts with https:// or http://.")
 
 
 def _is_date(text: str) -> bool:

@@ -15,7 +15,7 @@ MODEL_NUMBERS = (1, 2, 3, 4, 5)
 
 @cache
 def load_yaml(name: str) -> Any:
-    return yaml.safe_load(files("foldchunk.configs").joinpath(name).read_text())
+    return yaml.safe_load(files("foldchunk.configs").joinpath(name).read_bytes())
 
 
 @cache

@@ -1,6 +1,9 @@
 """Open an output folder for the length of one command."""
 
+import logging
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
 from operator import call
 from pathlib import Path
 from types import TracebackType
@@ -8,10 +11,15 @@ from types import TracebackType
 from foldchunk.base.errors import ClaimLostError, StoppedError, WriteError
 from foldchunk.outputs.folder.index import list_folder
 from foldchunk.outputs.folder.results_table import ResultsTables, RunDrawing
-from foldchunk.outputs.folder.transaction import retry_on_change
+from foldchunk.outputs.folder.transaction import job_transaction, retry_on_change
 from foldchunk.outputs.folder.writer import JobWriter
+from foldchunk.outputs.formats.citations import bibtex_entry
 from foldchunk.outputs.formats.job_files import Heading
 from foldchunk.settings.fold import Settings
+
+log = logging.getLogger(__name__)
+
+CITATIONS = "cite.bibtex"
 
 
 class ResultFolder:
@@ -28,6 +36,25 @@ class ResultFolder:
     def note_change(self) -> None:
         """Note that a job has been finished, and update the tables if that is due."""
         self._table.note_change()
+
+    def cite(self, papers: Sequence[str]) -> None:
+        """Add the papers that cite.bibtex lacks. What it holds stays, whether earlier jobs or the user put it there."""
+        try:
+            if self._with_papers(papers):
+                retry_on_change(partial(self._write_papers, papers), self.outdir)
+        except (OSError, WriteError) as error:
+            log.warning("%s is out of date. %s", CITATIONS, error)
+
+    def _with_papers(self, papers: Sequence[str]) -> bytes | None:
+        """Return the file's new content, or None if it has them all."""
+        content = path.read_bytes() if (path := self.outdir / CITATIONS).exists() else b""
+        entries = [bibtex_entry(key).encode() for key in papers if f"{{{key},".encode() not in content]
+        return b"\n".join(filter(None, [content, *entries])) if entries else None
+
+    def _write_papers(self, papers: Sequence[str]) -> None:
+        with job_transaction(self.outdir, CITATIONS) as own:
+            if content := self._with_papers(papers):
+                own.put(CITATIONS, lambda path: path.write_bytes(content))
 
     def __enter__(self) -> "ResultFolder":
         self._listed = retry_on_change(lambda: list_folder(self.outdir), self.outdir)
