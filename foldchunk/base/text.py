@@ -119,7 +119,7 @@ def path_named(source: Path, line: int, text: str) -> Path:
 
 
 @contextmanager
-def open_bytes(source: Source, limit: int) -> Iterator[io.BufferedReader]:
+def open_bytes(source: Source, limit: int, *, only_start: bool = False) -> Iterator[io.BufferedReader]:
     """Open the decompressed content. Compression is recognised by content, whatever the name."""
     try:
         if isinstance(source, Path):
@@ -129,7 +129,7 @@ def open_bytes(source: Source, limit: int) -> Iterator[io.BufferedReader]:
     except OSError as error:
         raise InputError(f"Cannot read {source}: {error.strerror}.") from error
     with file:
-        if file.seekable():
+        if file.seekable() and not only_start:
             # Parsing is slow, so what expands too far is found first. An ordinary file soon shows that it does not.
             trial, expanded = _expanded(source, file, size, limit), 0
             while (file.tell() < MIB or expanded > MAX_EXPANSION * file.tell()) and (piece := trial.read(MIB)):

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 from foldchunk.base.errors import InputError
 from foldchunk.base.files import SUPERSEDED, version_of
 from foldchunk.base.text import EmptyFileError, split_name, visible_files
+from foldchunk.inputs.pickles import pickled_sequences
 from foldchunk.msa.a3m import read_a3m
 from foldchunk.msa.stockholm import read_stockholm
 from foldchunk.protein.sequences import STANDARD_LETTERS, same_sequence
@@ -91,7 +92,20 @@ class FolderContents:
     @cached_property
     def _below(self) -> "FolderContents":
         folders = (path for path in self.entries if path.name != SUPERSEDED and path.is_dir())
-        return FolderContents(*(folder for folder in folders if os.access(folder, os.R_OK | os.X_OK)))
+        return type(self)(*(folder for folder in folders if os.access(folder, os.R_OK | os.X_OK)))
+
+
+class Pickles(FolderContents):
+    """The same entries, with pickles in the place of alignments. Only AlphaPulldown's have a query."""
+
+    def first_for(self, chain: str, named: list[Path]) -> Path | None:
+        """Return the chain's pickle. If it is among those named, no other is opened."""
+        fitting = (path for path in named if (queries := _queries_if_readable(path)) and chain in queries.sequences)
+        return next(fitting, None) or next((path for level in self.levels() for path in level.files_for(chain)), None)
+
+    @cached_property
+    def queries(self) -> dict[Path, Queries | None]:
+        return {path: _queries_if_readable(path) for path in self.entries if split_name(path)[1] == ".pkl"}
 
 
 class Catalogue:
@@ -155,6 +169,8 @@ def queries_of(path: Path) -> Queries:
 
 @lru_cache(maxsize=200_000)  # It outlasts a catalogue, so that a changed folder costs only its changed files.
 def _queries_of_version(path: Path, _version: object) -> Queries:
+    if split_name(path)[1] == ".pkl":
+        return Queries(pickled_sequences(path), has_header=False)
     if split_name(path)[1] == ".sto":
         return Queries((read_stockholm(path, max_rows=1).query,), has_header=False)
     a3m = read_a3m(path, enough=0)

@@ -22,6 +22,7 @@ from foldchunk.protein.sequences import describe_difference, same_sequence
 from foldchunk.search.catalogue import (
     Catalogue,
     FolderContents,
+    Pickles,
     RankedFiles,
     has_alphafold_name,
     is_hit_file,
@@ -40,7 +41,7 @@ _MAX_STOCKHOLM_ROWS = {
     **dict.fromkeys(_UNIPROT, MAX_UNIPROT_ROWS),
 }
 _PREPAIRED = re.compile(r"(.*[._-])?pair(ed)?", re.IGNORECASE)
-_UNREAD_SUFFIXES = (".pkl", ".a2m", ".csv", ".pqt")  # alignments of AlphaPulldown, HH-suite, Boltz and Chai
+_UNREAD_SUFFIXES = (".a2m", ".csv", ".pqt")  # alignments of HH-suite, Boltz and Chai
 
 HitFile = tuple[Path, int | None]  # with the chain's place among the file's queries, if it has several
 
@@ -131,6 +132,7 @@ def hit_files(chain: str, alignment: Path, catalogue: Catalogue) -> list[HitFile
 
 def not_found(job: Job, chain: str, root: Path, catalogue: Catalogue) -> InputError:
     levels = [level for start in _starts(job, root, catalogue) for level in catalogue.contents(start).levels()]
+    levels += catalogue.read(root, Pickles).levels()
     message = f"{root} has no alignment for chain {describe(chain)} of job {job.name}."
     if unreadable := {str(path) for level in levels for paths in level.unreadable.values() for path in paths}:
         message += f" It may be among the files that are empty or cannot be read: {listed(sorted(unreadable))}."
@@ -138,8 +140,9 @@ def not_found(job: Job, chain: str, root: Path, catalogue: Catalogue) -> InputEr
     if seen := {query: path for path, queries in files for query in queries if query not in job.chains}:
         nearest = max(seen, key=lambda query: sum(map(operator.eq, chain, query)))
         message += f" The nearest query is in {seen[nearest]}, but {describe_difference(chain, nearest)}. {REMEDY}"
-    if unread := next((path for path in levels[0].entries if split_name(path)[1] in _UNREAD_SUFFIXES), None):
-        message += f" Only .a3m and .sto files are read, not such as {unread.name}."
+    unread = [path for path in levels[0].entries if split_name(path)[1] in _UNREAD_SUFFIXES]
+    if unread := unread or [path for path, queries in files if not (queries or seen)]:
+        message += f" Only .a3m, .sto and AlphaPulldown's pickles of one protein are read, not {unread[0].name}."
     return InputError(f"{message} If the sequences changed, run `foldchunk msa` again.")
 
 

@@ -14,10 +14,11 @@ from foldchunk.msa.pairing import chains_to_pair, never_paired
 from foldchunk.protein.chain_names import label_of
 from foldchunk.protein.features import MAX_TEMPLATES, Origin
 from foldchunk.protein.job import Job
+from foldchunk.search.alphapulldown import require_dates, with_pickles
 from foldchunk.search.catalogue import catalogue_for
 from foldchunk.search.hits import read_hits
 from foldchunk.search.modes import searchers_for
-from foldchunk.search.precomputed import complexes_by_chain, hit_files, locate, not_found, read_complex, read_located
+from foldchunk.search.precomputed import complexes_by_chain, hit_files, locate, read_complex, read_located
 from foldchunk.search.recombining import read_parts, recombined, with_searched
 from foldchunk.search.searcher import Hits
 from foldchunk.search.store import files_by_chain, find_stored, read_stored
@@ -83,6 +84,7 @@ def _read_saved(job: Job, options: AlignmentOptions, path: Path, chains: Sequenc
     kept = dict(evidence.templates)
     for chain, found in kept.items():
         if cutoff := _cutoff(job, options, chain):
+            require_dates(chain, found)
             kept[chain] = [template for template in found if (template.released or "") <= cutoff]
     return replace(evidence, templates=kept)
 
@@ -156,6 +158,11 @@ class _Search:
         return self._from_folder(chains, root)
 
     def _from_folder(self, chains: list[str], root: Path) -> Evidence:
+        evidence = with_pickles(self.job, chains, self._from_files(chains, root), root, self.options, self.catalogue)
+        self.saved_templates = dict(evidence.templates)
+        return evidence
+
+    def _from_files(self, chains: list[str], root: Path) -> Evidence:
         """Read the files that other programs made for these chains or, failing that, parts of other complexes."""
         job, catalogue = self.job, self.catalogue
         located, several = locate(job, chains, root, catalogue), self.to_save or len(job.distinct_chains) > 1
@@ -172,13 +179,9 @@ class _Search:
             saved = catalogue.read(root, files_by_chain)
             holders = complexes_by_chain(job, [chain for chain in chains if chain not in saved], root, catalogue)
             holders = {chain: files for chain in chains if (files := saved.get(chain) or holders.get(chain))}
-        others = [chain for chain in chains if chain not in holders]
-        if missing := [chain for chain in others if chain not in located.files]:
-            raise not_found(job, missing[0], root, catalogue)
+        others = [chain for chain in chains if chain not in holders and chain in located.files]
         parts = [read_own(others, pair=True)] if others else []
-        evidence = recombined(job, parts + read_parts(holders, self._read_part), pair=self.pair)
-        self.saved_templates = dict(evidence.templates)
-        return evidence
+        return recombined(job, parts + read_parts(holders, self._read_part), pair=self.pair)
 
     def _read_part(self, path: Path, chains: list[str]) -> Evidence:
         if path.name.endswith(SAVED_SUFFIX):
