@@ -19,6 +19,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 os.environ.pop(VARIABLE, None)  # Under `python -m tests.stand_in` too, each test chooses its own cards.
 
 
+_SITE_VARIABLES = "FOLDCHUNK_OFFLINE", "FOLDCHUNK_DATABASE", "FOLDCHUNK_HOST_URL"
 _COUNTS = {"left out": 0}
 
 
@@ -71,7 +72,7 @@ def away_from_the_users_files(tmp_path_factory):
         patch.setenv("FOLDCHUNK_WEIGHTS_URL", "http://127.0.0.1:9")
         patch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
         patch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
-        for name in [name for name in os.environ if name.startswith(("SLURM_", "FOLDCHUNK_OFFLINE"))]:
+        for name in [name for name in os.environ if name.startswith(("SLURM_", *_SITE_VARIABLES))]:
             patch.delenv(name)
         yield folder
 

@@ -12,7 +12,10 @@ import numpy as np
 import pytest
 
 from foldchunk import read_results
-from tests.commands import fasta, record_of, run
+from tests.commands import fasta, random_sequence, record_of, run
+from tests.search.colabfold_search import needs_mmseqs
+from tests.search.databases import build_databases, needs_hmmer
+from tests.search.tiny_databases import build
 
 pytestmark = pytest.mark.exhaustive
 
@@ -129,3 +132,26 @@ def test_a_warned_job_requeues_itself_and_goes_on(cluster, workers, warned, shel
     assert restarts == {str(number): str(int(number == warned)) for number in range(1, workers + 1)}
     assert len(cluster.passes()) == len(set(cluster.passes())) == 25 * workers
     cluster.assert_as_one_command(*work)
+
+
+@pytest.mark.parametrize(
+    "mode", [pytest.param("local_uniref_env", marks=needs_mmseqs), pytest.param("jackhmmer", marks=needs_hmmer)]
+)
+def test_a_local_search_submits_its_fold(cluster, mode, small_data, tmp_path, capfd):
+    """The cluster has no network but its own loopback."""
+    if mode == "jackhmmer":
+        options = build_databases(tmp_path, chains := [random_sequence(45, seed) for seed in (1, 2)])
+        databases = "--database", *options.databases, "--pairing-database", options.pairing_database
+    else:
+        queries, databases = build(tmp_path / "databases")["queries"], ("--database", tmp_path / "databases")
+        chains = queries["A"], queries["D"]
+    cluster.source = fasta(tmp_path, *chains, name=AWKWARD)
+    cluster.flags = "--data", small_data, "--device", "cpu", "--max-msa", "8:8", "--msa-mode", mode, *databases
+    work = "--num-models", 2, "--num-recycle", 0
+    search, *folds = sorted(cluster.submit(*work, "--workers", 2), key=lambda job: int(job["JobId"]))
+    assert search["JobName"].endswith("-search") and len(folds) == 2 and len(cluster.passes()) == 2
+    assert f"in Slurm job {search['JobId']}" in cluster.logs[0] and "paired rows" in cluster.logs[0]
+    assert not re.search("MMseqs2|jackhmmer against", "".join(cluster.logs[1:]))
+    cluster.assert_as_one_command(*work)
+    assert run("plan", cluster.source, "--sbatch", cluster.outdir, *cluster.flags, *work) == 0
+    assert "Nothing is left to predict" in capfd.readouterr().err

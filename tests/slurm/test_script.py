@@ -140,3 +140,55 @@ def test_no_script_is_printed_that_cannot_work(source, tmp_path, capsys, flags, 
 
 def test_an_array_has_no_more_tasks_than_predictions(script):
     assert directives(script(*CARD, "--workers", 9))["array"] == "1-5"
+
+
+def search_and_fold(text, folder, status=0, *flags):
+    """Return the search's words, and those of sbatch with the script that it is given. Python is a stand-in too."""
+    stand_ins = f'python() {{ printf "%s\\0" "$@" > search; return {status}; }}\n'
+    stand_ins += 'sbatch() { printf "%s\\0" "$@" > flags; cat > fold; }\n'
+    (folder / "both.sh").write_text(stand_ins + text.replace(f"\n{sys.executable} -m", "\npython -m", 1))
+    variables = {"PATH": os.environ["PATH"], "SLURM_JOB_ACCOUNT": "my lab"}
+    assert subprocess.run(["bash", "both.sh", *flags], cwd=folder, env=variables).returncode == status
+    search, flags, fold = (
+        path.read_text() if (path := folder / name).exists() else "" for name in ("search", "flags", "fold")
+    )
+    return search.split("\0")[2:-1], flags.split("\0")[:-1], fold
+
+
+@pytest.mark.parametrize("mode", ["local_uniref_env", "jackhmmer"])
+def test_a_local_search_runs_on_cpus_and_then_submits_the_fold(mode, script, source, tmp_path, monkeypatch):
+    outdir, databases = tmp_path / "$(id)\nEND_OF_FOLD\n", tmp_path / "not made yet"
+    monkeypatch.setenv("FOLDCHUNK_DATABASE", str(databases))
+    own = [f"--database={databases}", f"--pairing-database={databases}"] if mode == "jackhmmer" else []
+    both = "--pair-strategy=complete", "--copies=1:2"
+    text = script(*CARD[:2], "--msa-mode", mode, *own, *both, "--num-recycle=3", "--workers=2", outdir=outdir)
+    asked = directives(text.partition("\n\n")[0])
+    assert "gres" not in asked and "array" not in asked and parse_size(asked["mem"]) > 32 * GIB
+    assert search_and_fold(text, tmp_path, 1)[1:] == ([], "")
+
+    search, flags, fold = search_and_fold(text, tmp_path, 0, "--partition=gpu")
+    assert search[:3] == ["msa", str(source), f"{outdir}/alignments"] and flags == [
+        "--account=my lab",
+        "--partition=gpu",
+    ]
+    assert set(search[3:]) == {f"--msa-mode={mode}", f"--database={databases}", *own, *both}
+    assert (directives(fold)["gres"], directives(fold)["array"]) == ("gpu:1", "1-2")
+    (command,) = [call[5:] for call in calls(fold, tmp_path, 0)]
+    assert command[:3] == ["fold", str(source), str(outdir)]
+    assert set(command[3:]) == {f"--alignments={outdir}/alignments", *both, "--num-recycle=3", "--device=cuda"}
+
+
+def test_a_search_keeps_to_the_queues_limit_and_says_so(source, tmp_path, capfd):
+    flags = "--msa-mode", "local_uniref", "--database", tmp_path / "not made yet", "--time-limit", "2h"
+    assert run("plan", source, "--sbatch", tmp_path / "out", *CARD[:2], *flags) == 0
+    text, errors = capfd.readouterr()
+    assert re.findall(r"--time=(.*)", text) == ["02:00:00"] * 2 and "The search gets 2" in errors
+
+
+def test_a_sites_server_stays_out_of_the_script_which_cannot_run_without_it(script, tmp_path, monkeypatch):
+    monkeypatch.setenv("FOLDCHUNK_HOST_URL", "http://me:secret@127.0.0.1:9")
+    text = script(*CARD[:2], "--msa-mode", "mmseqs2_uniref_env")
+    assert "secret" not in text and len(calls(text, tmp_path, 0)) == 1
+    monkeypatch.delenv("FOLDCHUNK_HOST_URL")
+    ended = subprocess.run(["bash", tmp_path / "fold.sh"], capture_output=True, text=True)
+    assert ended.returncode and not ended.stdout and "public server" in ended.stderr
