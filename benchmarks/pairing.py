@@ -19,7 +19,7 @@ from foldchunk.msa.alignment import Alignment
 from foldchunk.msa.pairing import with_taxa
 from foldchunk.protein.sequences import job_from_sequences
 from foldchunk.search.mmseqs import Mmseqs
-from foldchunk.search.mmseqs_calls import Finding
+from foldchunk.search.mmseqs_calls import SearchPart
 from foldchunk.search.modes import search_batch
 from foldchunk.search.pipeline import prepare_features, save_alignments
 from foldchunk.settings.alignments import AlignmentOptions
@@ -34,12 +34,12 @@ def cached_chains(options: AlignmentOptions, count: int) -> list[str]:
         rows = family(random.choice(LETTERS, LENGTH), 1 + CANDIDATES, random)
         found = Alignment([f"UniRef100_{number}" for number in range(len(rows))], rows)
         contents = {
-            Finding.UNIREF_ROWS: Alignment(found.names[:UNPAIRED], rows[:UNPAIRED]),
-            Finding.CANDIDATES: with_taxa(found, random.choice(TAXA, CANDIDATES, replace=False)),
+            SearchPart.UNIREF_ROWS: Alignment(found.names[:UNPAIRED], rows[:UNPAIRED]),
+            SearchPart.CANDIDATES: with_taxa(found, random.choice(TAXA, CANDIDATES, replace=False)),
         }
         chains.append(found.query)
-        for finding, alignment in contents.items():
-            searcher._cache.write(searcher._path(finding, found.query), gzip.compress(alignment.as_a3m(), 1))
+        for part, alignment in contents.items():
+            searcher._cache.write(searcher._path(part, found.query), gzip.compress(alignment.as_a3m(), 1))
     return chains
 
 

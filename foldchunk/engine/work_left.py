@@ -78,7 +78,7 @@ def _likely_digest(job: Job, stored: Sequence[StoredModel], settings: Settings) 
         with suppress(KeyError):  # The record was edited.
             run = each.record["run"]
             same_mode = {search["mode"] for search in run.get("searches", ())} == {settings.search.msa_mode}
-            ways = [_way_to_features(asdict(way)) for way in [settings, *[in_two_steps] * same_mode]]
+            ways = [_way_to_features(asdict(way)) for way in (settings, in_two_steps if same_mode else settings)]
             if each.chains == job.chains and _way_to_features(run["settings"]) in ways:
                 return _hash(each, "features")
     return ""

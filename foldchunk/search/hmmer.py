@@ -2,6 +2,7 @@
 
 import gzip
 import logging
+import os
 import re
 from collections.abc import Sequence
 from functools import cache
@@ -42,8 +43,8 @@ class Hmmer(Searcher):
         super().__init__(options, batch)
         for database in _databases(options):
             _check_database(database)
-        programs = ["jackhmmer"] * (options.msa_mode == "jackhmmer")
-        programs += ["hmmbuild", "hmmsearch"] * bool(options.template_database)
+        programs = ["jackhmmer"] if options.msa_mode == "jackhmmer" else []
+        programs += ["hmmbuild", "hmmsearch"] if options.template_database else []
         remedy = "Install HMMER 3: `apt install hmmer` or `conda install hmmer`."
         self._programs = {name: find_program(name, remedy) for name in programs}
 
@@ -83,7 +84,9 @@ class Hmmer(Searcher):
             log.info("Chain %s: hmmsearch against %s.", label_of(chain), database)
             with scratch_folder() as scratch:
                 (scratch.folder / "chain.sto").write_text(f"# STOCKHOLM 1.0\n{body}#=GC RF {'x' * len(chain)}\n//\n")
-                scratch.run(self._programs["hmmbuild"], "--hand", "--amino", "query", "chain.sto")
+                scratch.run(
+                    self._programs["hmmbuild"], "--hand", "--amino", "query", "chain.sto", subject="the alignment"
+                )
                 found = self._search("hmmsearch", _HMMSEARCH_SETTINGS, database, scratch)
                 return gzip.compress(found.read_bytes(), compresslevel=1)
 
@@ -118,17 +121,8 @@ class Hmmer(Searcher):
     def _search(self, program: str, settings: dict[str, float], database: Path, scratch: Scratch) -> Path:
         """Search with the file `query`, and return the file of hits."""
         flags = [part for setting in {**settings, "--cpu": min(cpu_cores(), _MAX_THREADS)}.items() for part in setting]
-        scratch.run(
-            self._programs[program],
-            *flags,
-            "-o",
-            "/dev/null",
-            "--noali",
-            "-A",
-            "hits.sto",
-            "query",
-            database.absolute(),
-        )
+        files = "-o", os.devnull, "-A", "hits.sto", "query", database.absolute()
+        scratch.run(self._programs[program], *flags, "--noali", *files, subject=database)
         return scratch.folder / "hits.sto"
 
 

@@ -20,7 +20,7 @@ from foldchunk.protein.prediction import Progress
 from foldchunk.runtime.processors import visible_gpus
 from foldchunk.search.cache import identity_of
 from foldchunk.search.hits import read_hits
-from foldchunk.search.mmseqs_calls import BatchSearch, Finding
+from foldchunk.search.mmseqs_calls import BatchSearch, SearchPart
 from foldchunk.search.mmseqs_files import UNIREF, Database, Program
 from foldchunk.search.programs import scratch_folder
 from foldchunk.search.searcher import Hits, Needs, Searcher, chains_to_search
@@ -42,14 +42,14 @@ class Mmseqs(Searcher):
         (folder,) = options.databases
         if not folder.is_dir():
             raise missing_error(folder)(f"--database: {folder} is not a folder. {UNIREF.remedy}")
-        self._findings = _findings_for(options)
-        self.databases = {each.kind: Database.find(folder, each.kind) for each in self._findings}
+        self._parts = _parts_for(options)
+        self.databases = {each.kind: Database.find(folder, each.kind) for each in self._parts}
         uniref = self.databases[UNIREF]
         if options.pair_mode != "unpaired":
             uniref.require(_TAXONOMY, "Pairing needs it. To go on without paired rows, add --pair-mode unpaired.")
         if all(map(uniref.has, _TAXONOMY)):  # Also for a chain on its own, which a later complex may pair.
-            self._findings.append(Finding.CANDIDATES)
-        if Finding.TEMPLATE_HITS in self._findings and not options.template_mmcif_dir:
+            self._parts.append(SearchPart.CANDIDATES)
+        if SearchPart.TEMPLATE_HITS in self._parts and not options.template_mmcif_dir:
             if not (folder / "pdb").is_dir():
                 raise NotThereYetError(
                     f"{folder / 'pdb'} is missing, so hits have no structures. Add --template-mmcif-dir."
@@ -67,7 +67,7 @@ class Mmseqs(Searcher):
     @staticmethod
     def needs(options: AlignmentOptions, chains: int) -> Needs:
         try:
-            sizes = [Database.find(options.databases[0], each.kind).data_bytes() for each in _findings_for(options)]
+            sizes = [Database.find(options.databases[0], each.kind).data_bytes() for each in _parts_for(options)]
         except NotThereYetError:
             sizes = [50 * GIB]  # about the full databases
         seconds = sum(sizes) / GIB * (_SECONDS_PER_GIB + _SECONDS_PER_GIB_AND_CHAIN * chains)
@@ -78,53 +78,49 @@ class Mmseqs(Searcher):
         return self.program.has_cuda and all(each.is_padded for each in self.databases.values()) and visible_gpus() > 0
 
     def search_batch(self, jobs: Sequence[Job], progress: Progress | None) -> None:
-        chains = chains_to_search(jobs, self._options)
-        unpaired = any(self._wants_unpaired(job.whole.distinct_chains) for job in jobs)
-        findings = [each for each in self._findings if unpaired or each is not Finding.ENVIRONMENTAL_ROWS]
-        self._fill_cache(chains, findings, progress, may_use_gpu=True)
+        distinct = min(len(job.whole.distinct_chains) for job in jobs)
+        self._fill_cache(chains_to_search(jobs, self._options), self._parts_with(distinct), progress, may_use_gpu=True)
 
     def alignments(self, job: Job, chains: Sequence[str], *, to_save: bool) -> Evidence:
-        environmental = Finding.ENVIRONMENTAL_ROWS in self._findings and self._wants_unpaired(job.distinct_chains)
-        parts = [Finding.UNIREF_ROWS, *[Finding.ENVIRONMENTAL_ROWS] * environmental]
-        found = self._found(chains, parts + [Finding.CANDIDATES] * (self._options.pair_mode != "unpaired"))
-        unpaired = {chain: Alignment.joined(found[each][chain] for each in parts) for chain in chains}
-        return Evidence(unpaired, found.get(Finding.CANDIDATES, {}), prepaired=False)
+        parts = self._parts_with(len(job.distinct_chains))
+        found = self._found(chains, [each for each in parts if each is not SearchPart.TEMPLATE_HITS])
+        candidates = found.pop(SearchPart.CANDIDATES, {})
+        unpaired = {chain: Alignment.joined(rows[chain] for rows in found.values()) for chain in chains}
+        return Evidence(unpaired, candidates, prepaired=False)
 
     def template_hits(self, chains: Sequence[str], evidence: Evidence) -> Hits:
-        return self._found(chains, [Finding.TEMPLATE_HITS])[Finding.TEMPLATE_HITS]
+        return self._found(chains, [SearchPart.TEMPLATE_HITS])[SearchPart.TEMPLATE_HITS]
 
-    def _wants_unpaired(self, chains: Sequence[str]) -> bool:
-        return self._options.pair_mode != "paired" or len(chains) == 1
+    def _parts_with(self, distinct_chains: int) -> list[SearchPart]:
+        """Return the parts for a job. One that uses only paired rows is spared the longest search."""
+        only_paired = self._options.pair_mode == "paired" and distinct_chains > 1
+        return [each for each in self._parts if not (only_paired and each is SearchPart.ENVIRONMENTAL_ROWS)]
 
-    def _found(self, chains: Sequence[str], findings: list[Finding]) -> dict[Finding, dict]:
-        """Return the findings for each chain. What the cache lacks, or holds damaged, is searched for."""
+    def _found(self, chains: Sequence[str], parts: list[SearchPart]) -> dict[SearchPart, dict]:
+        """Return the parts for each chain. What the cache lacks, or holds damaged, is searched for."""
 
-        def load(finding: Finding, chain: str) -> object:
-            return self._cache.load(self._path(finding, chain), partial(_parsed, finding, chain))
+        def load(part: SearchPart, chain: str) -> object:
+            return self._cache.load(self._path(part, chain), partial(_parsed, part, chain))
 
-        found: dict[Finding, dict] = {each: {chain: load(each, chain) for chain in chains} for each in findings}
-        if lacking := [(each, chain) for each in findings for chain in chains if found[each][chain] is None]:
+        found: dict[SearchPart, dict] = {each: {chain: load(each, chain) for chain in chains} for each in parts}
+        if lacking := [(each, chain) for each in parts for chain in chains if found[each][chain] is None]:
             for each, chain in lacking:
                 self._path(each, chain).unlink(missing_ok=True)
             # A fold may be using the card by now.
-            self._fill_cache(chains, list(dict.fromkeys([*findings, *self._findings])), None, may_use_gpu=False)
+            self._fill_cache(chains, self._parts, None, may_use_gpu=False)
             for each, chain in lacking:
                 found[each][chain] = _parsed(each, chain, self._path(each, chain).read_bytes())
-        names, of_templates = (
-            dict.fromkeys(self.databases[each.kind].path.name for each in findings),
-            Finding.TEMPLATE_HITS in findings,
-        )
+        names = dict.fromkeys(self.databases[each.kind].path.name for each in parts)
         for chain in chains:
-            self._note_origin(
-                chain, self._path(findings[0], chain), "MMseqs2", self.program.version, names, of_templates=of_templates
-            )
+            cached, of_templates = self._path(parts[0], chain), SearchPart.TEMPLATE_HITS in parts
+            self._note_origin(chain, cached, "MMseqs2", self.program.version, names, of_templates=of_templates)
         return found
 
     def _fill_cache(
-        self, chains: Sequence[str], findings: Sequence[Finding], progress: Progress | None, *, may_use_gpu: bool
+        self, chains: Sequence[str], parts: Sequence[SearchPart], progress: Progress | None, *, may_use_gpu: bool
     ) -> None:
-        def lacking() -> dict[str, list[Finding]]:
-            of_chain = {chain: [each for each in findings if not self._path(each, chain).exists()] for chain in chains}
+        def lacking() -> dict[str, list[SearchPart]]:
+            of_chain = {chain: [each for each in parts if not self._path(each, chain).exists()] for chain in chains}
             return {chain: absent for chain, absent in of_chain.items() if absent}
 
         if not lacking():
@@ -137,22 +133,17 @@ class Mmseqs(Searcher):
         with self._cache.locked(self._cache.path(self.program.version, sorted(chains))):  # as other copies of a fold do
             if not (missing := lacking()):
                 return
-            wanted = [each for each in findings if any(each in absent for absent in missing.values())]
-            cached = len(chains) - len(missing)
-            log.info(
-                "MMseqs2 %s: %s to search, %d in the cache.",
-                self.program.version,
-                counted(len(missing), "chain"),
-                cached,
-            )
+            wanted = [each for each in parts if any(each in absent for absent in missing.values())]
+            new, cached = counted(len(missing), "chain"), len(chains) - len(missing)
+            log.info("MMseqs2 %s: %s to search, and %d in the cache.", self.program.version, new, cached)
             if not (may_use_gpu and self.can_use_gpu and self._search_on_gpu(list(missing), wanted, progress)):
                 self._search(list(missing), wanted, progress, on_gpu=False)
 
-    def _search_on_gpu(self, chains: list[str], findings: list[Finding], progress: Progress | None) -> bool:
+    def _search_on_gpu(self, chains: list[str], parts: list[SearchPart], progress: Progress | None) -> bool:
         """Return whether it worked. It does not on an old card, or on one that a fold has to itself."""
         log.warning("Searching on the GPU. This way of running MMseqs2 is untested in foldchunk.")
         try:
-            self._search(chains, findings, progress, on_gpu=True)
+            self._search(chains, parts, progress, on_gpu=True)
         except StoppedError:
             raise
         except FoldchunkError as error:
@@ -160,37 +151,41 @@ class Mmseqs(Searcher):
             return False
         return True
 
-    def _search(self, chains: list[str], findings: list[Finding], progress: Progress | None, *, on_gpu: bool) -> None:
+    def _search(self, chains: list[str], parts: list[SearchPart], progress: Progress | None, *, on_gpu: bool) -> None:
         with scratch_folder() as scratch:
             search = BatchSearch(self.program, self.databases, scratch, progress, on_gpu=on_gpu)
-            search.run(chains, findings)
-            for finding in findings:
-                for chain, content in zip(chains, _contents(search, finding, chains), strict=True):
-                    if not (path := self._path(finding, chain)).exists():  # Results may rest on the earlier one.
+            search.run(chains, parts)
+            for part in parts:
+                for chain, content in zip(chains, _contents(search, part, chains), strict=True):
+                    if not (path := self._path(part, chain)).exists():  # Results may rest on the earlier one.
                         self._cache.write(path, gzip.compress(content, compresslevel=1))
 
-    def _path(self, finding: Finding, chain: str) -> Path:
-        """Return a finding's place in the cache. It depends on UniRef too, whose profile it was searched with."""
-        files = [self.databases[kind].file(".index") for kind in (UNIREF, finding.kind)]
-        files += [self.databases[UNIREF].file("_mapping")] * (finding is Finding.CANDIDATES)
-        return self._cache.path("mmseqs", self.program.version, finding.file, chain, *map(identity_of, files))
+    def _path(self, part: SearchPart, chain: str) -> Path:
+        """Return a part's place in the cache. It depends on UniRef too, whose profile it was searched with."""
+        files = [self.databases[kind].file(".index") for kind in (UNIREF, part.kind)]
+        if part is SearchPart.CANDIDATES:  # ColabFold has replaced the taxa without the sequences.
+            files.append(self.databases[UNIREF].file("_mapping"))
+        return self._cache.path("mmseqs", self.program.version, part.file, chain, *map(identity_of, files))
 
 
-def _findings_for(options: AlignmentOptions) -> list[Finding]:
-    environmental = options.msa_mode == "local_uniref_env"
-    templates = options.wants_template_hits and not (options.template_database or options.pdb_hit_file)
-    return [Finding.UNIREF_ROWS, *[Finding.ENVIRONMENTAL_ROWS] * environmental, *[Finding.TEMPLATE_HITS] * templates]
+def _parts_for(options: AlignmentOptions) -> list[SearchPart]:
+    parts = [SearchPart.UNIREF_ROWS]
+    if options.msa_mode == "local_uniref_env":
+        parts.append(SearchPart.ENVIRONMENTAL_ROWS)
+    if options.wants_template_hits and not (options.template_database or options.pdb_hit_file):
+        parts.append(SearchPart.TEMPLATE_HITS)
+    return parts
 
 
-def _contents(search: BatchSearch, finding: Finding, chains: Sequence[str]) -> Iterator[bytes]:
+def _contents(search: BatchSearch, part: SearchPart, chains: Sequence[str]) -> Iterator[bytes]:
     """Yield what is to be cached for each chain."""
-    if finding is not Finding.CANDIDATES:
-        yield from search.entries(finding.file)
+    if part is not SearchPart.CANDIDATES:
+        yield from search.entries(part.file)
         return
-    for chain, rows, taxa in zip(chains, search.entries(finding.file), search.entries("taxa"), strict=True):
-        yield with_taxa(_parsed(finding, chain, rows), map(int, taxa.split())).as_a3m()
+    for chain, rows, taxa in zip(chains, search.entries(part.file), search.entries("taxa"), strict=True):
+        yield with_taxa(_parsed(part, chain, rows), map(int, taxa.split())).as_a3m()
 
 
-def _parsed(finding: Finding, chain: str, content: bytes) -> Any:
-    source = Embedded(f"MMseqs2's {finding.file} for chain {label_of(chain)}", content)
-    return read_hits(source, chain, None) if finding is Finding.TEMPLATE_HITS else read_alignment(source, chain)
+def _parsed(part: SearchPart, chain: str, content: bytes) -> Any:
+    source = Embedded(f"MMseqs2's {part.file} for chain {label_of(chain)}", content)
+    return read_hits(source, chain, None) if part is SearchPart.TEMPLATE_HITS else read_alignment(source, chain)

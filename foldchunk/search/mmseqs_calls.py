@@ -22,7 +22,7 @@ _HIT_COLUMNS = "query,target,fident,alnlen,mismatch,gapopen,qstart,qend,tstart,t
 _STARTS_A_ROUND = re.compile(r"(ungapped)?prefilter ")
 
 
-class Finding(Enum):
+class SearchPart(Enum):
     """These are what a search can find for a chain. Each is cached by itself."""
 
     UNIREF_ROWS = "uniref", UNIREF, 3
@@ -55,17 +55,19 @@ class BatchSearch:
             database.link_into(scratch.folder, with_index=kind in self._indexed)
         self._round = self._rounds = self._chains = 0
 
-    def run(self, chains: Sequence[str], findings: Sequence[Finding]) -> None:
-        """Search UniRef, whose profiles all else starts from, and then work out these findings."""
+    def run(self, chains: Sequence[str], parts: Sequence[SearchPart]) -> None:
+        """Search UniRef, whose profiles all else starts from, and then work out these parts."""
         folder, self._chains = self._scratch.folder, len(chains)
-        self._rounds = sum(finding.rounds for finding in {Finding.UNIREF_ROWS, *findings})
+        self._rounds = sum(part.rounds for part in {SearchPart.UNIREF_ROWS, *parts})
         (folder / "q.fasta").write_text("".join(f">{FIRST_QUERY_NUMBER}\n{chain}\n" for chain in chains))
         self._call("createdb q.fasta q --shuffle 0 --dbtype 1")
         self._search("q", UNIREF, "hits")
         self._call("mvdb hits_work/latest/profile_1 profile")
         self._call("lndb q_h profile_h")
-        for finding in findings:
-            getattr(self, f"_find_{finding.file}")()
+        finders = self._find_uniref, self._find_candidates, self._find_environmental, self._find_templates
+        for part, find in zip(SearchPart, finders, strict=True):
+            if part in parts:
+                find()
 
     def entries(self, file: str) -> Iterator[bytes]:
         """Yield what one of the results holds for each chain, in the chains' order."""
@@ -87,11 +89,11 @@ class BatchSearch:
     def _find_templates(self) -> None:
         self._search("profile", PDB, "pdb_hits")
         columns = f"--format-output {_HIT_COLUMNS} --db-output 1"
-        self._call(f"convertalis profile {self._part(PDB, '')} pdb_hits templates {columns}", PDB)
+        self._call(f"convertalis profile {self._file_of(PDB, '')} pdb_hits templates {columns}", PDB)
 
     def _find_candidates(self) -> None:
         """Pair each chain with nothing but itself, which keeps its best row in every taxon, and name the taxa."""
-        folder, name, members = self._scratch.folder, self._names[UNIREF], self._part(UNIREF, "_seq")
+        folder, name, members = self._scratch.folder, self._names[UNIREF], self._file_of(UNIREF, "_seq")
         (folder / "q.lookup").write_text("".join(f"{key}\tchain\t{key}\n" for key in range(self._chains)))
         # The taxa are the members'. A padded database numbers its own entries and their headers otherwise.
         for suffix in "_mapping", "_taxonomy":
@@ -115,11 +117,11 @@ class BatchSearch:
 
     def _expand(self, queries: str, kind: DatabaseKind, hits: str, members: str, flags: str = "") -> None:
         """Go from the clusters that were hit to their members."""
-        sequences, alignments = self._part(kind, "_seq"), self._part(kind, "_aln")
+        sequences, alignments = self._file_of(kind, "_seq"), self._file_of(kind, "_aln")
         self._call(f"expandaln {queries} {sequences} {hits} {alignments} {members} {_EXPAND} {flags}", kind)
 
     def _filter_rows(self, profile: str, kind: DatabaseKind, rows: str) -> None:
-        members = self._part(kind, "_seq")
+        members = self._file_of(kind, "_seq")
         self._call(
             f"align {profile} {members} {rows}_all {rows}_aligned -e 10 --max-accept 100000 --alt-ali 10 -a", kind
         )
@@ -128,7 +130,7 @@ class BatchSearch:
         diverse = "--filter-min-enable 1000 --diff 3000 --qid 0.0,0.2,0.4,0.6,0.8,1.0 --qsc 0 --max-seq-id 0.95"
         self._call(f"result2msa q {members} {rows}_kept {rows} --msa-format-mode 6 --filter-msa 1 {diverse}", kind)
 
-    def _part(self, kind: DatabaseKind, suffix: str) -> str:
+    def _file_of(self, kind: DatabaseKind, suffix: str) -> str:
         """Return the name by which MMseqs2 finds a part of a database. An index holds them all."""
         return self._names[kind] + (".idx" if kind in self._indexed else suffix)
 
@@ -153,4 +155,5 @@ class BatchSearch:
             "MMSEQS_FORCE_MERGE": "1",
             "MMSEQS_NUM_THREADS": os.environ.get("MMSEQS_NUM_THREADS", str(cpu_cores())),
         }
-        self._scratch.run(self._program.path, *line.split(), *load_mode, variables=variables, on_line=follow)
+        words, subject = [*line.split(), *load_mode], self._names[kind] if kind else "the queries"
+        self._scratch.run(self._program.path, *words, subject=subject, variables=variables, on_line=follow)

@@ -12,7 +12,7 @@ from foldchunk.search.programs import find_program, output_of
 
 _INSTALL = "Load your site's MMseqs2 module, or install it from github.com/soedinglab/MMseqs2."
 # Many builds give a commit's hash as their version, so a release is known by a flag that it added to `search`.
-_FLAG_OF_RELEASE = {14: "--comp-bias-corr-scale", 17: "--mask-n-repeat"}
+_FLAG_OF_RELEASE = {14: "--comp-bias-corr-scale", 15: "--prefilter-mode", 17: "--mask-n-repeat"}
 _PADDED = 0x80000  # in NAME.dbtype
 _K_MERS = "9"  # the key of the k-mer table in an index
 _CLUSTERED = "", "_h", "_seq", "_seq_h", "_aln"

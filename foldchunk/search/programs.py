@@ -37,7 +37,11 @@ class Scratch:
         self.folder, self._to_cleaner = folder, to_cleaner
 
     def run(
-        self, *command: object, variables: Mapping[str, str] = {}, on_line: Callable[[str], object] = log.debug
+        self,
+        *command: object,
+        subject: object,
+        variables: Mapping[str, str] = {},
+        on_line: Callable[[str], object] = log.debug,
     ) -> None:
         """Run the command in the folder. If it fails, raise an error with the end of its output."""
         words, last = list(map(str, command)), deque[str](maxlen=_LINES_KEPT)
@@ -57,8 +61,9 @@ class Scratch:
         if run.returncode:
             said = " ".join(" ".join(last).split())[-_LETTERS_SHOWN:]
             killed = run.returncode in (-signal.SIGKILL, 128 + signal.SIGKILL) or "Killed" in said
-            cause = "was killed, which usually means that memory ran out" if killed else "failed"
-            raise FoldchunkError(f"{Path(words[0]).name} {cause} (status {run.returncode}). {said}".strip())
+            cause = " It was killed, which usually means that memory ran out." if killed else ""
+            name = Path(words[0]).name
+            raise FoldchunkError(f"{name} failed on {subject} with status {run.returncode}.{cause} {said}".strip())
 
 
 @contextmanager
@@ -76,5 +81,5 @@ def scratch_folder() -> Iterator[Scratch]:
 def output_of(*command: object, variables: Mapping[str, str] = {}) -> str:
     lines: list[str] = []
     with scratch_folder() as scratch:
-        scratch.run(*command, variables=variables, on_line=lines.append)
+        scratch.run(*command, subject=command[-1], variables=variables, on_line=lines.append)
     return "\n".join(lines).strip()

@@ -84,7 +84,7 @@ class Server(Searcher):
             log.warning("%s.", _NO_ENVIRONMENTAL_PAIRING)
         unpaired = queries_only(chains) if several and options.pair_mode == "paired" else self.unpaired(chains)
         evidence = Evidence(unpaired, {} if not pair else self.paired(chains) if several else queries_only(chains))
-        self._note_origins(chains, ["UniRef30", *["environmental"] * (self._mode == "env")])
+        self._note_origins(chains, ["UniRef30", "environmental"] if self._mode == "env" else ["UniRef30"])
         return evidence
 
     def template_hits(self, chains: Sequence[str], evidence: Evidence) -> Hits:

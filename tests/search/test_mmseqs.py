@@ -188,7 +188,7 @@ def test_a_damaged_result_and_a_changed_database_are_searched_again(lab, wrap, t
     searches, job = wrap('[ "$1 $2" != "search q" ] || exit 1'), lab.jobs["AB"]
     options = replace(lab.options, cache_dir=shutil.copytree(lab.options.cache_dir, tmp_path / "cache"))
     searcher = mmseqs.Mmseqs(options)
-    searcher._path(mmseqs.Finding.CANDIDATES, job.chains[0]).write_bytes(b"\x1f\x8b cut")
+    searcher._path(mmseqs.SearchPart.CANDIDATES, job.chains[0]).write_bytes(b"\x1f\x8b cut")
     for each in options, replace(lab.options, databases=shutil.copytree(lab.databases, tmp_path / "db", symlinks=True)):
         with pytest.raises(FoldchunkError, match="mmseqs failed"):
             gather(job, each)
@@ -225,6 +225,15 @@ def test_what_is_missing_is_named_before_any_search(change, first, message, lab,
     flags = "--msa-mode", "local_uniref_env", "--database", folder, "--templates"
     assert run("msa", fasta(tmp_path, *lab.jobs["AB"].chains), tmp_path / "out", *flags) == 2
     assert re.search(message, capfd.readouterr().err) and searches() == [] and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("flag", "release"), [("--comp-bias-corr-scale", 14), ("--prefilter-mode", 15)])
+def test_pairing_is_complete_in_every_release(flag, release, lab, wrap, tmp_path):
+    """From release 15 it is greedy unless asked, and a chain on its own would keep no row."""
+    wrap(f'[ "$2" != -h ] || exec echo {flag}\n[ "$1" != pairaln ] || {{ echo "$@"; exit 1; }}\nexit')
+    with pytest.raises(FoldchunkError, match="pairaln") as failure:
+        search_batch([lab.jobs["AB"]], replace(lab.options, cache_dir=tmp_path), None)
+    assert ("--pairing-mode 1" in str(failure.value)) == (release > 14)
 
 
 def test_doctor_checks_the_sites_databases(lab, monkeypatch, capfd):

@@ -388,7 +388,7 @@ def test_environmental_pairing_is_said_to_need_ones_own_server(server, search, t
         search(msa_mode=mode)
     assert message not in caplog.text
     monkeypatch.setenv("FOLDCHUNK_OFFLINE", "1")
-    monkeypatch.setattr(AlignmentOptions, "host_url", server.url)  # The mock stands for the public server.
+    monkeypatch.setattr("foldchunk.search.server.PUBLIC_SERVER", server.url)  # The mock stands for the public server.
     with pytest.raises(FoldchunkError, match="FOLDCHUNK_OFFLINE"):
         search(msa_mode=mode)
     assert message in caplog.text
