@@ -71,6 +71,11 @@ def can_write(folder: Path) -> bool:
     return True
 
 
+def nearest_existing(path: Path) -> Path:
+    """Return the path or, if it is yet to be made, the nearest folder above it."""
+    return next(each for each in (path, *path.absolute().parents) if each.exists())
+
+
 def make_folder(folder: Path) -> None:
     """Make a folder with its parents, though another process may remove an empty parent meanwhile."""
     for _ in range(2):

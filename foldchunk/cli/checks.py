@@ -14,7 +14,7 @@ from foldchunk.cli.planning import AsJson
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
-@with_flags("data", "device", "gpus", "rank_timeout", "msa_mode", "databases", "templates")
+@with_flags("data", "device", "gpus", "rank_timeout", "msa_mode", "databases", "templates", "template_mmcif_dir")
 def doctor(as_json: AsJson = False, **flags: Any) -> None:
     """Check this machine: the driver, each GPU, their links, the kernels, limits, weights and databases.
 

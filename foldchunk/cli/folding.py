@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from foldchunk.base.errors import each_in_turn
+from foldchunk.base.errors import InputError, each_in_turn
+from foldchunk.base.files import can_write, nearest_existing
 from foldchunk.cli.display import display, display_for_ranks
 from foldchunk.cli.options import reading_from, settings_from, with_flags
 from foldchunk.engine.account import account_of, command_line
@@ -53,6 +54,8 @@ def msa(context: typer.Context, source: Input, outdir: Outdir, **flags: Any) -> 
             log.info("\n".join(account_of(command_line(context.obj, options.host_url))))
         listing = list_jobs(source, **reading_from(flags))
         check_options(listing.jobs, options)
+        if options.searches and not can_write(existing := nearest_existing(outdir)):
+            raise InputError(f"The alignments could not be saved, since {existing} is not a folder that takes files.")
         search_batch(listing.jobs, options, progress)
         each_in_turn(listing.jobs, lambda job: save_alignments(job, options, outdir))
         log.info("Saved. Fold offline with --alignments %s", shlex.quote(str(outdir)))

@@ -35,6 +35,8 @@ def script_for(
 
     # The array takes the place of --workers. The job's shell may lack the variable that named the databases.
     flags = {**flags, "workers": None, "databases": list(settings.search.databases)}
+    if not settings.search.uses_server:
+        flags["host_url"] = None  # It may hold a password.
     if (needs := local_needs(jobs, settings.search)) is None:
         return sbatch_script(source.stem, command("fold", outdir, flags), plans, settings, queue)
     saved = outdir / "alignments"

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from foldchunk.base.errors import InputError
-from foldchunk.base.files import bytes_under, can_write
+from foldchunk.base.files import bytes_under, can_write, nearest_existing
 from foldchunk.base.units import MIB, format_duration, format_size
 from foldchunk.device.diagnosis import Finding, driver_cuda
 from foldchunk.distributed.placement import Placement
@@ -168,7 +168,7 @@ def _check_room(settings: Settings, plans: Sequence[Plan], outdir: Path, local_s
 def check_disk(settings: Settings, plans: Sequence[Plan], outdir: Path) -> Iterator[Finding]:
     """Check the output disk. A plan's figure is an upper bound, so only a disk too small for one model fails."""
     remedy = "Make room there, or choose another output folder."
-    existing = next(folder for folder in (outdir, *outdir.absolute().parents) if folder.exists())
+    existing = nearest_existing(outdir)
     if not can_write(existing):
         cause = "it is not a folder that you may write to, it is full, or a quota is reached"
         yield Finding("disk", "failed", f"{existing} takes no more files: {cause}", remedy)

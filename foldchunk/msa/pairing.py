@@ -32,7 +32,10 @@ def with_taxa(rows: Alignment, taxa: Iterable[int]) -> Alignment:
 
 
 def chains_with_taxa(evidence: Evidence) -> list[str]:
-    return [chain for chain, rows in evidence.pairing.items() if rows.names[0] == _QUERY_OF_TAXA]
+    """Return the chains to pair by taxon. Chains that have no candidates do not keep others from pairing by species."""
+    chains = [chain for chain, rows in evidence.pairing.items() if rows.names[0] == _QUERY_OF_TAXA]
+    with_candidates = {chain for chain, rows in evidence.pairing.items() if len(rows) > 1}
+    return [] if with_candidates and with_candidates.isdisjoint(chains) else chains
 
 
 def paired_by_taxon(evidence: Evidence) -> Evidence:

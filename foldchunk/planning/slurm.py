@@ -75,7 +75,11 @@ _SEARCH_SCRIPT = """\
 #   sbatch --partition=cpu FILE --partition=gpu
 {directives}
 
-{command} || exit
+{command} || {{
+  status=$?
+  echo "The fold was not submitted. Submit this script again once that is mended: finished searches are kept." >&2
+  exit "$status"
+}}
 sbatch ${{SLURM_JOB_ACCOUNT:+"--account=$SLURM_JOB_ACCOUNT"}} "$@" <<'{end}'
 {fold}{end}
 """

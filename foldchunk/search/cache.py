@@ -76,9 +76,3 @@ class Cache:
 def date_of(path: Path) -> str:
     """Return the day of a search from its cached result. One that is not cached has just been made."""
     return str(datetime.date.fromtimestamp(path.stat().st_mtime) if path.exists() else datetime.date.today())
-
-
-def identity_of(database: Path) -> tuple[Path, int, int]:
-    """Return the path, size and time of change that stand for a database, which is too large to hash."""
-    state = database.stat()
-    return database.resolve(), state.st_size, state.st_mtime_ns

@@ -17,7 +17,6 @@ from foldchunk.msa.stockholm import read_stockholm
 from foldchunk.protein.chain_names import label_of
 from foldchunk.protein.job import Job
 from foldchunk.runtime.processors import cpu_cores
-from foldchunk.search.cache import identity_of
 from foldchunk.search.hits import Hit, read_hits
 from foldchunk.search.precomputed import MAX_UNIPROT_ROWS, MAX_UNIREF_ROWS
 from foldchunk.search.programs import Scratch, find_program, output_of, scratch_folder
@@ -90,7 +89,7 @@ class Hmmer(Searcher):
                 found = self._search("hmmsearch", _HMMSEARCH_SETTINGS, database, scratch)
                 return gzip.compress(found.read_bytes(), compresslevel=1)
 
-        path = self._cache.path(_HMMSEARCH_SETTINGS, body, *identity_of(database))
+        path = self._cache.path(_HMMSEARCH_SETTINGS, body, *_identity_of(database))
         hits = self._cache.load_or_make(
             path, lambda content: read_hits(Embedded("hits.sto", content), chain, 0), search
         )
@@ -109,7 +108,7 @@ class Hmmer(Searcher):
                 log.info("Chain %s: keeping the best %d rows from %s.", label_of(chain), max_rows, database)
             return gzip.compress(alignment.as_a3m(), compresslevel=1)
 
-        path = self._cache.path(_JACKHMMER_SETTINGS, chain, max_rows, *identity_of(database))
+        path = self._cache.path(_JACKHMMER_SETTINGS, chain, max_rows, *_identity_of(database))
         if path.exists():
             log.info("Chain %s: using the cached search of %s.", label_of(chain), database)
         rows = self._cache.load_or_make(
@@ -129,6 +128,12 @@ class Hmmer(Searcher):
 def _databases(options: AlignmentOptions) -> list[Path]:
     own = options.databases if options.msa_mode == "jackhmmer" else ()
     return list(filter(None, (*own, options.pairing_database, options.template_database)))
+
+
+def _identity_of(database: Path) -> tuple[Path, int, int]:
+    """Return the path, size and time of change that stand for a database, which is too large to hash."""
+    state = database.stat()
+    return database.resolve(), state.st_size, state.st_mtime_ns
 
 
 def _check_database(path: Path) -> None:

@@ -18,7 +18,6 @@ from foldchunk.protein.chain_names import label_of
 from foldchunk.protein.job import Job
 from foldchunk.protein.prediction import Progress
 from foldchunk.runtime.processors import visible_gpus
-from foldchunk.search.cache import identity_of
 from foldchunk.search.hits import read_hits
 from foldchunk.search.mmseqs_calls import BatchSearch, SearchPart
 from foldchunk.search.mmseqs_files import UNIREF, Database, Program
@@ -78,8 +77,10 @@ class Mmseqs(Searcher):
         return self.program.has_cuda and all(each.is_padded for each in self.databases.values()) and visible_gpus() > 0
 
     def search_batch(self, jobs: Sequence[Job], progress: Progress | None) -> None:
-        distinct = min(len(job.whole.distinct_chains) for job in jobs)
-        self._fill_cache(chains_to_search(jobs, self._options), self._parts_with(distinct), progress, may_use_gpu=True)
+        parts: list[SearchPart] = [each for each in self._parts if each is SearchPart.TEMPLATE_HITS]
+        if counts := [len(job.whole.distinct_chains) for job in jobs if job.needs_search]:
+            parts = self._parts_with(min(counts))
+        self._fill_cache(chains_to_search(jobs, self._options), parts, progress, may_use_gpu=True)
 
     def alignments(self, job: Job, chains: Sequence[str], *, to_save: bool) -> Evidence:
         parts = self._parts_with(len(job.distinct_chains))
@@ -130,7 +131,8 @@ class Mmseqs(Searcher):
             raise InputError(
                 f"The search cache {self._cache.folder} cannot be written. Set XDG_CACHE_HOME to a folder that can."
             )
-        with self._cache.locked(self._cache.path(self.program.version, sorted(chains))):  # as other copies of a fold do
+        # Copies of a fold ask for the same chains, and only one of them searches.
+        with self._cache.locked(self._cache.path(self.program.version, sorted(chains))):
             if not (missing := lacking()):
                 return
             wanted = [each for each in parts if any(each in absent for absent in missing.values())]
@@ -162,10 +164,10 @@ class Mmseqs(Searcher):
 
     def _path(self, part: SearchPart, chain: str) -> Path:
         """Return a part's place in the cache. It depends on UniRef too, whose profile it was searched with."""
-        files = [self.databases[kind].file(".index") for kind in (UNIREF, part.kind)]
+        marks = [self.databases[kind].mark for kind in (UNIREF, part.kind)]
         if part is SearchPart.CANDIDATES:  # ColabFold has replaced the taxa without the sequences.
-            files.append(self.databases[UNIREF].file("_mapping"))
-        return self._cache.path("mmseqs", self.program.version, part.file, chain, *map(identity_of, files))
+            marks.append(self.databases[UNIREF].mark_of_taxa)
+        return self._cache.path("mmseqs", self.program.version, part.file, chain, *marks)
 
 
 def _parts_for(options: AlignmentOptions) -> list[SearchPart]:

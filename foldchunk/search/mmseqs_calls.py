@@ -68,6 +68,7 @@ class BatchSearch:
         for part, find in zip(SearchPart, finders, strict=True):
             if part in parts:
                 find()
+        self._show_progress(self._rounds)
 
     def entries(self, file: str) -> Iterator[bytes]:
         """Yield what one of the results holds for each chain, in the chains' order."""
@@ -134,6 +135,10 @@ class BatchSearch:
         """Return the name by which MMseqs2 finds a part of a database. An index holds them all."""
         return self._names[kind] + (".idx" if kind in self._indexed else suffix)
 
+    def _show_progress(self, rounds_done: int) -> None:
+        if self._progress:
+            self._progress("Searching", rounds_done, self._rounds)
+
     def _call(self, line: str, kind: DatabaseKind | None = None) -> None:
         def follow(output: str) -> None:
             log.debug("%s", output)
@@ -147,8 +152,7 @@ class BatchSearch:
                     self._names[kind],
                     chains,
                 )
-                if self._progress:
-                    self._progress(f"Searching for {chains}", self._round - 1, self._rounds)
+                self._show_progress(self._round - 1)
 
         load_mode = ["--db-load-mode", 2 if kind in self._indexed else 0] if kind else []
         variables = {

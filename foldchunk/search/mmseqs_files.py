@@ -1,8 +1,10 @@
 """Find MMseqs2 and ColabFold's databases, and refuse any that cannot work together."""
 
+import hashlib
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
+from itertools import count, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ _INSTALL = "Load your site's MMseqs2 module, or install it from github.com/soedi
 _FLAG_OF_RELEASE = {14: "--comp-bias-corr-scale", 15: "--prefilter-mode", 17: "--mask-n-repeat"}
 _PADDED = 0x80000  # in NAME.dbtype
 _K_MERS = "9"  # the key of the k-mer table in an index
+_END_BYTES = 1 << 18
 _CLUSTERED = "", "_h", "_seq", "_seq_h", "_aln"
 
 
@@ -47,7 +50,10 @@ class Database:
         # A newer one may still be on its way.
         database = cls(folder / max(dates, key=lambda name: ((folder / f"{name}.dbtype").exists(), dates[name])))
         suffixes = [part + ending for part in kind.parts for ending in (".dbtype", ".index", "")]
-        database.require(suffixes, "Run ColabFold's setup_databases.sh to its end, or copy the folder again.")
+        database.require(suffixes, remedy := "Run ColabFold's setup_databases.sh to its end, or copy the folder again.")
+        for part in kind.parts:
+            if _ends_of(database.file(f"{part}.index")).last_offset >= database.data_bytes(part):
+                raise NotThereYetError(f"--database: {database.file(part)} is cut short, or lacks a piece. {remedy}")
         return database
 
     def file(self, suffix: str) -> Path:
@@ -62,8 +68,17 @@ class Database:
             raise NotThereYetError(f"--database: {self.file(missing[0])} is missing or empty. {remedy}")
 
     def data_bytes(self, suffix: str = "") -> int:
-        pieces = [self.file(suffix), *matching(self.path.parent, f"{self.path.name}{suffix}.[0-9]*")]
-        return sum(path.stat().st_size for path in pieces if path.exists())
+        pieces = takewhile(Path.exists, (self.file(f"{suffix}.{number}") for number in count()))
+        return sum(path.stat().st_size for path in (self.file(suffix), *pieces) if path.exists())
+
+    @cached_property
+    def mark(self) -> str:
+        """Return what stands for the database in the cache. A copy on a node's own disk has the same."""
+        return self.path.name + _ends_of(self.file(".index")).digest
+
+    @cached_property
+    def mark_of_taxa(self) -> str:
+        return _ends_of(self.file("_mapping")).digest
 
     @property
     def is_padded(self) -> bool:
@@ -81,6 +96,25 @@ class Database:
         for path in matching(self.path.parent, f"{self.path.name}*"):
             if with_index or ".idx" not in path.name:
                 (folder / path.name).symlink_to(path.absolute())
+
+
+class _Ends(NamedTuple):
+    digest: str  # of a file's size and of both its ends, since the whole is too large to read
+    last_offset: int  # if it is an index: the furthest place in the data that its last lines name
+
+
+def _ends_of(path: Path) -> _Ends:
+    return _read_ends(path, version_of(path))
+
+
+@cache
+def _read_ends(path: Path, version: tuple[int, int, int]) -> _Ends:
+    with path.open("rb") as file:
+        start, size = file.read(_END_BYTES), version[-1]
+        file.seek(max(0, size - _END_BYTES))
+        end = file.read()
+    offsets = map(int, re.findall(rb"\t(\d+)\t", end))
+    return _Ends(hashlib.sha256(b"%d %b %b" % (size, start, end)).hexdigest(), max(offsets, default=0))
 
 
 @dataclass(frozen=True)

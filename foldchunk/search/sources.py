@@ -10,7 +10,7 @@ from foldchunk.base.errors import InputError
 from foldchunk.base.text import listed
 from foldchunk.inputs.reading import read_own_evidence
 from foldchunk.msa.alignment import Evidence, Template, has_relatives, queries_only
-from foldchunk.msa.pairing import chains_to_pair, never_paired
+from foldchunk.msa.pairing import chains_to_pair, chains_with_taxa, never_paired
 from foldchunk.protein.chain_names import label_of
 from foldchunk.protein.features import MAX_TEMPLATES, Origin
 from foldchunk.protein.job import Job
@@ -65,11 +65,12 @@ def _template_limit(options: AlignmentOptions) -> int:
 
 def _require_pairing(job: Job, evidence: Evidence, options: AlignmentOptions) -> None:
     if options.pair_mode != "unpaired" and (chains := never_paired(evidence)):
+        mixed = " Rows from a local MMseqs2 pair only with each other." if chains_with_taxa(evidence) else ""
         raise InputError(
             f"Job {job.name}: no pairing was tried for chain {listed(list(map(label_of, chains)))}, so the alignments "
-            "would say little about its interfaces. Run `foldchunk msa` on the sequences of the whole complex, with "
-            "MMseqs2 or a --pairing-database from UniProt, or give every chain its uniprot_hits.sto or paired A3M. "
-            "To go on without paired rows, add --pair-mode unpaired."
+            f"would say little about its interfaces.{mixed} Run `foldchunk msa` on the sequences of the whole complex, "
+            "with MMseqs2 or a --pairing-database from UniProt, or give every chain its uniprot_hits.sto or paired "
+            "A3M. To go on without paired rows, add --pair-mode unpaired."
         )
 
 
@@ -110,8 +111,7 @@ class _Search:
                 log.warning("--msa-mode single_sequence: the alignments in %s are not used.", job.source)
             evidence = Evidence(queries_only(job.distinct_chains))
         elif missing := [chain for chain in job.distinct_chains if chain not in own.unpaired]:
-            _require_pairing(job, own, options)
-            evidence = with_searched(job, own, self._alignments(missing), pair=self.pair)
+            evidence = self._completed(own, missing)
         else:
             if options.msa_mode or options.alignments:
                 log.info("Job %s uses the alignments that %s gives.", job.name, job.source)
@@ -144,6 +144,16 @@ class _Search:
         if len(parts := [part for part in parts if part.unpaired or part.templates]) > 1:
             return recombined(job, parts, pair=self.pair)
         return parts[0] if parts else Evidence()
+
+    def _completed(self, own: Evidence, missing: list[str]) -> Evidence:
+        """Return the job's own rows with those that are found for its other chains."""
+        job, has_pairs = self.job, any(len(rows) > 1 for rows in own.pairing.values())
+        if self.pair and self.options.uses_mmseqs and not has_pairs and (to_pair := chains_to_pair(own)):
+            log.info("Chain %s: its own rows are kept, and MMseqs2 pairs it.", listed(list(map(label_of, to_pair))))
+            found = self._alignments([*to_pair, *missing])
+            return replace(found, unpaired={**found.unpaired, **own.unpaired})
+        _require_pairing(job, own, self.options)
+        return with_searched(job, own, self._alignments(missing), pair=self.pair)
 
     def _alignments(self, chains: list[str]) -> Evidence:
         if not (root := self.options.alignments):

@@ -26,7 +26,7 @@ from foldchunk.settings.alignments import AlignmentOptions
 from tests.commands import QUICK, fasta, finish, record_of, run, start, wait_until
 from tests.search.colabfold_search import ColabfoldSearch, has_flag, needs_mmseqs, rows_in
 from tests.search.structures import cif_text
-from tests.search.support import assert_same_features, random_sequence, write
+from tests.search.support import a3m_text, assert_same_features, random_sequence, write
 from tests.search.tiny_databases import ENVIRONMENTAL, TEMPLATES, UNIREF, build
 
 pytestmark = needs_mmseqs
@@ -43,7 +43,7 @@ def searched(folder, mode, templates=False, **layout):
     jobs = {names: job_from_sequences(names, [truth["queries"][name] for name in names]) for names in COMPLEXES}
     rounds = []
     search_batch(list(jobs.values()), options, lambda _, done, total: rounds.append((done, total)))
-    assert rounds == [(done, len(rounds)) for done in range(len(rounds))] != []
+    assert rounds == [(done, len(rounds) - 1) for done in range(len(rounds))] != []
     options = replace(options, templates=False)
     return SimpleNamespace(folder=folder, databases=databases, options=options, jobs=jobs, chains=truth["queries"])
 
@@ -162,6 +162,23 @@ def test_chains_saved_apart_pair_in_any_complex(strategy, lab, wrap, tmp_path):
     assert searches() == []
 
 
+def test_a_bait_that_brings_its_own_rows_keeps_them_and_is_paired(lab, tmp_path):
+    a, b = lab.jobs["AB"].chains
+    write(tmp_path, {"bait.a3m": (own := a3m_text(a, "mine"))})
+    (job,) = read_jobs(fasta(tmp_path, b), bait=tmp_path / "bait.a3m")
+    evidence = gather(job, lab.options)
+    assert evidence.unpaired[a].as_a3m().decode() == own
+    assert evidence.pairing == gather(lab.jobs["AB"], lab.options).pairing
+
+
+def test_a_job_with_its_own_rows_is_searched_only_for_templates(lab, wrap, tmp_path):
+    searches = wrap('[ "$2" != -h ] || exec echo --prefilter-mode\n[ "$1" != convertalis ]; exit')
+    jobs = read_jobs(write(tmp_path, {"a.a3m": a3m_text(lab.chains["A"], "mine")}) / "a.a3m")
+    with pytest.raises(FoldchunkError, match=TEMPLATES):
+        search_batch(jobs, replace(lab.options, templates=True, cache_dir=tmp_path), None)
+    assert [line.split()[0] for line in searches()] == [UNIREF, TEMPLATES]
+
+
 def test_a_fold_can_be_accounted_for(lab, wrap, small_data, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(lab.folder))
     source, searches = fasta(tmp_path, lab.chains["A"], lab.chains["D"]), wrap()
@@ -184,12 +201,15 @@ def test_a_fold_can_be_accounted_for(lab, wrap, small_data, tmp_path, monkeypatc
     assert searches() == []
 
 
-def test_a_damaged_result_and_a_changed_database_are_searched_again(lab, wrap, tmp_path):
+def test_a_damaged_result_and_a_changed_database_are_searched_again_but_not_a_copy(lab, wrap, tmp_path):
     searches, job = wrap('[ "$1 $2" != "search q" ] || exit 1'), lab.jobs["AB"]
     options = replace(lab.options, cache_dir=shutil.copytree(lab.options.cache_dir, tmp_path / "cache"))
     searcher = mmseqs.Mmseqs(options)
     searcher._path(mmseqs.SearchPart.CANDIDATES, job.chains[0]).write_bytes(b"\x1f\x8b cut")
-    for each in options, replace(lab.options, databases=shutil.copytree(lab.databases, tmp_path / "db", symlinks=True)):
+    copied = replace(lab.options, databases=shutil.copytree(lab.databases, tmp_path / "db", copy_function=shutil.copy))
+    assert gather(job, copied).pairing == gather(job, lab.options).pairing
+    build(tmp_path / "other", seed=9)
+    for each in options, replace(lab.options, databases=tmp_path / "other"):
         with pytest.raises(FoldchunkError, match="mmseqs failed"):
             gather(job, each)
     assert searches() == [f"{UNIREF} 1", f"{UNIREF} 2"]
@@ -211,6 +231,7 @@ def pad(folder):
         (remove("colabfold_envdb*"), "", "use --msa-mode local_uniref"),
         (remove("*2_db_aln.index"), "", f"{UNIREF}_aln.index is missing"),
         (remove("*8_db_seq"), "", f"{ENVIRONMENTAL}_seq is missing"),
+        (lambda folder: os.truncate(folder / f"{UNIREF}_seq", 3000), "", f"{UNIREF}_seq is cut short"),
         (remove("*_mapping"), "", "_mapping is missing.*--pair-mode unpaired"),
         (remove("pdb100*"), "", "has no PDB database"),
         (remove("pdb"), "", "--template-mmcif-dir"),

@@ -46,6 +46,12 @@ def test_each_shared_taxon_gives_one_row_in_rising_order(taxa, complete):
     assert list(map(list, zip(*(rows.rows for rows in pairing.values()), strict=True))) == expected
 
 
+def test_a_chain_with_no_candidates_leaves_the_others_to_pair_by_species():
+    others = [Alignment(["query", "sp|P69905|HBA_HUMAN"], [query, b"ACDEG"]) for query in (b"ACDEF", b"ACDEH")]
+    evidence = evidence_of([*others, recorded_candidates("E")])
+    assert never_paired(evidence) == [] and paired_by_taxon(evidence) is evidence
+
+
 def test_taxa_are_never_taken_to_pair_with_species():
     by_species = Alignment(["query", "sp|P69905|HBA_HUMAN"], [b"ACDEF", b"ACDEG"])
     assert never_paired(evidence_of([recorded_candidates("A"), by_species])) == ["ACDEF"]

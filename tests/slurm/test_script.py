@@ -161,7 +161,8 @@ def test_a_local_search_runs_on_cpus_and_then_submits_the_fold(mode, script, sou
     monkeypatch.setenv("FOLDCHUNK_DATABASE", str(databases))
     own = [f"--database={databases}", f"--pairing-database={databases}"] if mode == "jackhmmer" else []
     both = "--pair-strategy=complete", "--copies=1:2"
-    text = script(*CARD[:2], "--msa-mode", mode, *own, *both, "--num-recycle=3", "--workers=2", outdir=outdir)
+    for_the_fold = "--num-recycle=3", "--workers=2", "--host-url=http://me:unused@127.0.0.1:9"
+    text = script(*CARD[:2], "--msa-mode", mode, *own, *both, *for_the_fold, outdir=outdir)
     asked = directives(text.partition("\n\n")[0])
     assert "gres" not in asked and "array" not in asked and parse_size(asked["mem"]) > 32 * GIB
     assert search_and_fold(text, tmp_path, 1)[1:] == ([], "")
