@@ -1,6 +1,6 @@
 """This is the command `compare`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated
@@ -62,7 +62,8 @@ def _report(comparison: Comparison) -> Iterator[str | Table]:
     if comparison.untrained:
         yield UNTRAINED_NOTICE
     size = f"{counted(comparison.residues, 'residue')} in {counted(len(comparison.ranges), 'chain')}"
-    yield f"The reference is {comparison.reference}, with {size}."
+    rank = f"rank {comparison.reference_rank}, " if comparison.reference_rank else ""
+    yield f"The reference is {rank}{comparison.reference}, with {size}."
     if comparison.models:
         yield from ("", _models_table(comparison))
         yield from _chain_notes(comparison)
@@ -86,7 +87,7 @@ def _summary(comparison: Comparison) -> str:
     scores = _span(f"{score:.2f}" for score in sorted(_tm_score(model, 2) for model in models))
     summary = f"{counted(len(models), 'model')} beside the reference, with a TM-score of {scores}.{unread}"
     # A model often has tails that a known structure does not resolve, so of its own only whole chains are named.
-    left_out = {name: None for model in models for name in _left_out(model.unmatched)}
+    left_out = {name: None for model in models for name in _left_out(model.unmatched, comparison.label_of)}
     extra = (chain for model in models for chain, numbers in model.unmatched_in_model.items() if numbers == ALL)
     if left_out := left_out | dict.fromkeys(f"a model's chain {chain}" for chain in extra):
         counts = _span(f"{count:,}" for count in sorted(model.matched_residues for model in models))
@@ -110,10 +111,12 @@ def _tm_score(model: ComparedModel, digits: int) -> float:
     return min(model.reference_tm_score, 1 - 0.1**digits) if model.unmatched else model.reference_tm_score
 
 
-def _left_out(unmatched: dict[str, str]) -> list[str]:
+def _left_out(unmatched: dict[str, str], label_of: Callable[[str], str] = str) -> list[str]:
     """Name the whole chains, and then the parts of others."""
-    whole = [f"chain {chain}" for chain, numbers in unmatched.items() if numbers == ALL]
-    return whole + [f"residues {numbers} of {chain}" for chain, numbers in unmatched.items() if numbers != ALL]
+    whole = [f"chain {label_of(chain)}" for chain, numbers in unmatched.items() if numbers == ALL]
+    return whole + [
+        f"residues {numbers} of {label_of(chain)}" for chain, numbers in unmatched.items() if numbers != ALL
+    ]
 
 
 def _table(*headings: str) -> Table:
@@ -125,39 +128,51 @@ def _table(*headings: str) -> Table:
 
 
 def _models_table(comparison: Comparison) -> Table:
-    table = _table("model", "RMSD (Å)", "TM-score", "mean DockQ", "residues", "file")
+    table = _table(
+        "rank" if comparison.is_ranked else "model", "RMSD (Å)", "TM-score", "mean DockQ", "residues", "file"
+    )
     one_folder = len({model.path.parent for model in comparison.models}) == 1
-    for number, model in enumerate(comparison.models, 1):
+    for label, model in zip(comparison.labels[1:], comparison.models, strict=True):
         dockqs = [each.dockq for each in model.interfaces]
         scores = f"{model.rmsd:.2f}", f"{_tm_score(model, 3):.3f}", f"{fmean(dockqs):.3f}" if dockqs else ""
         file = model.path.name if one_folder else str(model.path)
-        table.add_row(str(number), *scores, f"{model.matched_residues:,}", file)
+        table.add_row(label.split()[1], *scores, f"{model.matched_residues:,}", file)
     return table
 
 
 def _chain_notes(comparison: Comparison) -> Iterator[str]:
-    for number, model in enumerate(comparison.models, 1):
+    for label, model in zip(comparison.labels[1:], comparison.models, strict=True):
         notes = {
-            "its chains stand for others": [
-                f"{own} for {ours}" for ours, own in model.chain_map.items() if own not in (ours, None)
+            "chains are lettered differently": [
+                f"its {own} is the reference's {comparison.label_of(ours)}"
+                for ours, own in model.chain_map.items()
+                if own not in (ours, None)
             ],
-            "unmatched in the reference": _left_out(model.unmatched),
+            "unmatched in the reference": _left_out(model.unmatched, comparison.label_of),
             "unmatched in the model": _left_out(model.unmatched_in_model),
             "chains that touch only there": ["–".join(pair) for pair in model.other_interfaces],
         }
         if said := [f"{subject}: {listed(items, 4)}" for subject, items in notes.items() if items]:
-            yield f"In model {number}, {'; '.join(said)}."
+            yield f"In {label}, {'; '.join(said)}."
 
 
 def _kinds_table(comparison: Comparison) -> Table:
     count, steered = len(comparison.models), any(kind.supplied for kind in comparison.kinds)
     headings = ["kind", "copies", "supplied", "contacts"] if steered else ["kind", "copies", "contacts"]
+    if any(kind.ipsae is not None for kind in comparison.kinds):
+        headings.append("ipSAE")
     if count:
         headings += "found in", "mean DockQ"
     table = _table(*headings, "chains")
     for kind in comparison.kinds[:_MOST_KINDS]:
         scores = [score for score in kind.dockq if score is not None]
-        cells = {"kind": kind.kind, "copies": len(kind.pairs), "supplied": kind.supplied, "contacts": kind.contacts}
+        cells: dict[str, object] = {
+            "kind": kind.kind,
+            "copies": len(kind.pairs),
+            "supplied": kind.supplied,
+            "contacts": kind.contacts,
+        }
+        cells["ipSAE"] = "" if kind.ipsae is None else f"{kind.ipsae:.2f}"
         found = {"found in": f"{kind.found_in} of {count}", "mean DockQ": f"{fmean(scores):.3f}" if scores else ""}
         chains = listed(["–".join(pair) for pair in kind.pairs], 3)
         named = f"{' with '.join(kind.names)}: " if all(kind.names) else ""

@@ -1,6 +1,7 @@
 """Gather how well each model agrees with one reference. Only one model is held at a time."""
 
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 
@@ -14,6 +15,7 @@ from foldchunk.comparing.correspondence import ChainCorrespondence
 from foldchunk.comparing.dockq import ACCEPTABLE_DOCKQ, ReferenceInterface
 from foldchunk.comparing.kinds import repeats_of, sort_into_kinds
 from foldchunk.comparing.loose_ends import UNSEEN, Trimmer, kept_rows, merge_states, range_of, saving_of, states_of
+from foldchunk.comparing.own_scores import own_scores, rank_of
 from foldchunk.comparing.residue_map import ResidueMap, map_residues
 from foldchunk.comparing.results import ALL, ComparedInterface, ComparedModel, Comparison, InterfaceKind
 from foldchunk.comparing.sources import JobModels
@@ -38,8 +40,10 @@ class Reference:
 
 
 class Agreement:
-    def __init__(self, reference: Reference) -> None:
-        self.reference, self.assembly = reference, reference.assembly
+    def __init__(self, reference: Reference, job: JobModels, is_own: bool) -> None:
+        """`is_own` says that the reference is one of the job's models."""
+        self.reference, self.assembly, self._job, self.is_own = reference, reference.assembly, job, is_own
+        self._own_scores = own_scores(self.assembly) if is_own else {}
         self.models: list[ComparedModel] = []
         lengths = [len(subunit) for subunit in self.assembly.subunits]
         # For each residue: the models that have it, and the sum of its squared distances from them.
@@ -92,7 +96,10 @@ class Agreement:
             other_interfaces=tuple(
                 (labels[a], labels[b]) for a, b in model.assembly.contacts if {a, b} not in expected
             ),
+            rank=rank_of(assembly.path),
         )
+        if not self.is_own and not self.models:
+            self._own_scores = own_scores(assembly)
         self.models.append(compared)
         return residue_map, motion
 
@@ -107,14 +114,16 @@ class Agreement:
         """Return each chain's rows, without its loose ends."""
         return list(map(kept_rows, self._states))
 
-    def result(self, job: JobModels, unreadable: Sequence[Path]) -> Comparison:
+    def result(self, unreadable: Sequence[Path]) -> Comparison:
+        job, is_own = self._job, self.is_own
         reference, subunits, trimmer = self.reference, self.assembly.subunits, self._trimmer
         # The job's names are for its own chains, so not for those of a prediction from elsewhere.
-        is_own = any(file.path.resolve() == self.assembly.path.resolve() for file in job.files)
         names = job.names if is_own or not self.assembly.is_prediction else {}
         trims = trimmer.trims(job.name, names) if trimmer else []
         in_job = reference.labels if is_own or not self.models else list(self.models[0].chain_map.values())
-        kinds = tuple(self._kind(index, job, in_job) for index in range(len(reference.kinds)))
+        chains = [(label or "").split(JOINED) for label in in_job]
+        kinds = tuple(self._kind(index, chains) for index in range(len(reference.kinds)))
+        named = {label: job.names.get(own[0], "") for label, own in zip(reference.labels, chains, strict=True)}
         ranges = (range_of(each.numbers[rows]) for each, rows in zip(subunits, self.kept, strict=True))
         return Comparison(
             name=job.name,
@@ -128,6 +137,8 @@ class Agreement:
             saving=saving_of(trimmer.residues, trims) if trimmer and trims else None,
             untrained=self._untrained,
             unreadable=tuple(unreadable),
+            reference_rank=rank_of(self.assembly.path) if is_own else None,
+            chain_names={label: name for label, name in named.items() if name},
         )
 
     def _add_prediction(self, prediction: Assembly) -> list[np.ndarray]:
@@ -137,10 +148,11 @@ class Agreement:
         self._trimmer.add(prediction, states := states_of(prediction))
         return states
 
-    def _kind(self, index: int, job: JobModels, in_job: Sequence[str | None]) -> InterfaceKind:
-        """Describe one kind of interface. `in_job` has the job's chain for each of the reference's."""
-        pairs, copies = self.reference.kinds[index], self._copies[index]
-        chains = [(label or "").split(JOINED) for label in in_job]
+    def _kind(self, index: int, chains: Sequence[list[str]]) -> InterfaceKind:
+        """Describe one kind of interface. `chains` has the job's chains for each of the reference's."""
+        job, pairs, copies = self._job, self.reference.kinds[index], self._copies[index]
+        in_job = {frozenset(pair) for a, b in pairs for pair in product(chains[a], chains[b])}
+        scores = [self._own_scores[pair] for pair in in_job & self._own_scores.keys()]
         name_a, name_b = (job.names.get(chains[chain][0], "") for chain in pairs[0])
         return InterfaceKind(
             kind=index + 1,
@@ -151,6 +163,8 @@ class Agreement:
             dockq=tuple(self._dockqs[index]),
             names=(name_a, name_b),
             supplied=sum(any({*chains[a], *chains[b]} <= group for group in job.supplied) for a, b in pairs),
+            ipsae=max((each.ipsae for each in scores if each.ipsae is not None), default=None),
+            clashes=sum(each.clashes for each in scores),
         )
 
     def _superpose(self, model: Assembly, partners: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, Motion]:

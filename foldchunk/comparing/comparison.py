@@ -73,7 +73,8 @@ def _compare_job(
     job: JobModels, known: Reference | None, writer: ComparisonWriter | None, unreadable: dict[Path, InputError]
 ) -> Comparison | None:
     """Compare those of a job's models that can be read, if any can, and add the others to `unreadable`."""
-    agreement, left_out = known and Agreement(known), []
+    is_own = known is not None and any(file.path.resolve() == known.assembly.path.resolve() for file in job.files)
+    agreement, left_out = known and Agreement(known, job, is_own), []
     for file in job.files:
         if agreement and file.path.resolve() == agreement.assembly.path.resolve():
             continue
@@ -91,8 +92,8 @@ def _compare_job(
                 writer.add(agreement.assembly, residue_map, motion)
             del model, residue_map  # before the next is read
         else:
-            agreement = Agreement(Reference(model))
+            agreement = Agreement(Reference(model), job, is_own=True)
     if not agreement or len(left_out) == len(job.files):
         return None
-    comparison = agreement.result(job, left_out)
+    comparison = agreement.result(left_out)
     return replace(comparison, files=writer.finish(agreement, comparison)) if writer else comparison

@@ -33,7 +33,7 @@ def chain_colours(count: int) -> list[str]:
 
 def draw(path: Path, agreement: Agreement, comparison: Comparison) -> None:
     beside = f"{counted(len(comparison.models), 'model')} beside " if comparison.models else ""
-    reference = comparison.reference.name.removeprefix(f"{comparison.name}_")
+    reference = f"rank {comparison.reference_rank}" if comparison.reference_rank else comparison.reference.name
     title = f"{_short(comparison.name)}: {beside}{_short(reference)}"
     if comparison.untrained:
         title += f"\n{UNTRAINED_NOTICE}"
@@ -47,7 +47,9 @@ def draw(path: Path, agreement: Agreement, comparison: Comparison) -> None:
     right = scores.left + scores.width + 2 * _GAP if comparison.models else _SIDE + 2 * _GAP
     with saved_sheet(path, title, max(right, 1.25 * widest(title.split("\n")) + _GAP), _HEAD + _SIDE + _FOOT) as sheet:
         traces = _flattened([subunit.alphas for subunit in agreement.assembly.subunits])
-        _draw_chains(_view(sheet, by_chain, "The reference, by chain. Loose ends are grey"), traces, agreement)
+        _draw_chains(
+            _view(sheet, by_chain, "The reference, by chain. Loose ends are grey"), traces, agreement, comparison
+        )
         if comparison.models:
             shades = matplotlib.colormaps[_DISTANCE_COLOURS].with_extremes(bad="0.8")
             colours = [shades(distances / _FURTHEST) for distances in agreement.deviations]
@@ -57,8 +59,11 @@ def draw(path: Path, agreement: Agreement, comparison: Comparison) -> None:
 
 
 def _kind_label(kind: InterfaceKind) -> str:
-    label = f"kind {kind.kind}: {_short('–'.join(kind.pairs[0]), 16)}"
+    chains = (_short(name or chain, 16) for name, chain in zip(kind.names, kind.pairs[0], strict=True))
+    label = f"kind {kind.kind}: {'–'.join(chains)}"
     notes = [f"×{len(kind.pairs)}"] if len(kind.pairs) > 1 else []
+    if kind.ipsae is not None:
+        notes.append(f"ipSAE {kind.ipsae:.2f}")
     if kind.supplied:
         notes.append(f"{kind.supplied} supplied")
     return f"{label} ({', '.join(notes)})" if notes else label
@@ -84,15 +89,15 @@ def _view(sheet: Sheet, box: Box, title: str) -> Axes:
     return axes
 
 
-def _draw_chains(axes: Axes, traces: Sequence[np.ndarray], agreement: Agreement) -> None:
-    colours, labels = [], agreement.reference.labels
+def _draw_chains(axes: Axes, traces: Sequence[np.ndarray], agreement: Agreement, comparison: Comparison) -> None:
+    colours, labels = [], [comparison.chain_names.get(chain, chain) for chain in agreement.reference.labels]
     for trace, colour, kept, label in zip(traces, chain_colours(len(traces)), agreement.kept, labels, strict=True):
         colours.append(to_rgba_array("0.8").repeat(len(trace), 0))
         colours[-1][kept] = to_rgba_array(colour)
         if len(traces) <= _MOST_LABELLED:
             frame = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": colour, "alpha": 0.85}
             x, y, _ = np.median(trace[kept], axis=0)
-            axes.text(x, y, _short(label, 8), ha="center", va="center", size=9, bbox=frame)
+            axes.text(x, y, _short(label, 14), ha="center", va="center", size=9, bbox=frame)
     _draw_traces(axes, traces, colours)
 
 
@@ -120,10 +125,12 @@ def _draw_scores(sheet: Sheet, box: Box, rows: Sequence[str], comparison: Compar
     values = np.array([[model.reference_tm_score for model in comparison.models], *dockqs], float)
     count, hidden = len(comparison.models), len(comparison.kinds) - len(dockqs)
     sheet.fill(box, coloured(values, _SCORE_COLOURS))
-    axes = sheet.panel(box, f"Model ({counted(hidden, 'smaller kind')} not shown)" if hidden else "Model")
+    subject = "Rank" if comparison.is_ranked else "Model"
+    axes = sheet.panel(box, f"{subject} ({counted(hidden, 'smaller kind')} not shown)" if hidden else subject)
     axes.set_title("TM-score and mean DockQ" if dockqs else "TM-score", size=10)
     ticks = range(1, count + 1, ceil_div(count, 12))
-    axes.set(xlim=(0.5, count + 0.5), ylim=(len(rows) - 0.5, -0.5), xticks=ticks)
+    axes.set(xlim=(0.5, count + 0.5), ylim=(len(rows) - 0.5, -0.5))
+    axes.set_xticks(ticks, [comparison.labels[tick].split()[1] for tick in ticks])
     axes.set_yticks(range(len(rows)), rows)
     axes.axhline(0.5, color="black", linewidth=0.8)
     if box.width / count < 0.35:

@@ -30,6 +30,7 @@ class ComparedModel:
     unmatched_in_model: dict[str, str]
     interfaces: tuple[ComparedInterface, ...]
     other_interfaces: tuple[tuple[str, str], ...]  # by the model's names: chains that touch only there
+    rank: int | None  # from its file's name
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class InterfaceKind:
     dockq: tuple[float | None, ...]  # each model's mean, over the interfaces whose chains it has
     names: tuple[str, str]  # the user's for the chains of the first pair, or ""
     supplied: int  # how many of the pairs a template or a guess showed to the network
+    ipsae: float | None  # of its best pair of chains in the job's own best model, if that has a PAE
+    clashes: int  # pairs of atoms in that model, in all these pairs of chains
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,25 @@ class Comparison:
     saving: Saving | None
     untrained: bool
     unreadable: tuple[Path, ...]  # the job's models that are left out
+    reference_rank: int | None  # if it is one of the job's models
+    chain_names: dict[str, str]  # the user's, for those of the reference's chains that have one
     files: tuple[Path, ...] = ()  # those written
+
+    @property
+    def is_ranked(self) -> bool:
+        """Return whether ranks tell the models apart. Files from two jobs may have the same."""
+        ranks = [model.rank for model in self.models]
+        return None not in ranks and self.reference_rank not in ranks and len(set(ranks)) == len(ranks)
+
+    @property
+    def labels(self) -> list[str]:
+        """Return what the reference and each model are called: by rank, or else by their order."""
+        reference = f"rank {self.reference_rank}" if self.reference_rank and self.is_ranked else "the reference"
+        places = enumerate(self.models, 1)
+        return [reference, *(f"rank {model.rank}" if self.is_ranked else f"model {place}" for place, model in places)]
+
+    def label_of(self, chain: str) -> str:
+        return f"{chain} ({self.chain_names[chain]})" if chain in self.chain_names else chain
 
 
 def as_json(comparisons: Sequence[Comparison]) -> str:

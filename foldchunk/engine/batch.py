@@ -1,7 +1,6 @@
 """Take one copy of the command through a batch: join the folder, check what can be checked, and go round the jobs."""
 
 import logging
-import shlex
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -63,8 +62,6 @@ def run_batch(command: Command, ranks: Ranks, progress: Progress | None, log_fil
                 break
         shared.failures.raise_as_one()
         results = [run.result() for run in runs]
-        if any(job.finished and len(job.models) > 1 for job in results):
-            log.info("To see whether the models agree: foldchunk compare %s", shlex.quote(str(command.outdir)))
     listing.raise_unread()
     return results
 

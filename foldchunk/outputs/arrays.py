@@ -47,7 +47,7 @@ class StoredArray:
     def chunks(self, multiple_of: int = 1) -> Iterator[tuple[int, np.ndarray]]:
         """Yield each chunk's first row and values. They are read, as mapped pages count as the process's memory."""
         row = self.shape[1:]
-        step = multiple_of * max(1, _CHUNK_ELEMENTS // (math.prod(row) * multiple_of))
+        step = _rows_in_a_chunk(row, multiple_of)
         with self.extent.path.open("rb") as file:
             file.seek(self.extent.offset)
             for first in range(0, len(self), step):
@@ -56,6 +56,24 @@ class StoredArray:
 
     def mapped(self) -> np.ndarray:
         return np.memmap(self.extent.path, self.dtype, "r", self.extent.offset, self.shape)
+
+
+class LoadedArray:
+    """A loaded array offers the same chunks from memory, as for a PAE that came as JSON."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self._values, self.shape = values, values.shape
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def chunks(self, multiple_of: int = 1) -> Iterator[tuple[int, np.ndarray]]:
+        step = _rows_in_a_chunk(self.shape[1:], multiple_of)
+        return ((first, self._values[first : first + step]) for first in range(0, len(self), step))
+
+
+def _rows_in_a_chunk(row: tuple[int, ...], multiple_of: int) -> int:
+    return multiple_of * max(1, _CHUNK_ELEMENTS // (math.prod(row) * multiple_of))
 
 
 def write_arrays(path: Path, arrays: Mapping[str, StoredArray | np.ndarray]) -> None:

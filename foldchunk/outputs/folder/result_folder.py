@@ -1,6 +1,7 @@
 """Open an output folder for the length of one command."""
 
 import logging
+import shlex
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -13,13 +14,16 @@ from foldchunk.outputs.folder.index import list_folder
 from foldchunk.outputs.folder.results_table import ResultsTables, RunDrawing
 from foldchunk.outputs.folder.transaction import job_transaction, retry_on_change
 from foldchunk.outputs.folder.writer import JobWriter
+from foldchunk.outputs.formats.batch_tables import PAIRS
 from foldchunk.outputs.formats.citations import bibtex_entry
 from foldchunk.outputs.formats.job_files import Heading
+from foldchunk.outputs.scoring.interfaces import DOUBTFUL_IPSAE
 from foldchunk.settings.fold import Settings
 
 log = logging.getLogger(__name__)
 
 CITATIONS = "cite.bibtex"
+_HITS_NAMED = 5
 
 
 class ResultFolder:
@@ -56,6 +60,19 @@ class ResultFolder:
             if content := self._with_papers(papers):
                 own.put(CITATIONS, lambda path: path.write_bytes(content))
 
+    def _log_ending(self) -> None:
+        """Name a screen's best hits, and the command that shows the results."""
+        if pairs := self._table.best_pairs():
+            hits = [
+                f"{row['name_a']} with {row['name_b']} ({row['ipsae_mean']:.2f}, in {row['job']})"
+                for row in pairs[:_HITS_NAMED]
+                if row["ipsae_mean"] >= DOUBTFUL_IPSAE
+            ]
+            best = "; ".join(hits) or f"none reaches {DOUBTFUL_IPSAE}, and the highest is {pairs[0]['ipsae_mean']:.2f}"
+            log.info("The best hits in %s, by mean ipSAE: %s", PAIRS.name, best)
+        if self._table.has_rows:
+            log.info("To see the result in a browser: foldchunk report %s", shlex.quote(str(self.outdir)))
+
     def __enter__(self) -> "ResultFolder":
         self._listed = retry_on_change(lambda: list_folder(self.outdir), self.outdir)
         self._table.jobs.update(self._listed)
@@ -66,3 +83,5 @@ class ResultFolder:
         if error is None or (isinstance(error, Exception) and not isinstance(error, ClaimLostError)):
             with suppress(WriteError) if error else nullcontext():  # The first error is the one to tell of.
                 self._table.close(hurry=isinstance(error, StoppedError))
+            if not isinstance(error, StoppedError):
+                self._log_ending()

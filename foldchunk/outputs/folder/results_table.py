@@ -72,6 +72,15 @@ class ResultsTables:
                 *(RESULTS.name, ", ".join(kinds)),
             )
 
+    @property
+    def has_rows(self) -> bool:
+        return bool(self._latest[RESULTS])
+
+    def best_pairs(self) -> list[TableRow]:
+        """Return a screen's rows of pairs.csv, the best first, without those that the user supplied."""
+        rows = self._latest[PAIRS]
+        return [row for row in rows if not row["supplied"]] if _is_screen(rows) else []
+
     def _update(self, final: bool) -> None:
         """Update the tables and the picture. A table that cannot be written is an error only the `final` time."""
         started = time.monotonic()
@@ -100,8 +109,7 @@ class ResultsTables:
 
     def _needs_picture(self, rows: Sequence[TableRow]) -> bool:
         """Return whether a screen's picture is out of date. A lone complex has a picture of its own."""
-        is_screen = len({row["job"] for row in rows}) > 1 or any(row["of_screen"] for row in rows)
-        return is_screen and drawn_from(self._outdir / PICTURE) != digest_of(rows)
+        return _is_screen(rows) and drawn_from(self._outdir / PICTURE) != digest_of(rows)
 
     def rows(self) -> RowsByTable:
         # A job's name needs no quotes, so it ends at the first comma.
@@ -144,6 +152,10 @@ def _rows_of(folder: Path, job: str, archive: str) -> RowsByTable:
         pairs = pair_rows(summary, interfaces)
     marks = {"of_screen": "bait_chains" in summary, "untrained": "untrained" in summary}
     return {RESULTS: [{**result_row(summary, pairs), "archive": archive}], PAIRS: [row | marks for row in pairs]}
+
+
+def _is_screen(rows: Sequence[TableRow]) -> bool:
+    return len({row["job"] for row in rows}) > 1 or any(row["of_screen"] for row in rows)
 
 
 def _next_turn(started: float) -> float:

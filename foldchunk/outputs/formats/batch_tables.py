@@ -51,7 +51,7 @@ RESULTS = BatchTable(
 PAIRS = BatchTable(
     "pairs.csv",
     ("job", "name_a", "name_b", "ipsae", "ipsae_mean", "iptm", "iptm_mean", "models", "models_in_contact"),
-    ("supplied",),
+    ("supplied", "clashes", "structure"),
     lambda row: (bool(row.get("supplied")), -float(row["ipsae_mean"]), -float(row["iptm_mean"]), row["job"]),
 )
 
@@ -100,9 +100,10 @@ def pair_rows(summary: Summary, interfaces: str) -> list[TableRow]:
     for a, b in _chain_pairs(summary):
         in_order = summary.get("bait_chains") or place[names[a]] <= place[names[b]]
         copies[(names[a], names[b]) if in_order else (names[b], names[a])].append((a, b))
-    touching = defaultdict(set)
+    touching, clashes = defaultdict(set), Counter[tuple[str, str]]()
     for row in csv.DictReader(io.StringIO(interfaces)):
         touching[row["chain_a"], row["chain_b"]].add(row["rank"])
+        clashes[row["chain_a"], row["chain_b"]] += int(row["clashes"]) if row["rank"] == "1" else 0
     rows = []
     for (name_a, name_b), pairs in copies.items():
         row = {"job": summary["job"], "name_a": name_a, "name_b": name_b, "models": len(models)}
@@ -111,6 +112,7 @@ def pair_rows(summary: Summary, interfaces: str) -> list[TableRow]:
             values = [max(model[f"chain_pair_{score}"][a][b] for a, b in pairs) for model in models]
             row |= {score: values[0], f"{score}_mean": round(fmean(values), 4)}
         ranks = set().union(*(touching.get((letters[a], letters[b]), ()) for a, b in pairs))
+        row |= {"clashes": sum(clashes[letters[a], letters[b]] for a, b in pairs), "structure": models[0]["file"]}
         rows.append({**row, "models_in_contact": len(ranks), "supplied": _flags(given, pairs)})
     return rows
 

@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from ml_collections import FrozenConfigDict
 from PIL import Image
 
-from foldchunk.outputs.arrays import StoredArray
+from foldchunk.outputs.arrays import LoadedArray, StoredArray
 from foldchunk.outputs.formats.sheet import (
     BOTTOM_MARGIN,
     COLOUR_BAR_MARGIN,
@@ -36,9 +36,9 @@ MAX_MODELS = 6
 SUPPLIED_STYLE: dict = {"color": "#c994c7", "label": "supplied"}
 _MAX_BINS = 750  # Each gets a pixel or more in a PAE panel.
 _PAE_INCHES, _TRACK_INCHES = 5, 11  # the width of a panel
-_MAX_PAE, _PAE_COLOURS = 31.75, "Greens_r"
+MAX_PAE, PAE_COLOURS = 31.75, "Greens_r"
 _MAX_MSA_ROWS = 600
-_PLDDT_BANDS = ((0, 50, "#ff7d45"), (50, 70, "#ffdb13"), (70, 90, "#65cbf3"), (90, 100, "#0053d6"))
+PLDDT_BANDS = ((0, 50, "#ff7d45"), (50, 70, "#ffdb13"), (70, 90, "#65cbf3"), (90, 100, "#0053d6"))
 _MAX_NAME, _MAX_CHANGES = 24, 48
 _CHANGES = re.compile(r"( [0-9]+-[-0-9,]+)?( [A-Z][0-9]+[A-Z][A-Z0-9,]*)?$")
 
@@ -141,7 +141,7 @@ def plot_pae(path: Path, subject: Subject, models: Sequence[ModelResult]) -> Non
     width, height = LEFT_MARGIN + _PAE_INCHES + subject.label_inches + 0.2, first.top + _PAE_INCHES + BOTTOM_MARGIN
     frame, dpi = Box(0, 0.3, width, height - 0.3), max(120, math.ceil(bins / _PAE_INCHES))
     with saved_sheet(path, subject.title, columns * width + COLOUR_BAR_MARGIN, rows * height, dpi) as sheet:
-        sheet.limit_palette(_PAE_COLOURS)
+        sheet.limit_palette(PAE_COLOURS)
         axes = sheet.panel(first, "Scored residue", "Aligned residue")
         _mark_chains(axes, subject, _PAE_INCHES, both_axes=True)
         letters.write(axes.xaxis, "top")
@@ -150,12 +150,12 @@ def plot_pae(path: Path, subject: Subject, models: Sequence[ModelResult]) -> Non
             # Whole pixels, so that the copied frame and its cells move alike.
             step = index % columns * round(width * dpi) / dpi, index // columns * round(height * dpi) / dpi
             box, pae = first.moved(*step), binned_pae(StoredArray.in_npz(result.arrays_path, "pae"))
-            sheet.fill(box, coloured(pae / _MAX_PAE, _PAE_COLOURS), (bins, bins))
+            sheet.fill(box, coloured(pae / MAX_PAE, PAE_COLOURS), (bins, bins))
             sheet.text(box.left + box.width / 2, step[1] + 0.17, model_label(result), size=12)
             if index:
                 sheet.copy(frame, frame.moved(*step))
         middle = Box(0, first.top + (rows - 1) * height / 2, columns * width, _PAE_INCHES)
-        sheet.colour_bar(middle, _PAE_COLOURS, _MAX_PAE, "Expected position error (Å)")
+        sheet.colour_bar(middle, PAE_COLOURS, MAX_PAE, "Expected position error (Å)")
 
 
 def plot_plddt(path: Path, subject: Subject, models: Sequence[ModelResult]) -> None:
@@ -168,7 +168,7 @@ def plot_plddt(path: Path, subject: Subject, models: Sequence[ModelResult]) -> N
         axes.set_ylim(0, 100)
         _mark_chains(axes, subject, _TRACK_INCHES)
         names.write(axes.xaxis, "top")
-        for low, high, colour in _PLDDT_BANDS:
+        for low, high, colour in PLDDT_BANDS:
             axes.axhspan(low, high, color=colour, alpha=0.12, linewidth=0)
         for index, result in enumerate(models[:MAX_MODELS]):
             best = {"color": "black", "linewidth": 1.3, "zorder": 3}
@@ -217,8 +217,9 @@ def _plot_rows_per_pass(axes: Axes, subject: Subject, msa: Msa, centres: int, no
     axes.stairs(counts, edges, baseline=None, color="crimson", label=f"read in detail in a pass: {span} for a chain")
 
 
-def binned_pae(pae: StoredArray) -> np.ndarray:
-    width = _bin_width(len(pae))
+def binned_pae(pae: StoredArray | LoadedArray, width: int = 0) -> np.ndarray:
+    """Return the means of squares that are `width` residues wide, by default as in a plot."""
+    width = width or _bin_width(len(pae))
     return np.concatenate([_bin_means(_bin_means(chunk, width).T, width).T for _, chunk in pae.chunks(width)])
 
 

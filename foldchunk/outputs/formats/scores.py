@@ -13,10 +13,10 @@ from foldchunk.outputs.arrays import StoredArray
 from foldchunk.outputs.formats.damage import tail
 from foldchunk.outputs.scoring.pair_scores import (
     COLABFOLD_IPSAE_PAE_CUTOFF,
-    IPSAE_PAE_CUTOFF,
     DockQ,
     chain_starts,
     ipsae,
+    pair_ipsae,
 )
 from foldchunk.outputs.structure import PredictedStructure
 from foldchunk.protein.chain_names import chain_names
@@ -38,8 +38,6 @@ def model_scores(prediction: Prediction, pae: StoredArray) -> dict[str, Any]:
     """Return the scores that the record and the summary keep. The first three are unrounded, for ranking."""
     chains = prediction.residues.chains
     chain_plddt = [part.mean() for part in np.split(prediction.plddt, chain_starts(chains)[1:])]
-    # The values as ipsae.py will read them, so that the same ones fall under the cutoff.
-    one_way = ipsae(pae, chains, IPSAE_PAE_CUTOFF, 2 if fits_in_json(len(pae)) else None)
     return {
         "mean_plddt": prediction.mean_plddt,
         "ptm": float(prediction.ptm),
@@ -47,7 +45,7 @@ def model_scores(prediction: Prediction, pae: StoredArray) -> dict[str, Any]:
         "chain_plddt": rounded(np.array(chain_plddt), 2).tolist(),
         "chain_ptm": rounded(prediction.chain_pair_tm.diagonal(), 4).tolist(),
         "chain_pair_iptm": _off_diagonal(prediction.chain_pair_tm),
-        "chain_pair_ipsae": _off_diagonal(np.maximum(one_way, one_way.T)),
+        "chain_pair_ipsae": _off_diagonal(pair_ipsae(pae, chains)),
     }
 
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foldchunk.outputs.arrays import StoredArray
+from foldchunk.outputs.arrays import LoadedArray, StoredArray
 from foldchunk.outputs.scoring.contacts import distance_factors
 from foldchunk.outputs.structure import PredictedStructure
+from foldchunk.protein.prediction import MAX_RESIDUES_FOR_PAE_JSON
 from foldchunk.protein.residues import ATOM_INDEX, ATOM_MASK, UNKNOWN
 
 IPSAE_PAE_CUTOFF = 10.0  # Å. For the summary, the tables and the log.
@@ -27,7 +28,9 @@ def chain_starts(chains: Sequence[str]) -> np.ndarray:
     return np.cumsum([0, *map(len, chains[:-1])])
 
 
-def ipsae(pae: StoredArray, chains: Sequence[str], cutoff: float, decimals: int | None = None) -> np.ndarray:
+def ipsae(
+    pae: StoredArray | LoadedArray, chains: Sequence[str], cutoff: float, decimals: int | None = None
+) -> np.ndarray:
     """Return ipSAE (Dunbrack 2025): [K, K], aligned on the row's chain. The diagonal has no meaning.
 
     A residue's score against a chain is the mean TM term over that chain's residues with a PAE under the
@@ -45,6 +48,13 @@ def ipsae(pae: StoredArray, chains: Sequence[str], cutoff: float, decimals: int 
         means = np.add.reduceat(terms, starts, axis=1) / np.maximum(counts, 1)
         np.maximum.at(best, chain_of[first : first + len(chunk)], means)
     return best
+
+
+def pair_ipsae(pae: StoredArray | LoadedArray, chains: Sequence[str]) -> np.ndarray:
+    """Return the ipSAE of the tables and the log, which is the larger of the two directions."""
+    # The values as ipsae.py will read them, so that the same ones fall under the cutoff.
+    one_way = ipsae(pae, chains, IPSAE_PAE_CUTOFF, 2 if len(pae) <= MAX_RESIDUES_FOR_PAE_JSON else None)
+    return np.maximum(one_way, one_way.T)
 
 
 def dockq(pae: StoredArray, structure: PredictedStructure) -> DockQ:
