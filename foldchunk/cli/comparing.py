@@ -10,9 +10,10 @@ from rich.table import Table
 
 from foldchunk.base.text import listed
 from foldchunk.base.units import counted, format_duration
+from foldchunk.cli.crosslink_text import CrosslinkDistance, CrosslinksFile, crosslink_lines
 from foldchunk.cli.display import display, stdout
 from foldchunk.cli.planning import AsJson
-from foldchunk.comparing.results import ALL, ComparedModel, Comparison, Saving, as_json
+from foldchunk.comparing.results import ALL, CROSSLINK_DISTANCE, ComparedModel, Comparison, Saving, as_json
 from foldchunk.outputs.file_names import UNTRAINED_NOTICE
 
 _MOST_KINDS = 20
@@ -32,6 +33,8 @@ def compare(
         Path | None,
         typer.Option(metavar="DIR", help="Write the superposed models, a table, a picture and viewers' scripts here."),
     ] = None,
+    crosslinks: CrosslinksFile = None,
+    crosslink_distance: CrosslinkDistance = CROSSLINK_DISTANCE,
     json_only: AsJson = False,
 ) -> None:
     """Say whether models agree with each other, or with a known structure. Needs no GPU or weights."""
@@ -39,7 +42,13 @@ def compare(
 
     try:
         with display(bar=False):
-            comparisons = comparison.compare(sources, reference=reference, output=output)
+            comparisons = comparison.compare(
+                sources,
+                reference=reference,
+                output=output,
+                crosslinks=crosslinks,
+                crosslink_distance=crosslink_distance,
+            )
     except comparison.UnreadableModelsError as error:
         _print(error.comparisons, json_only)
         raise
@@ -71,6 +80,8 @@ def _report(comparison: Comparison) -> Iterator[str | Table]:
         yield from ("", _kinds_table(comparison))
     if (hidden := len(comparison.kinds) - _MOST_KINDS) > 0:
         yield f"and {counted(hidden, 'smaller kind')}, which --json lists."
+    if comparison.crosslinks:
+        yield from ("", *crosslink_lines(comparison.crosslinks))
     yield ""
     yield from _loose_ends(comparison)
     if comparison.files:

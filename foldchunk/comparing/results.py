@@ -6,6 +6,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 ALL = "all"
+CROSSLINK_DISTANCE = 30.0  # Å between alpha carbons, the usual limit for BS3 and DSS
+
+LinkEnd = tuple[str, int | str]  # a chain's label and a residue's number, which is text if it has an insertion code
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,27 @@ class Saving:
 
 
 @dataclass(frozen=True)
+class Crosslink:
+    protein_a: str  # as the table names it
+    residue_a: int
+    protein_b: str
+    residue_b: int
+    limit: float
+    distances: tuple[float | None, ...]  # in the reference, and then in each model; None where it lacks a residue
+    ends: tuple[tuple[LinkEnd, LinkEnd] | None, ...]  # the residues of each structure's own file that gave those
+
+    def is_satisfied(self, structure: int) -> bool:
+        return (distance := self.distances[structure]) is not None and distance <= self.limit
+
+
+@dataclass(frozen=True)
+class Crosslinks:
+    links: tuple[Crosslink, ...]
+    satisfied: tuple[int, ...]  # in the reference, and then in each model
+    not_modelled: int
+
+
+@dataclass(frozen=True)
 class Comparison:
     """A comparison covers one job. Files that are given by name count as one job."""
 
@@ -86,6 +110,7 @@ class Comparison:
     reference_rank: int | None  # if it is one of the job's models
     chain_names: dict[str, str]  # the user's, for those of the reference's chains that have one
     files: tuple[Path, ...] = ()  # those written
+    crosslinks: Crosslinks | None = None
 
     @property
     def is_ranked(self) -> bool:

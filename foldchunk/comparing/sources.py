@@ -5,11 +5,15 @@ import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
+import gemmi
+
 from foldchunk.base.errors import InputError
-from foldchunk.base.text import Embedded, split_name, visible_files
+from foldchunk.base.text import MAX_DOCUMENT_BYTES, Embedded, Source, read_text, split_name, visible_files
 from foldchunk.base.units import counted
 from foldchunk.comparing.assembly import Assembly, read_assembly
 from foldchunk.outputs.archive import members, read_bytes
@@ -19,7 +23,7 @@ from foldchunk.outputs.folder.transaction import retry_on_change
 from foldchunk.outputs.results import JobResult
 from foldchunk.protein.chain_names import chain_names
 from foldchunk.protein.prediction import ModelId
-from foldchunk.structures.reading import STRUCTURE_SUFFIXES
+from foldchunk.structures.reading import STRUCTURE_SUFFIXES, read_structure
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +37,24 @@ class GivenFile:
     path: Path  # may lie inside a job's zip file
 
     def read(self) -> Assembly:
-        if not _is_archive(self.path.parent):
-            return read_assembly(self.path, self.path)
-        try:
-            return read_assembly(self.path, Embedded(str(self.path), read_bytes(self.path)))
-        except (OSError, zipfile.BadZipFile) as error:
-            raise InputError(f"Cannot read {self.path}: {getattr(error, 'strerror', error)}.") from error
+        return read_assembly(self.path, _source(self.path))
+
+    def proteins(self) -> dict[str, str]:
+        """Return the user's name for each chain, or "". A fold writes them in its mmCIF file, not in its PDB file."""
+        names = dict.fromkeys(read_structure(_source(self.path)).labels.values(), "")
+        cif = self.path.with_suffix(".cif") if self.path.suffix == ".pdb" else self.path
+        with suppress(InputError, RuntimeError, ValueError):  # There may be no such file.
+            block = gemmi.cif.read_string(read_text(_source(cif), MAX_DOCUMENT_BYTES)).sole_block()
+            if block.find_value("_software.name") == "foldchunk":
+                names |= {row.str(0): row.str(1) for row in block.find("_struct_asym.", ["id", "details"])}
+        return names
+
+
+def _source(path: Path) -> Source:
+    try:
+        return Embedded(str(path), read_bytes(path)) if _is_archive(path.parent) else path
+    except (OSError, zipfile.BadZipFile) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
 
 
 @dataclass(frozen=True)
@@ -83,6 +99,14 @@ class JobModels:
     names: dict[str, str] = field(default_factory=dict)  # the user's, by chain
     supplied: Sequence[frozenset[str]] = ()  # the chains that each of the user's structures showed together
     is_named: bool = False  # The user gave each file by name, so none may be passed over.
+
+    @cached_property
+    def proteins(self) -> dict[str, str]:
+        """Return `names` or, where the job has no record, those of its first readable file."""
+        for file in () if self.names else self.files:
+            with suppress(InputError):  # The comparison reports it.
+                return file.proteins()
+        return self.names
 
 
 def find_models(sources: Sequence[Path]) -> list[JobModels]:

@@ -9,8 +9,10 @@ import numpy as np
 
 from foldchunk.comparing.agreement import Agreement
 from foldchunk.comparing.picture import chain_colours
+from foldchunk.comparing.results import Comparison, LinkEnd
 
 _MOST_KINDS = 20  # A selection for each of hundreds would bury the list of objects.
+_LINK_GROUPS = {True: ("crosslinks_satisfied", "blue"), False: ("crosslinks_violated", "red")}
 
 
 @dataclass(frozen=True)
@@ -20,9 +22,10 @@ class Scene:
     files: Sequence[Path]  # relative to the script, the reference first
     colours: dict[str, str]  # by chain, as six hexadecimal digits
     selections: dict[str, dict[str, list[str]]]  # by name and by chain, the reference's numbers with insertion codes
+    links: dict[tuple[LinkEnd, ...], tuple[str, str]]  # by their residues in the reference, their group and its colour
 
     @classmethod
-    def of(cls, agreement: Agreement, chains: Sequence[str], files: Sequence[Path]) -> "Scene":
+    def of(cls, agreement: Agreement, chains: Sequence[str], files: Sequence[Path], comparison: Comparison) -> "Scene":
         reference, selections = agreement.assembly, {}
 
         def numbers(chain: int, rows: Iterable[int]) -> list[str]:
@@ -41,7 +44,11 @@ class Scene:
         if loose := {chains[chain]: numbers(chain, rows) for chain, rows in enumerate(ends) if len(rows)}:
             selections["loose_ends"] = loose
         colours = [colour.removeprefix("#") for colour in chain_colours(len(chains))]
-        return cls(files, dict(zip(chains, colours, strict=True)), selections)
+        chain_of, links = dict(zip(agreement.reference.labels, chains, strict=True)), {}
+        for link in comparison.crosslinks.links if comparison.crosslinks else ():
+            if both := sorted(((chain_of[label], number) for label, number in link.ends[0] or ()), key=str):
+                links[tuple(both)] = _LINK_GROUPS[link.is_satisfied(0)]
+        return cls(files, dict(zip(chains, colours, strict=True)), selections, links)
 
 
 def pymol_script(scene: Scene) -> str:
@@ -69,6 +76,10 @@ def pymol_script(scene: Scene) -> str:
                 lines.append(f'select {name}, reference and chain "{chain}" and resi {listed}, merge=1')
     if "loose_ends" in scene.selections:
         lines.append("color grey90, loose_ends")
+    for ends, (group, _) in scene.links.items():
+        atoms = (f'first (reference and chain "{chain}" and resi {number} and name CA)' for chain, number in ends)
+        lines.append(f"distance {group}, {', '.join(atoms)}, label=0".replace("resi -", "resi \\-"))
+    lines += [f"color {colour}, {group}" for group, colour in dict(scene.links.values()).items()]
     return "\n".join([*lines, "deselect", "orient reference", ""])
 
 
@@ -93,4 +104,7 @@ def chimerax_script(scene: Scene) -> str:
         lines.append(f"name frozen {name} #1{residues}")
     if "loose_ends" in scene.selections:
         lines.append("color loose_ends light gray")
+    for ends, (group, colour) in scene.links.items():
+        atoms = " ".join(f"#1/{chain}:{number}@CA" for chain, number in ends)
+        lines.append(f"pbond {atoms} color {colour} name {group}")
     return "\n".join([*lines, "view #1", ""])

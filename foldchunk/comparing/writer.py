@@ -65,7 +65,7 @@ class ComparisonWriter:
         reference, chains = agreement.assembly, _safe_chain_names(agreement.assembly)
         path, still = self.structures / "reference.cif", Motion(np.eye(3), np.zeros(3))
         structures = [self._write_structure(path, reference, dict(enumerate(chains)), still), *self._models]
-        scene = Scene.of(agreement, chains, [each.relative_to(self._folder) for each in structures])
+        scene = Scene.of(agreement, chains, [each.relative_to(self._folder) for each in structures], comparison)
         mark = {"warning": UNTRAINED_NOTICE} if comparison.untrained else {}
         table = as_csv([*_COLUMNS, *mark], (row | mark for row in _residue_rows(agreement)))
         writers = {

@@ -28,16 +28,14 @@ from foldchunk.protein.limits import check_batch
 from foldchunk.protein.sequences import LETTER, clean_chains
 from foldchunk.protein.titles import chains_of_record, check_title, refuse_nucleic_acids
 
-_SEPARATORS = "\t;|,"
+SEPARATORS = "\t;|,"
 # The title that makes a line the header, with the separators beside it.
 _CHAINS_TITLE = re.compile(
-    rf'(?:^|[{_SEPARATORS}])(?:[^\S\t]|["_#\ufeff-])*+(?:seq(?:uences?)?|fasta)(?:[^\S\t]|["_#-])*+(?:[{_SEPARATORS}]|$)',
+    rf'(?:^|[{SEPARATORS}])(?:[^\S\t]|["_#\ufeff-])*+(?:seq(?:uences?)?|fasta)(?:[^\S\t]|["_#-])*+(?:[{SEPARATORS}]|$)',
     re.IGNORECASE,
 )
-_LIKE_JOB = re.compile(
-    rf'(?!\W*#).*(?:(?i:{LETTER}){{20}}|[{_SEPARATORS}][" ]*{LETTER}{{8,}}(?:[":{_SEPARATORS}]|\s*$))'
-)
-_TWO_CELLS = re.compile(rf'\w[" ]*[{_SEPARATORS}]\W*\w')
+_LIKE_JOB = re.compile(rf'(?!\W*#).*(?:(?i:{LETTER}){{20}}|[{SEPARATORS}][" ]*{LETTER}{{8,}}(?:[":{SEPARATORS}]|\s*$))')
+_TWO_CELLS = re.compile(rf'\w[" ]*[{SEPARATORS}]\W*\w')
 
 
 def read_table_jobs(path: Path, *, each_record: bool, settled: Collection[str]) -> Iterator[Job | InputError]:
@@ -46,7 +44,7 @@ def read_table_jobs(path: Path, *, each_record: bool, settled: Collection[str]) 
     check_batch(path, text.count("\n"), 0)
     lines = text.split("\n")
     header_line, separator = _find_header(path, lines)
-    rows = _rows(path, lines, header_line, separator)
+    rows = numbered_rows(path, lines, header_line, separator)
     titles = next(rows)[1]
     columns, empty = used_columns(path, header_line, titles), True
     unused: dict[str, list[Cell]] = defaultdict(list)
@@ -105,8 +103,8 @@ def _find_header(path: Path, lines: list[str]) -> tuple[int, str]:
                 cause = f"this looks like a job, but the header is on line {number}. Move it below the header."
                 raise error_at(path, job, f"{cause} If it is a note, start it with '#'.")
             sniffer = csv.Sniffer()
-            sniffer.preferred = list(_SEPARATORS)  # The added comma counts only in a table of one column.
-            return number, sniffer.sniff(found[0].replace('"', "") + ",", _SEPARATORS).delimiter
+            sniffer.preferred = list(SEPARATORS)  # The added comma counts only in a table of one column.
+            return number, sniffer.sniff(found[0].replace('"', "") + ",", SEPARATORS).delimiter
     raise error_at(path, 1, "no row names a 'sequence' column. Start the file with the line 'id,sequence'.")
 
 
@@ -119,7 +117,7 @@ def _is_header(cells: list[str], known_titles: set[str], width: int) -> bool:
     return len(names) >= min(width, 2) and set(names) <= known_titles and bool(_CHAINS_TITLE.search(",".join(cells)))
 
 
-def _rows(path: Path, lines: list[str], number: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+def numbered_rows(path: Path, lines: list[str], number: int, separator: str) -> Iterator[tuple[int, list[str]]]:
     """Yield the numbered rows from line `number` on, without the empty cells at their ends."""
     above = number - 1
     # Only an open quote can reach the added empty line.

@@ -1,5 +1,8 @@
 """Made-up assemblies of compact chains, with a known symmetry, and their files."""
 
+import os
+import shutil
+import subprocess
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -120,3 +123,10 @@ def write(path, chains, names=None, header=""):
     else:
         path.write_text(f"data_made_up\n{header}{text}")
     return path
+
+
+def run_pymol(folder, *words):
+    # Debian's `pymol` runs the first python3 on PATH, which must not be that of an activated environment.
+    environment = {**os.environ, "PATH": f"{os.path.split(shutil.which('pymol'))[0]}:{os.defpath}"}
+    command = ["pymol", "-cq", *words]
+    return subprocess.check_output(command, cwd=folder, env=environment, text=True, stderr=subprocess.STDOUT)

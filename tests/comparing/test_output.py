@@ -2,10 +2,8 @@
 
 import csv
 import json
-import os
 import re
 import shutil
-import subprocess
 from dataclasses import replace
 
 import gemmi
@@ -16,7 +14,7 @@ from PIL import Image
 import foldchunk
 from foldchunk.comparing.sources import JobModels
 from foldchunk.comparing.writer import writers_for
-from tests.comparing.assemblies import rod, scrambled, write
+from tests.comparing.assemblies import rod, run_pymol, scrambled, write
 from tests.search.complexes import as_pdb, molecule
 
 ODD = "x; quit #$(ls)'\""
@@ -83,10 +81,7 @@ def test_scripts_open_every_structure_and_hold_no_text_of_the_users(written, nam
 def test_pymol_runs_the_script_with_no_screen(written, tmp_path):
     (tmp_path / "moved").symlink_to(written[1])
     ask = "print('counts', [cmd.count_atoms(each + ' and name CA') for each in cmd.get_names('all')])"
-    command = ["pymol", "-cq", "moved/models_pymol.pml", "-d", ask]
-    # Debian's `pymol` runs the first python3 on PATH, which must not be that of an activated environment.
-    environment = {**os.environ, "PATH": f"{os.path.split(shutil.which('pymol'))[0]}:{os.defpath}"}
-    said = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True, stderr=subprocess.STDOUT)
+    said = run_pymol(tmp_path, "moved/models_pymol.pml", "-d", ask)
     rows = len((written[1] / "models_interface_residues.csv").read_text().splitlines()) - 1
     assert f"counts [55, 55, 57, {rows}, 10]" in said and "Error" not in said
 
