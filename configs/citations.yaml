@@ -83,6 +83,13 @@ Varga2025:
   year: 2025
   doi: 10.1093/bioinformatics/btaf107
   note: actifpTM
+Basu2016:
+  author: Basu, Sankar and Wallner, Björn
+  title: "DockQ: a quality measure for protein-protein docking models"
+  journal: PLoS ONE
+  year: 2016
+  doi: 10.1371/journal.pone.0161879
+  note: DockQ
 Eastman2017:
   author: Eastman, Peter and others
   title: "OpenMM 7: rapid development of high performance algorithms for molecular dynamics"

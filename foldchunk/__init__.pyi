@@ -16,5 +16,6 @@ from .planning.report import Plan as Plan
 from .planning.schedule import StageMemory as StageMemory
 from .protein.prediction import ModelId as ModelId
 from .protein.prediction import PassResult as PassResult
+from .reporting.report import report as report
 from .settings.alignments import AlignmentOptions as AlignmentOptions
 from .settings.fold import Settings as Settings

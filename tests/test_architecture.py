@@ -20,6 +20,7 @@ LAYERS = {
         ["__main__"],
         ["cli"],
         ["__init__", "bench", "checks"],
+        ["reporting"],
         ["api", "comparing"],
         ["engine"],
         ["device"],

@@ -38,6 +38,7 @@ for command in (
     folding.fold,
     planning.plan,
     status.status,
+    comparing.report,
     comparing.compare,
     folding.msa,
     weights.weights,

@@ -1,4 +1,4 @@
-"""This is the command `compare`."""
+"""These are the commands `compare` and `report`."""
 
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -9,7 +9,7 @@ import typer
 from rich.table import Table
 
 from foldchunk.base.text import listed
-from foldchunk.base.units import counted, format_duration
+from foldchunk.base.units import counted, format_duration, format_size
 from foldchunk.cli.crosslink_text import CrosslinkDistance, CrosslinksFile, crosslink_lines
 from foldchunk.cli.display import display, stdout
 from foldchunk.cli.planning import AsJson
@@ -20,15 +20,36 @@ _MOST_KINDS = 20
 _WORTH_SAVING = 0.01
 
 
+Sources = Annotated[
+    list[Path],
+    typer.Argument(metavar="SOURCE...", help="An output folder, or PDB and mmCIF files.", show_default=False),
+]
+KnownStructure = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A known structure. Default: the job's best model, or the first file."),
+]
+
+
+def report(
+    sources: Sources,
+    output: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")] = Path("report.html"),
+    reference: KnownStructure = None,
+    crosslinks: CrosslinksFile = None,
+    crosslink_distance: CrosslinkDistance = CROSSLINK_DISTANCE,
+) -> None:
+    """Write one HTML file that shows a result in any browser, with no network. Needs no GPU or weights."""
+    from foldchunk.reporting.report import report
+
+    with display(bar=False):
+        path = report(
+            sources, output=output, reference=reference, crosslinks=crosslinks, crosslink_distance=crosslink_distance
+        )
+    typer.echo(f"Wrote {path} ({format_size(path.stat().st_size)}). Open it in a browser.")
+
+
 def compare(
-    sources: Annotated[
-        list[Path],
-        typer.Argument(metavar="SOURCE...", help="An output folder, or PDB and mmCIF files.", show_default=False),
-    ],
-    reference: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="A known structure. Default: the job's best model, or the first file."),
-    ] = None,
+    sources: Sources,
+    reference: KnownStructure = None,
     output: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Write the superposed models, a table, a picture and viewers' scripts here."),
@@ -81,7 +102,7 @@ def _report(comparison: Comparison) -> Iterator[str | Table]:
     if (hidden := len(comparison.kinds) - _MOST_KINDS) > 0:
         yield f"and {counted(hidden, 'smaller kind')}, which --json lists."
     if comparison.crosslinks:
-        yield from ("", *crosslink_lines(comparison.crosslinks))
+        yield from ("", *crosslink_lines(comparison.crosslinks, comparison.labels))
     yield ""
     yield from _loose_ends(comparison)
     if comparison.files:

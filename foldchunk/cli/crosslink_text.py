@@ -1,6 +1,6 @@
 """These are the options for crosslinks, and what the terminal says of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -21,14 +21,13 @@ CrosslinkDistance = Annotated[
 ]
 
 
-def crosslink_lines(found: Crosslinks) -> Iterator[str]:
+def crosslink_lines(found: Crosslinks, labels: Sequence[str]) -> Iterator[str]:
     """Yield each structure's share of satisfied links, and then the longest that the reference violates."""
     count, lacking = len(found.links), f"{counted(found.not_modelled, 'link')} that the models lack"
     if not count:
         yield f"No crosslink can be measured: the file has only {lacking}."
         return
-    places = ["the reference", *(f"model {number}" for number in range(1, len(found.satisfied)))]
-    shares = [f"{own:,} ({own / count:.0%}) in {place}" for own, place in zip(found.satisfied, places, strict=True)]
+    shares = [f"{own:,} ({own / count:.0%}) in {place}" for own, place in zip(found.satisfied, labels, strict=True)]
     left_out = f" Left out: {lacking}." if found.not_modelled else ""
     yield f"Satisfied, of {counted(count, 'crosslink')}: {listed(shares, _MOST_STRUCTURES)}.{left_out}"
     measured = [(link.distances[0], link) for link in found.links if link.distances[0] is not None]

@@ -52,6 +52,12 @@ def _chains_named(table: CrosslinkTable, names: Mapping[str, str]) -> dict[str, 
     return {protein: chains(protein) for protein in proteins}
 
 
+def ends_of(structure: Assembly) -> list[LinkEnd]:
+    """Return the chain and the number of each residue, in the file's order."""
+    seqids = ((subunit.label, residue.seqid) for subunit in structure.subunits for residue in subunit.residues)
+    return [(label, str(seqid) if seqid.icode.strip() else seqid.num or 0) for label, seqid in seqids]
+
+
 def _keys(name: str) -> list[bytes]:
     """Return the name, its accession and its entry name, in lower case and escaped as in our mmCIF files."""
     words = [name, *(found.groups() if (found := _UNIPROT.match(name)) else ())]
@@ -109,10 +115,7 @@ class _Residues:
     """This finds every copy of the anchor's residues in one structure."""
 
     def __init__(self, anchor: Assembly, other: Assembly) -> None:
-        self._alphas, self.ends = other.alphas, list[LinkEnd]()
-        for subunit in other.subunits:
-            seqids = (residue.seqid for residue in subunit.residues)
-            self.ends += [(subunit.label, str(each) if each.icode.strip() else each.num or 0) for each in seqids]
+        self._alphas, self.ends = other.alphas, ends_of(other)
         pairs = [
             (pairing.objections, *pair)
             for ours, theirs, pairing in ChainCorrespondence(anchor.subunits, other).blocks

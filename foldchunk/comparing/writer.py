@@ -52,9 +52,9 @@ class ComparisonWriter:
         except OSError as error:
             raise WriteError.at(self._folder, error, "write in") from error
 
-    def add(self, reference: Assembly, residue_map: ResidueMap, motion: Motion) -> None:
+    def add(self, agreement: Agreement, model: Assembly, residue_map: ResidueMap, motion: Motion) -> None:
         """Write a superposed model. Each chain is named after the one that it stands for, or else takes a free name."""
-        ours, model = _safe_chain_names(reference), residue_map.regrouped.assembly
+        ours, model = _safe_chain_names(agreement.assembly), residue_map.regrouped.assembly
         given = {theirs: ours[chain] for chain, theirs in residue_map.chain_map.items()}
         spare = (name for name in chain_names(len(ours) + len(model.subunits)) if name not in ours)
         names = given | {chain: next(spare) for chain in range(len(model.subunits)) if chain not in given}

@@ -5,7 +5,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -433,7 +433,7 @@ class JobRun:
         features = self._preparation.features()
         self._ranked = self._background.call(partial(self._writer(leases).finish, models, msa=features.msa))
         self._shared.folder.cite(
-            papers_for(self._settings, models[0].model_type, len(self.job.chains), features.origins)
+            papers_for(asdict(self._settings), models[0].model_type, len(self.job.chains), features.origins)
         )
         self._shared.folder.note_change()
         self._claims.mark_done(self.name, RANKING)

@@ -34,7 +34,7 @@ from foldchunk.protein.job import Job
 from foldchunk.settings.fold import Settings, config_for
 
 MAX_JOB_NAME_BYTES = 150  # leaves room for the longest tag and a prefix in a 255-byte name
-_UNTRAINED = "_UNTRAINED"
+UNTRAINED_SUFFIX = "_UNTRAINED"
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Heading:
     bait_chains: int = 0  # how many of the first chains are a screen's bait
 
     def __post_init__(self) -> None:
-        name = self.name.removesuffix(_UNTRAINED)
+        name = self.name.removesuffix(UNTRAINED_SUFFIX)
         if not name or not name.isprintable() or "/" in name or len(os.fsencode(name)) > MAX_JOB_NAME_BYTES:
             raise InputError(
                 f"{name!r} cannot start a file name. "
@@ -58,7 +58,7 @@ class Heading:
 
     @classmethod
     def of(cls, job: Job, untrained: bool) -> "Heading":
-        name = job.name + _UNTRAINED if untrained else job.name
+        name = job.name + UNTRAINED_SUFFIX if untrained else job.name
         return cls(name, job.description, job.names, untrained, job.constructs, job.bait_chains)
 
     @property

@@ -1,0 +1,155 @@
+"""Turn each model into what the page draws: its backbone on the reference's, its interfaces, and its PAE."""
+
+import base64
+import io
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from foldchunk.comparing.agreement import Agreement
+from foldchunk.comparing.assembly import Assembly
+from foldchunk.comparing.crosslinks import ends_of
+from foldchunk.comparing.own_scores import pae_of
+from foldchunk.comparing.residue_map import ResidueMap
+from foldchunk.comparing.results import Comparison, LinkEnd
+from foldchunk.comparing.superposition import Motion
+from foldchunk.outputs.formats.plots import MAX_PAE, PAE_COLOURS, binned_pae
+from foldchunk.outputs.formats.sheet import coloured
+from foldchunk.runtime.chunks import ceil_div
+from foldchunk.structures.amino_acids import MAX_CA_STEP
+
+MOST_DRAWN = 5  # of a job's models, beside a known structure. All of them count in the tables.
+# Without a graphics card, a ribbon takes about a second for each thousand residues. Larger models get a trace.
+_LONGEST_RIBBON = 2500
+_PAE_LEVELS = np.arange(0, MAX_PAE, 0.5)  # Å. Each has a colour of its own, from which the page reads it back.
+_MOST_AXIS_LABELS = 16
+
+
+class AxisLabel(NamedTuple):
+    text: str
+    start: int
+    length: int
+
+
+@dataclass
+class Drawing:
+    """Residues are counted from 0 in the order of the model's file, as in its PAE."""
+
+    chains: list[str]  # the file's labels
+    starts: list[int]
+    residue_at: dict[LinkEnd, int]
+    mean_plddt: float | None
+    stands_for: np.ndarray  # for each residue, a chain of the reference, or -1
+    for_script: dict[str, Any]
+    pae: str | None  # a PNG file, as an address
+    pae_width: int  # residues in each pixel
+    names: list[str] = field(default_factory=list)  # of its chains, once the job's are known
+
+    def __len__(self) -> int:
+        return len(self.stands_for)
+
+    @property
+    def axis_labels(self) -> list[AxisLabel]:
+        """Label each chain or, where there are many, each run of copies."""
+        lengths, labels = np.diff([*self.starts, len(self)]).tolist(), []
+        few = len(self.chains) <= _MOST_AXIS_LABELS
+        for _, run in groupby(range(len(lengths)), lambda chain: chain if few else self.names[chain] or chain):
+            first, *others = run
+            name = self.names[first] or self.chains[first]
+            text = f"{1 + len(others)} × {name}" if others else name
+            labels.append(AxisLabel(text, self.starts[first], sum(lengths[chain] for chain in (first, *others))))
+        return labels
+
+
+class Draughtsman:
+    """A draughtsman watches one job's comparison, and draws its first models as they pass."""
+
+    def __init__(self, pae_pixels: int) -> None:
+        self.drawings: list[Drawing] = []  # the reference first
+        self.tangled, self.is_own, self._pae_pixels = False, True, pae_pixels
+
+    def opened(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def add(self, agreement: Agreement, model: Assembly, residue_map: ResidueMap, motion: Motion) -> None:
+        if len(self.drawings) < MOST_DRAWN - agreement.is_own:
+            stands_for = np.full(len(model.alphas), -1)
+            for ours, theirs in residue_map.chain_map.items():
+                stands_for[residue_map.regrouped.assembly.subunits[theirs].serials] = ours
+            self.drawings.append(self._draw(agreement, model, residue_map.partners, stands_for, motion))
+
+    def finish(self, agreement: Agreement, comparison: Comparison) -> tuple[Path, ...]:
+        reference, self.tangled, self.is_own = agreement.assembly, agreement.tangled, agreement.is_own
+        stands_for = np.repeat(range(len(reference.subunits)), list(map(len, reference.subunits)))
+        partners, still = [each.serials for each in reference.subunits], Motion(np.eye(3), np.zeros(3))
+        self.drawings.insert(0, self._draw(agreement, reference, partners, stands_for, still))
+        names = [*(comparison.chain_names.get(label, "") for label in agreement.reference.labels), ""]
+        for drawing in self.drawings:
+            drawing.names = [names[drawing.stands_for[start]] for start in drawing.starts]
+        return ()
+
+    def _draw(
+        self,
+        agreement: Agreement,
+        model: Assembly,
+        partners: Sequence[np.ndarray],
+        stands_for: np.ndarray,
+        motion: Motion,
+    ) -> Drawing:
+        backbone = np.concatenate([each.backbone for each in model.subunits])
+        if len(backbone) > _LONGEST_RIBBON or np.isnan(backbone).mean() > 0.1:
+            backbone = backbone[:, :1]
+        # Tenths of an Å. The page leaves out an atom that lies on its residue's alpha carbon.
+        backbone = np.where(np.isnan(backbone), backbone[:, :1], backbone)
+        points = 10 * (motion.moved(backbone.reshape(-1, 3)) - agreement.assembly.alphas.mean(0))
+        starts, numbers = (
+            [int(each.serials[0]) for each in model.subunits],
+            np.concatenate([each.numbers for each in model.subunits]),
+        )
+        gaps = (np.diff(numbers) != 1) & (np.linalg.norm(np.diff(model.alphas, axis=0), axis=1) > MAX_CA_STEP)
+        plddt = [each.plddt for each in model.subunits if each.plddt is not None]
+        for_script = {
+            "points": points.round().astype(int).ravel().tolist(),
+            "letters": b"".join(each.letters.tobytes() for each in model.subunits).decode(),
+            "numbers": numbers.tolist(),
+            "breaks": sorted({*starts, *(np.flatnonzero(gaps) + 1).tolist()}),
+            "standsFor": stands_for.tolist(),
+            "plddt": np.concatenate(plddt).astype(int).tolist() if plddt else None,
+            "kinds": _interface_residues(agreement, partners),
+        }
+        width, pae = ceil_div(len(numbers), self._pae_pixels), pae_of(model)
+        picture = None if pae is None else _as_address(binned_pae(pae, width))
+        chains, serials = [each.label for each in model.subunits], {end: at for at, end in enumerate(ends_of(model))}
+        mean = float(np.concatenate(plddt).mean()) if plddt else None
+        return Drawing(chains, starts, serials, mean, stands_for, for_script, picture, width)
+
+
+def _interface_residues(agreement: Agreement, partners: Sequence[np.ndarray]) -> list[dict[str, list]]:
+    """Return, for each kind, the model's residues that stand for the reference's contacts, and its boxes in the PAE."""
+    kinds, own = [], [serials[serials >= 0] for serials in partners]
+    for pairs in agreement.reference.kinds:
+        sides = (side for pair in pairs for side in zip(pair, agreement.assembly.contacts[pair].T, strict=True))
+        residues = np.unique(np.concatenate([partners[chain][rows] for chain, rows in sides]))
+        present = [pair for pair in pairs if all(len(own[chain]) for chain in pair)]
+        boxes = [[[int(own[chain].min()), int(own[chain].max()) + 1] for chain in pair] for pair in present]
+        kinds.append({"residues": residues[residues >= 0].tolist(), "boxes": boxes})
+    return kinds
+
+
+def _as_address(errors: np.ndarray) -> str:
+    levels = _PAE_LEVELS[
+        np.minimum(np.round(2 * np.nan_to_num(errors, nan=MAX_PAE)).clip(0), len(_PAE_LEVELS) - 1).astype(int)
+    ]
+    coloured(levels / MAX_PAE, PAE_COLOURS).save(content := io.BytesIO(), "PNG")
+    return f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
+def pae_scale() -> list[tuple[float, list[int]]]:
+    """Return each level of the PAE with its red, green and blue."""
+    colours = np.asarray(coloured(_PAE_LEVELS[None] / MAX_PAE, PAE_COLOURS).convert("RGB"))[0]
+    return list(zip(_PAE_LEVELS.tolist(), colours.tolist(), strict=True))

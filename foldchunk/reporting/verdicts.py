@@ -1,0 +1,119 @@
+"""Weigh the evidence for each kind of interface, and put the job's answer into words."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from foldchunk.base.text import listed
+from foldchunk.base.units import counted
+from foldchunk.comparing.results import Comparison, InterfaceKind
+from foldchunk.outputs.scoring.interfaces import DOUBTFUL_IPSAE
+
+SUPPORTED, MIXED, DOUBTFUL, SUPPLIED, UNTESTED = "supported", "mixed", "doubtful", "supplied", "untested"
+# Rules of thumb, like that for ipSAE. Fewer clashes are side chains, which relaxation can part.
+MANY_CLASHES, FEW_CONTACTS = 100, 10
+
+
+class Share(NamedTuple):
+    met: int
+    tried: int
+
+    def __str__(self) -> str:
+        return f"{self.met:,} of {self.tried:,}" if self.tried else ""
+
+    @property
+    def is_enough(self) -> bool:
+        return 2 * self.met >= self.tried
+
+
+class JudgedKind(NamedTuple):
+    """This is one row of the table of interfaces."""
+
+    kind: InterfaceKind
+    agreeing: Share  # of the models that were set beside the reference
+    crosslinks: Share  # of those whose nearest copies are the two chains of one of its interfaces
+    is_sound: bool  # The model has trained weights, and does not pass through itself.
+
+    @property
+    def title(self) -> str:
+        names = (name or f"chain {chain}" for name, chain in zip(self.kind.names, self.kind.pairs[0], strict=True))
+        return " with ".join(names)
+
+    @property
+    def chains(self) -> str:
+        return listed(["–".join(pair) for pair in self.kind.pairs], 3)
+
+    @property
+    def dockq(self) -> float | None:
+        scores = [score for score in self.kind.dockq if score is not None]
+        return fmean(scores) if scores else None
+
+    @property
+    def tests(self) -> dict[str, bool]:
+        """Return whether it passes each test that could be made, by the words for failing it."""
+        tests = {}
+        if self.kind.ipsae is not None:
+            tests["low confidence"] = self.kind.ipsae >= DOUBTFUL_IPSAE
+        if self.agreeing.tried:
+            tests["the models disagree"] = self.agreeing.is_enough
+        if self.crosslinks.tried:
+            tests["crosslinks too long"] = self.crosslinks.is_enough
+        return tests
+
+    @property
+    def objections(self) -> list[str]:
+        overlap = ["the chains overlap"] if self.overlaps else []
+        return (
+            overlap
+            + (["few contacts"] if self.kind.contacts < FEW_CONTACTS else [])
+            + [words for words, passed in self.tests.items() if not passed]
+        )
+
+    @property
+    def overlaps(self) -> bool:
+        return self.kind.clashes >= MANY_CLASHES * len(self.kind.pairs)
+
+    @property
+    def verdict(self) -> str:
+        passed = self.tests.values()
+        if self.kind.supplied:
+            return SUPPLIED
+        if self.overlaps or not self.is_sound or (passed and not any(passed)):
+            return DOUBTFUL
+        return UNTESTED if not passed else MIXED if self.objections else SUPPORTED
+
+
+def headline(comparison: Comparison, kinds: Sequence[JudgedKind]) -> str:
+    if comparison.untrained:
+        return "These structures are random, so they say nothing about the proteins."
+    if not kinds:
+        return "No two chains touch." if len(comparison.ranges) > 1 else "This is a single chain, with no interface."
+    if len(kinds) == 1:
+        states = {MIXED: "has mixed evidence", SUPPLIED: "was supplied by you", UNTESTED: "could not be tested"}
+        return f"The interface of {kinds[0].title} {states.get(kinds[0].verdict, f'is {kinds[0].verdict}')}."
+    supported = [each.title for each in kinds if each.verdict == SUPPORTED]
+    if not supported:
+        return f"None of the {len(kinds):,} kinds of interface is supported."
+    titles = [title if count == 1 else f"{title} (in {count} ways)" for title, count in Counter(supported).items()]
+    verb = "is" if len(supported) == 1 else "are"
+    return f"Of {len(kinds):,} kinds of interface, {len(supported):,} {verb} supported: {listed(titles, 4)}."
+
+
+def remarks(comparison: Comparison, kinds: Sequence[JudgedKind], labels: Sequence[str]) -> Iterator[str]:
+    """Yield the sentences that follow the headline. `labels` names the reference, and then each model."""
+    if comparison.models:
+        scores = sorted(f"{model.reference_tm_score:.2f}" for model in comparison.models)
+        span, count = " to ".join(dict.fromkeys([scores[0], scores[-1]])), counted(len(scores), "other model")
+        yield f"In overall shape, the likeness of {count} to {labels[0]} is {span} (TM-score, where 1 means the same)."
+    else:
+        yield "There is only one model, so it is not known whether others would agree."
+    if kinds and all(each.kind.ipsae is None for each in kinds):
+        yield "No PAE lies beside these files, so the network's confidence in the interfaces is not known."
+    touching = {chain for each in kinds for pair in each.kind.pairs for chain in pair}
+    if kinds and (alone := [comparison.label_of(chain) for chain in comparison.ranges if chain not in touching]):
+        yield f"These chains touch nothing, so their places mean nothing: {listed(alone)}."
+    if elsewhere := sum(bool(model.other_interfaces) for model in comparison.models):
+        yield f"In {counted(elsewhere, 'model')}, chains touch that do not touch in {labels[0]}."
+    if comparison.unreadable:
+        yield f"These models could not be read: {listed([path.name for path in comparison.unreadable])}."
