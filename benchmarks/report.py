@@ -1,7 +1,7 @@
 """The size, time and memory of `foldchunk report` on made-up results, and how long Chromium takes to draw it.
 
 large:    five models of 10,000 residues in 60 chains. The target is 15 MB, a minute and 1 GiB.
-screen:   1,000 jobs of 600 residues, with five models each. The target is 15 MB.
+screen:   1,000 jobs, of which the ten that are drawn have five models of 1,400 residues. The target is 15 MB.
 picture:  the README's picture, docs/report.png.
 
 From the repository root: python -m benchmarks.report large
@@ -16,7 +16,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from foldchunk.base.units import format_size
 from foldchunk.protein.residues import ATOM_INDEX
@@ -60,7 +59,6 @@ def draw_picture(report: Path, path: Path) -> None:
             full_page=True,
             clip={"x": 0, "y": 0, "width": 1100, "height": height["y"] + height["height"] + 10},
         )
-    Image.open(path).quantize(256, Image.Quantize.FASTOCTREE).save(path, optimize=True)
 
 
 if __name__ == "__main__":
@@ -79,6 +77,6 @@ if __name__ == "__main__":
             draw_picture(report, Path("docs/report.png"))
         else:
             measure(
-                write_large(folder) if arguments.what == "large" else write_screen(folder, arguments.jobs, 149, 5),
+                write_large(folder) if arguments.what == "large" else write_screen(folder, arguments.jobs, 349, 5),
                 report,
             )

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fold examples/zipper.fasta: with DeepMind's weights if they can be had, otherwise with random ones.
+# Fold examples/zipper.fasta: with DeepMind's weights if they can be had, otherwise with random ones. Then report it.
 set -euo pipefail
 outdir=${1:-out/demo}
 fold=(foldchunk fold "$(dirname "$0")/zipper.fasta" "$outdir" --msa-mode single_sequence --num-models 1)
@@ -16,3 +16,4 @@ else
 ################################################################################
 NOTICE
 fi
+foldchunk report "$outdir" --output "$outdir/report.html"

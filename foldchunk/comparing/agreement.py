@@ -164,7 +164,7 @@ class Agreement:
             names=(name_a, name_b),
             supplied=sum(any({*chains[a], *chains[b]} <= group for group in job.supplied) for a, b in pairs),
             ipsae=max((each.ipsae for each in scores if each.ipsae is not None), default=None),
-            clashes=sum(each.clashes for each in scores),
+            clashes=max((each.clashes for each in scores), default=0),
         )
 
     def _superpose(self, model: Assembly, partners: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, Motion]:

@@ -13,6 +13,7 @@ from matplotlib.colors import to_hex, to_rgba_array
 from foldchunk.base.units import counted
 from foldchunk.comparing.agreement import Agreement
 from foldchunk.comparing.results import Comparison, InterfaceKind
+from foldchunk.comparing.superposition import facing
 from foldchunk.outputs.file_names import UNTRAINED_NOTICE
 from foldchunk.outputs.formats.plots import shortened
 from foldchunk.outputs.formats.sheet import COLOUR_BAR_MARGIN, Box, Sheet, coloured, saved_sheet, widest
@@ -46,7 +47,8 @@ def draw(path: Path, agreement: Agreement, comparison: Comparison) -> None:
     scores = Box(left, _HEAD, float(np.clip(width, 1.8, _SIDE)), min(_SIDE, _ROW_INCHES * len(rows)))
     right = scores.left + scores.width + 2 * _GAP if comparison.models else _SIDE + 2 * _GAP
     with saved_sheet(path, title, max(right, 1.25 * widest(title.split("\n")) + _GAP), _HEAD + _SIDE + _FOOT) as sheet:
-        traces = _flattened([subunit.alphas for subunit in agreement.assembly.subunits])
+        turn = facing(agreement.assembly.alphas)
+        traces = [turn.moved(subunit.alphas) for subunit in agreement.assembly.subunits]
         _draw_chains(
             _view(sheet, by_chain, "The reference, by chain. Loose ends are grey"), traces, agreement, comparison
         )
@@ -71,15 +73,6 @@ def _kind_label(kind: InterfaceKind) -> str:
 
 def _short(name: str, most: int = _LONGEST_NAME) -> str:
     return shortened("".join(letter if letter.isprintable() else "?" for letter in name), most)
-
-
-def _flattened(chains: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Turn the chains so that their flattest side faces the reader."""
-    points = np.concatenate(chains)
-    centre = points.mean(0)
-    axes = np.linalg.eigh((points - centre).T @ (points - centre))[1][:, ::-1]
-    axes[:, 2] *= np.sign(np.linalg.det(axes))  # never a mirror image
-    return [(chain - centre) @ axes for chain in chains]
 
 
 def _view(sheet: Sheet, box: Box, title: str) -> Axes:

@@ -47,7 +47,7 @@ class InterfaceKind:
     names: tuple[str, str]  # the user's for the chains of the first pair, or ""
     supplied: int  # how many of the pairs a template or a guess showed to the network
     ipsae: float | None  # of its best pair of chains in the job's own best model, if that has a PAE
-    clashes: int  # pairs of atoms in that model, in all these pairs of chains
+    clashes: int  # pairs of atoms in that model's worst pair of chains
 
 
 @dataclass(frozen=True)

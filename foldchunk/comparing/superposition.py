@@ -57,6 +57,14 @@ def moments_of(fixed: np.ndarray, moving: np.ndarray) -> np.ndarray:
     return moments
 
 
+def facing(points: np.ndarray) -> Motion:
+    """Return the motion that centres the points, and turns their flattest side to the reader."""
+    centre = points.mean(0)
+    axes = np.linalg.eigh((points - centre).T @ (points - centre))[1][:, ::-1]
+    axes[:, 2] *= np.sign(np.linalg.det(axes))  # never a mirror image
+    return Motion(axes.T, -centre @ axes)
+
+
 def superposition(fixed: np.ndarray, moving: np.ndarray) -> Motion:
     return Motion.fitting(moments_of(fixed, moving))
 

@@ -17,7 +17,7 @@ from foldchunk.comparing.crosslinks import ends_of
 from foldchunk.comparing.own_scores import pae_of
 from foldchunk.comparing.residue_map import ResidueMap
 from foldchunk.comparing.results import Comparison, LinkEnd
-from foldchunk.comparing.superposition import Motion
+from foldchunk.comparing.superposition import Motion, facing
 from foldchunk.outputs.formats.plots import MAX_PAE, PAE_COLOURS, binned_pae
 from foldchunk.outputs.formats.sheet import coloured
 from foldchunk.runtime.chunks import ceil_div
@@ -27,7 +27,7 @@ MOST_DRAWN = 5  # of a job's models, beside a known structure. All of them count
 # Without a graphics card, a ribbon takes about a second for each thousand residues. Larger models get a trace.
 _LONGEST_RIBBON = 2500
 _PAE_LEVELS = np.arange(0, MAX_PAE, 0.5)  # Å. Each has a colour of its own, from which the page reads it back.
-_MOST_AXIS_LABELS = 16
+_MOST_AXIS_LABELS = 6
 
 
 class AxisLabel(NamedTuple):
@@ -52,6 +52,11 @@ class Drawing:
 
     def __len__(self) -> int:
         return len(self.stands_for)
+
+    @property
+    def titles(self) -> list[str]:
+        pairs = zip(self.names, self.chains, strict=True)
+        return [f"{name} ({chain})" if name else f"chain {chain}" for name, chain in pairs]
 
     @property
     def axis_labels(self) -> list[AxisLabel]:
@@ -106,7 +111,7 @@ class Draughtsman:
             backbone = backbone[:, :1]
         # Tenths of an Å. The page leaves out an atom that lies on its residue's alpha carbon.
         backbone = np.where(np.isnan(backbone), backbone[:, :1], backbone)
-        points = 10 * (motion.moved(backbone.reshape(-1, 3)) - agreement.assembly.alphas.mean(0))
+        points = 10 * facing(agreement.assembly.alphas).moved(motion.moved(backbone.reshape(-1, 3)))
         starts, numbers = (
             [int(each.serials[0]) for each in model.subunits],
             np.concatenate([each.numbers for each in model.subunits]),

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from foldchunk.comparing.own_scores import json_beside
 from foldchunk.comparing.picture import chain_colours
-from foldchunk.comparing.results import ComparedModel, Comparison, Crosslink
+from foldchunk.comparing.results import ComparedModel, Comparison
 from foldchunk.comparing.sources import FILES_JOB
 from foldchunk.outputs.file_names import Kind
-from foldchunk.reporting.drawings import Draughtsman, Drawing
+from foldchunk.reporting.drawings import Draughtsman
 from foldchunk.reporting.methods import Methods, methods_of
 from foldchunk.reporting.verdicts import JudgedKind, Share, headline, remarks
 
@@ -27,7 +27,8 @@ class ModelRow(NamedTuple):
 
 class LinkRow(NamedTuple):
     index_in_file: int
-    link: Crosslink
+    sites: list[str]
+    limit: float
     distance: float | None  # in the job's best model
     models: Share  # that satisfy it
 
@@ -81,10 +82,13 @@ class JobSection:
     @property
     def link_rows(self) -> list[LinkRow]:
         """Return the crosslinks, the longest first."""
-        rows = []
+        rows, drawing = [], self.drawings[self.best]
+        title_of = dict(zip(drawing.chains, drawing.titles, strict=True))
         for index, link in enumerate(self.links):
             own = list(map(link.is_satisfied, range(self.best, len(self.paths))))
-            rows.append(LinkRow(index, link, link.distances[self.best], Share(sum(own), len(own))))
+            ends = link.ends[self.best] or ((link.protein_a, link.residue_a), (link.protein_b, link.residue_b))
+            sites = [f"residue {number} of {title_of.get(chain, chain)}" for chain, number in ends]
+            rows.append(LinkRow(index, sites, link.limit, link.distances[self.best], Share(sum(own), len(own))))
         return sorted(rows, key=lambda row: -(row.distance or 0))[:MOST_LINKS_LISTED]
 
     @cached_property
@@ -95,7 +99,7 @@ class JobSection:
     def for_script(self) -> dict[str, Any]:
         models = [
             drawing.for_script
-            | {"starts": drawing.starts, "chains": _chain_titles(drawing), "paeWidth": drawing.pae_width}
+            | {"starts": drawing.starts, "chains": drawing.titles, "paeWidth": drawing.pae_width}
             | {"links": self._links_in(place)}
             for place, drawing in enumerate(self.drawings)
         ]
@@ -117,10 +121,3 @@ class JobSection:
             yield f"In {self.labels[self.best]}, {self._share(self.best)} crosslinks are satisfied."
         if (crosslinks := self.comparison.crosslinks) and crosslinks.not_modelled:
             yield f"Crosslinks to residues that the models lack are left out: {crosslinks.not_modelled:,}."
-
-
-def _chain_titles(drawing: Drawing) -> list[str]:
-    return [
-        f"{name} ({chain})" if name else f"chain {chain}"
-        for name, chain in zip(drawing.names, drawing.chains, strict=True)
-    ]

@@ -7,6 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 
 import jinja2
+from Bio.Data.IUPACData import protein_letters_1to3
 
 from foldchunk.base.errors import InputError, WriteError
 from foldchunk.base.files import write_text
@@ -108,7 +109,12 @@ def _page(listed: Sequence[ListedJob], sections: Sequence[JobSection], source: P
             "clashes": verdicts.MANY_CLASHES,
             "contacts": verdicts.FEW_CONTACTS,
         },
-        data={"jobs": [each.for_script for each in sections], "paeScale": pae_scale(), "plddtBands": PLDDT_BANDS},
+        data={
+            "jobs": [each.for_script for each in sections],
+            "paeScale": pae_scale(),
+            "plddtBands": PLDDT_BANDS,
+            "aminoAcids": protein_letters_1to3,
+        },
         version=__version__,
         today=datetime.date.today(),
         own_file=lambda name: (files("foldchunk.reporting") / "page" / name).read_text(encoding="utf-8"),

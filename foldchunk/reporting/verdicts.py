@@ -41,10 +41,6 @@ class JudgedKind(NamedTuple):
         return " with ".join(names)
 
     @property
-    def chains(self) -> str:
-        return listed(["–".join(pair) for pair in self.kind.pairs], 3)
-
-    @property
     def dockq(self) -> float | None:
         scores = [score for score in self.kind.dockq if score is not None]
         return fmean(scores) if scores else None
@@ -56,14 +52,14 @@ class JudgedKind(NamedTuple):
         if self.kind.ipsae is not None:
             tests["low confidence"] = self.kind.ipsae >= DOUBTFUL_IPSAE
         if self.agreeing.tried:
-            tests["the models disagree"] = self.agreeing.is_enough
+            tests["models disagree"] = self.agreeing.is_enough
         if self.crosslinks.tried:
             tests["crosslinks too long"] = self.crosslinks.is_enough
         return tests
 
     @property
     def objections(self) -> list[str]:
-        overlap = ["the chains overlap"] if self.overlaps else []
+        overlap = ["chains overlap"] if self.overlaps else []
         return (
             overlap
             + (["few contacts"] if self.kind.contacts < FEW_CONTACTS else [])
@@ -72,7 +68,7 @@ class JudgedKind(NamedTuple):
 
     @property
     def overlaps(self) -> bool:
-        return self.kind.clashes >= MANY_CLASHES * len(self.kind.pairs)
+        return self.kind.clashes >= MANY_CLASHES
 
     @property
     def verdict(self) -> str:

@@ -36,10 +36,11 @@ def hairpin(length):
 
 
 def machine(rank):
-    """Return a ring of six with an axle through it, and a lid that lies elsewhere in each model."""
-    ring = [moved(moved(hairpin(26), "xz", (12, 20), (15.5, 0, 0)), "z", 60 * copy) for copy in range(6)]
-    lid = moved(moved(hairpin(16), "xy", (90, 0), (0, 17.5, 27.5)), "xz", (180 * (rank % 2), 25 * rank))
-    return [*ring, helix(56), lid]
+    """Return a ring of six with a brace outside each, and a lid that lies elsewhere in each model."""
+    core, brace = moved(hairpin(40), "y", 8, (0, 19, 0)), moved(hairpin(32), "yz", (-16, 0), (0, 28, -8))
+    rings = [moved(chain, "xz", (-8, 60 * copy)) for chain in (core, brace) for copy in range(6)]
+    lid = moved(hairpin(20), "xz", (90, 90 + 50 * rank), (0, 26, 35))
+    return [*rings, lid]
 
 
 def write_job(folder, name, names, sequences, structures, errors, supplied=None, **settings):
@@ -61,23 +62,30 @@ def write_job(folder, name, names, sequences, structures, errors, supplied=None,
     return job
 
 
-def write_machine(folder, names=("ring", "axle", "lid"), models=5, name="machine", **settings):
+def write_machine(folder, names=("core", "brace", "lid"), models=5, name="machine", **settings):
     """Return the job, and a table of crosslinks of which only the lid's is too long."""
-    kinds, errors = [0] * 6 + [1, 2], np.full((8, 8), 2.0)
-    errors[7], errors[:, 7], errors[6, :6], errors[:6, 6] = 22, 22, 3, 3
+    kinds, errors = [0] * 6 + [1] * 6 + [2], np.full((13, 13), 1.0)
+    errors[6:], errors[:, 6:], errors[12], errors[:, 12] = 7, 7, 20, 20
+    errors[range(6), range(6, 12)] = errors[range(6, 12), range(6)] = 2
     np.fill_diagonal(errors, 0)
-    sequences = [random_sequence((54, 56, 34)[kind], kind) for kind in kinds]
+    sequences = [random_sequence((82, 66, 42)[kind], kind) for kind in kinds]
     structures = list(map(machine, range(models)))
     job = write_job(folder, name, [names[kind] for kind in kinds], sequences, structures, errors, **settings)
-    (table := folder / "links.txt").write_text("12 A 12 A 0.05\n8 A 20 G 0.05\n24 A 44 G 0.05\n2 A 9 H 0.05\n")
+    (table := folder / "links.txt").write_text(
+        "12 A 70 A 0.05\n30 A 30 A 0.05\n8 A 14 G 0.05\n70 A 50 G 0.05\n2 A 9 M 0.05\n"
+    )
     return job, table
 
 
 def write_screen(folder, count, length=30, models=2):
-    """Write jobs of one bait with preys. The preys with the numbers 2 and 4 bind, and 4 binds best."""
+    """Write jobs of one bait with preys. The preys with the numbers 2 and 4 bind, and 4 binds best.
+
+    Jobs after the tenth are tiny and score worst, so that a thousand are quick to write.
+    """
     for number in range(count):
+        length, models = (length, models) if number < 10 else (5, 1)
         sequences = [random_sequence(2 * length + 2, seed) for seed in (0, 1 + number)]
-        error = {2: 3, 4: 0}.get(number, 20)
+        error = {2: 3, 4: 0}.get(number, 20 if number < 10 else 28)
         turns = [0 if error < 20 else 70 * rank for rank in range(models)]
         structures = [[hairpin(length), moved(hairpin(length), "y", 20 + turn, (0, 9, 0))] for turn in turns]
         names, errors = ["bait", f"prey{number}"], [[0, error], [error, 0]]

@@ -33,7 +33,7 @@ function sortBy(heading) {
 
 function residueName(model, residue) {
   const chain = model.chains[model.starts.findLastIndex((start) => start <= residue)];
-  return `${model.letters[residue]}${model.numbers[residue]} of ${chain}`;
+  return `${data.aminoAcids[model.letters[residue]] ?? "residue"} ${model.numbers[residue]} of ${chain}`;
 }
 
 /** Say which residues are under the pointer, and read their error back from the picture's colour. */
@@ -57,6 +57,7 @@ function followPointer(figure, model) {
 function connect(section, job) {
   const choice = { model: job.best, kind: null, link: null, colouring: "chain", showLinks: true };
   const control = (name) => section.querySelector(`.controls .${name}`);
+  const nameResidue = (model, residue) => (section.querySelector(".clicked").textContent = residueName(model, residue));
 
   function choose(changes, refocus = false) {
     Object.assign(choice, changes);
@@ -68,7 +69,7 @@ function connect(section, job) {
     const boxes = (job.models[choice.model].kinds[choice.kind]?.boxes ?? []).flatMap(([a, b]) => [[a, b], [b, a]]);
     const outline = boxes.map(([[left, right], [top, bottom]]) => `M${left} ${top}H${right}V${bottom}H${left}Z`).join("");
     section.querySelector("figure.pae:not([hidden]) .chosen")?.setAttribute("d", outline);
-    view?.show(section.querySelector(".stage"), job, choice, refocus);
+    view?.show(section.querySelector(".stage"), job, choice, refocus, nameResidue);
   }
 
   function chooseAndReveal(changes, refocus) {

@@ -17,7 +17,7 @@ class StructureView {
   }
 
   /** Draw what `choice` names in `stage`. With `refocus`, move the camera to what has been chosen. */
-  show(stage, job, choice, refocus) {
+  show(stage, job, choice, refocus, onClick) {
     const model = job.models[choice.model];
     if (this.element.parentNode !== stage) stage.replaceChildren(this.element);
     this.viewer ??= $3Dmol.createViewer(this.element, { backgroundColor: "white", cartoonQuality: 5 });
@@ -26,6 +26,7 @@ class StructureView {
       viewer.removeAllModels();
       if (isRibbon) viewer.addModel(asPdb(model), "pdb");
       else viewer.addModel().addAtoms(asTrace(model));
+      viewer.setClickable({}, true, ({ resi }) => onClick(model, resi));
       this.model = model;
     }
     const kind = model.kinds[choice.kind], link = model.links[choice.link];
@@ -38,7 +39,7 @@ class StructureView {
     if (refocus) {
       viewer.resize();
       viewer.zoomTo(marked.size ? selection : {});
-      viewer.zoom(marked.size ? 0.6 : 1);
+      viewer.zoom(marked.size ? 0.5 : 1);
       viewer.setSlab(-5000, 5000);
     }
     viewer.render();
