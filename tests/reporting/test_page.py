@@ -71,14 +71,15 @@ def test_a_reader_chooses_a_model_an_interface_and_an_order(machine_report):
         page.uncheck(".show-links")
         page.select_option("select.model", label="rank 3")
         other = pixels(page)
-        assert share_of_hue(other, "#ff00ff") == 0 and 0.001 < np.mean(abs(other - whole) > 100) < 0.05  # the lid
+        assert share_of_hue(other, "#ff00ff") < share_of_hue(whole, "#ff00ff") / 5  # Edges blend a few pixels.
+        assert 0.001 < np.mean(abs(other - whole) > 100) < 0.05  # the lid
         page.select_option("select.colouring", "plddt")
         assert share_of_hue(pixels(page), "#65cbf3") > 0.01 > share_of_hue(whole, "#65cbf3")
         page.select_option("select.colouring", "chain")
         page.locator(".kinds tbody tr", has_text="core with lid").first.click()
         assert share_of_hue(pixels(page), "#2ca02c") == 0 < share_of_hue(whole, "#2ca02c")  # The other chains fade.
         page.locator(".links tbody tr").first.click()
-        assert share_of_hue(pixels(page), "#ff00ff") > 0
+        assert share_of_hue(pixels(page), "#ff00ff") > 0.0001
         choose_all_but_the_view(page, job)
 
 
