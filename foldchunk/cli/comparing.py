@@ -55,7 +55,7 @@ def compare(
         typer.Option(metavar="DIR", help="Write the superposed models, a table, a picture and viewers' scripts here."),
     ] = None,
     crosslinks: CrosslinksFile = None,
-    crosslink_distance: CrosslinkDistance = CROSSLINK_DISTANCE,
+    distance: CrosslinkDistance = CROSSLINK_DISTANCE,
     json_only: AsJson = False,
 ) -> None:
     """Say whether models agree with each other, or with a known structure. Needs no GPU or weights."""
@@ -64,11 +64,7 @@ def compare(
     try:
         with display(bar=False):
             comparisons = comparison.compare(
-                sources,
-                reference=reference,
-                output=output,
-                crosslinks=crosslinks,
-                crosslink_distance=crosslink_distance,
+                sources, reference=reference, output=output, crosslinks=crosslinks, crosslink_distance=distance
             )
     except comparison.UnreadableModelsError as error:
         _print(error.comparisons, json_only)

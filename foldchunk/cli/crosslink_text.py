@@ -1,40 +1,30 @@
 """These are the options for crosslinks, and what the terminal says of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from foldchunk.base.text import listed
 from foldchunk.base.units import counted
 from foldchunk.comparing.results import Crosslinks
 
-_MOST_VIOLATED, _MOST_STRUCTURES = 5, 26
-
-CrosslinksFile = Annotated[
-    Path | None,
-    typer.Option("--crosslinks", metavar="FILE", help="Measure the links of a xiVIEW, AlphaLink2 or CombFold file."),
-]
-CrosslinkDistance = Annotated[
-    float, typer.Option("--crosslink-distance", metavar="Å", help="The longest satisfied link, between Cα atoms.")
-]
+_MOST_VIOLATED = 5
+CrosslinksFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Links from xiVIEW, AlphaLink2 or CombFold.")]
+CrosslinkDistance = Annotated[float, typer.Option("--crosslink-distance", metavar="Å", help="The limit, Cα to Cα.")]
 
 
-def crosslink_lines(found: Crosslinks, labels: Sequence[str]) -> Iterator[str]:
+def crosslink_lines(found: Crosslinks) -> Iterator[str]:
     """Yield each structure's share of satisfied links, and then the longest that the reference violates."""
-    count, lacking = len(found.links), f"{counted(found.not_modelled, 'link')} that the models lack"
-    if not count:
-        yield f"No crosslink can be measured: the file has only {lacking}."
-        return
-    shares = [f"{own:,} ({own / count:.0%}) in {place}" for own, place in zip(found.satisfied, labels, strict=True)]
-    left_out = f" Left out: {lacking}." if found.not_modelled else ""
-    yield f"Satisfied, of {counted(count, 'crosslink')}: {listed(shares, _MOST_STRUCTURES)}.{left_out}"
-    measured = [(link.distances[0], link) for link in found.links if link.distances[0] is not None]
-    if len(measured) < count:
-        yield f"The reference lacks a residue of {count - len(measured):,} of them, so does not satisfy those."
-    if violated := sorted((each for each in measured if not each[1].is_satisfied(0)), key=lambda each: -each[0]):
-        yield "The longest that the reference violates:"
-    for length, link in violated[:_MOST_VIOLATED]:
-        sites = f"{link.protein_a} {link.residue_a} to {link.protein_b} {link.residue_b}"
-        yield f"  {length:5.1f} Å  {sites if sites.isprintable() else ascii(sites)} (limit {link.limit:g} Å)"
+    if count := len(found.links):
+        places = ["the reference", *(f"model {number}" for number in range(1, len(found.satisfied)))]
+        shares = (f"{own:,} ({own / count:.0%}) in {place}" for own, place in zip(found.satisfied, places, strict=True))
+        yield f"Satisfied, of {counted(count, 'crosslink')}: {', '.join(shares)}."
+    if found.not_modelled:
+        yield f"Left out: {counted(found.not_modelled, 'crosslink')} with a protein or residue that the models lack."
+    if lacking := sum(link.distances[0] is None for link in found.links):
+        yield f"The reference lacks a residue of {counted(lacking, 'crosslink')}, which it cannot satisfy."
+    violated = [(length, link) for link in found.links if (length := link.distances[0] or 0) > link.limit]
+    for length, link in sorted(violated, key=lambda each: -each[0])[:_MOST_VIOLATED]:
+        sites = f"{link.protein_a!r} {link.residue_a} to {link.protein_b!r} {link.residue_b}"
+        yield f"  Too long in the reference: {length:.1f} Å for a limit of {link.limit:g}, from {sites}."

@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -10,52 +11,39 @@ from scipy.spatial.distance import cdist
 from foldchunk.base.errors import InputError
 from foldchunk.base.text import listed, quoted
 from foldchunk.comparing.assembly import Assembly
-from foldchunk.comparing.correspondence import ChainCorrespondence, equal_chains
-from foldchunk.comparing.crosslink_table import CrosslinkTable, LinkedSite, SitePair
+from foldchunk.comparing.correspondence import ChainCorrespondence
+from foldchunk.comparing.crosslink_table import CrosslinkTable, SitePair
 from foldchunk.comparing.results import Crosslink, Crosslinks, LinkEnd
 from foldchunk.comparing.sources import JobModels
 
 _CHANGES = re.compile(r"(?: [0-9]+-[0-9]+(?:,[0-9]+-[0-9]+)*)?(?: [A-Z][0-9]+[A-Z](?:,[A-Z][0-9]+[A-Z])*)?$")
 _UNIPROT = re.compile(r">?(?:sp|tr)\|([^|\s]+)\|?(\S*)")
-
-_Alternatives = dict[tuple[tuple[int, ...], ...], SitePair]  # by the anchor's residues at either end
-_Length = tuple[float, tuple[LinkEnd, LinkEnd], SitePair]
+# The length, its two residues, the alternative that gave it, and all residues that the link could have joined.
+_Length = tuple[float, tuple[LinkEnd, LinkEnd], SitePair, frozenset[object]]
 
 
 def check_proteins(table: CrosslinkTable, jobs: Sequence[JobModels]) -> None:
-    """Refuse a table that names no protein of any job."""
-    if any(any(_chains_named(table, job.proteins).values()) for job in jobs):
-        return
-    names = dict.fromkeys(quoted(name) for job in jobs for name in job.proteins.values() if name)
-    if letters := list(dict.fromkeys(chain for job in jobs for chain in job.proteins)):  # or no model can be read
+    """Refuse a table that names no protein of any job that can be read."""
+    letters = list({chain: None for job in jobs for chain in job.proteins})
+    if letters and not any(any(_chains_named(table, job.proteins).values()) for job in jobs):
+        names = listed(list({quoted(name): None for job in jobs for name in job.proteins.values() if name}), 12)
         given = listed([quoted(protein) for protein in _chains_named(table, {})])
-        remedy = f"Call them by a chain's letter ({listed(letters, 12)})"
-        remedy += f" or name ({listed(list(names), 12)})." if names else ". These models hold no names."
+        remedy = f"Call them by a chain's letter ({listed(letters, 12)}) or name ({names or 'these have none'})."
         raise InputError(f"None of the proteins in {table.path} is in the models: {given}. {remedy}")
 
 
 def _chains_named(table: CrosslinkTable, names: Mapping[str, str]) -> dict[str, list[str]]:
     """Return the chains for each of the table's proteins. A chain's exact name goes before another's letter."""
-    exact, loose = defaultdict(list), defaultdict(list)
+    known, found = defaultdict[object, list[str]](list), {}
     for chain, name in names.items():
-        for own in {name, _CHANGES.sub("", name)}:
-            exact[own].append(chain)
-            for key in _keys(own) + _keys(own.partition(" ")[0]):
-                loose[key].append(chain)
-
-    def chains(protein: str) -> list[str]:
+        bare = _CHANGES.sub("", name)
+        for key in [name, bare, *_keys(name), *_keys(bare), *_keys(name.partition(" ")[0])]:
+            known[key].append(chain)
+    for protein in {protein: None for pairs, _ in table.links for pair in pairs for protein, _ in pair}:
         letters = list(protein) if table.joins_letters and names.keys() >= set(protein) else []
-        alike = next((loose[key] for key in _keys(protein) if key in loose), letters)
-        return exact.get(protein) or ([protein] if protein in names else alike)
-
-    proteins = dict.fromkeys(protein for pairs, _ in table.links for pair in pairs for protein, _ in pair)
-    return {protein: chains(protein) for protein in proteins}
-
-
-def ends_of(structure: Assembly) -> list[LinkEnd]:
-    """Return the chain and the number of each residue, in the file's order."""
-    seqids = ((subunit.label, residue.seqid) for subunit in structure.subunits for residue in subunit.residues)
-    return [(label, str(seqid) if seqid.icode.strip() else seqid.num or 0) for label, seqid in seqids]
+        alike = next(filter(None, map(known.get, _keys(protein))), letters)
+        found[protein] = known.get(protein) or ([protein] if protein in names else alike)
+    return found
 
 
 def _keys(name: str) -> list[bytes]:
@@ -68,82 +56,57 @@ class Ruler:
     """A ruler measures a table's links in the structures of one job, and holds only the anchor and the reference."""
 
     def __init__(self, table: CrosslinkTable, job: JobModels, known: Assembly | None) -> None:
-        self._table, self._names, self._waiting = table, job.proteins, [known] if known else []
-        self._anchor: Assembly | None = None
-        self._links: list[tuple[_Alternatives, float, SitePair]] = []
-        self._not_modelled, self._lengths = 0, list[list[_Length | None]]()
-        if known and known.path.resolve() == job.files[0].path.resolve():
-            self.add(self._waiting.pop())
+        self._table, self._known, self._chains = table, known, _chains_named(table, job.proteins)
+        self._anchor = known if known and known.path.resolve() == job.files[0].path.resolve() else None
+        self._lengths: dict[Path, list[_Length | None]] = {}  # of the models
 
     def add(self, model: Assembly) -> None:
-        """Measure the next structure, after the reference if that has waited for an anchor."""
-        anchor = self._anchor = self._anchor or self._resolve(model)
-        for structure in *self._waiting, model:
-            self._lengths.append(_Residues(anchor, structure).shortest(each for each, _, _ in self._links))
-        self._waiting = []
+        self._anchor = self._anchor or model
+        self._lengths[model.path] = list(self._measure(self._anchor, model))
 
     def result(self) -> Crosslinks:
-        if self._waiting:
-            self.add(self._waiting.pop())
-        links = []
-        for (_, limit, (a, b)), own in zip(self._links, zip(*self._lengths, strict=True), strict=True):
-            distances, ends = zip(*(each[:2] if each else (None, None) for each in own), strict=True)
-            links.append(Crosslink(*a, *b, limit, distances, ends))
-        satisfied = (sum(link.is_satisfied(index) for link in links) for index in range(len(self._lengths)))
-        return Crosslinks(tuple(links), tuple(satisfied), self._not_modelled)
-
-    def _resolve(self, anchor: Assembly) -> Assembly:
-        """Keep each distinct link that lies in the anchor, under the name of its shortest alternative there."""
-        chains, residues = _chains_named(self._table, self._names), _Residues(anchor, anchor)
-        serial_of = {end: serial for serial, end in enumerate(residues.ends)}
-
-        def copies(site: LinkedSite) -> tuple[int, ...]:
-            own = (serial_of[chain, site[1]] for chain in chains[site[0]] if (chain, site[1]) in serial_of)
-            return tuple(sorted({copy for serial in own for copy in residues.copies[serial]}))
-
-        found = [{tuple(map(copies, pair)): pair for pair in pairs} for pairs, _ in self._table.links]
-        distinct: dict[object, tuple[_Alternatives, float, SitePair]] = {}
-        for own, (_, limit), length in zip(found, self._table.links, residues.shortest(found), strict=True):
+        """Return each distinct link that lies in the anchor, under the name of its shortest alternative there."""
+        known, anchor = self._known, self._anchor or self._known
+        assert anchor
+        lengths = ({known.path: list(self._measure(anchor, known))} if known else {}) | self._lengths
+        links, own = dict[object, Crosslink](), lengths[anchor.path]
+        for (_, limit), length, *others in zip(self._table.links, own, *lengths.values(), strict=True):
             if length:
-                distinct.setdefault((frozenset(map(frozenset, filter(all, own))), limit), (own, limit, length[2]))
-            self._not_modelled += not length
-        self._links = list(distinct.values())
-        return anchor
+                ends = tuple(each[1] if each else None for each in others)
+                (a, b), distances = length[2], tuple(each[0] if each else None for each in others)
+                links.setdefault((length[3], limit), Crosslink(*a, *b, limit, distances, ends))
+        satisfied = (sum(link.is_satisfied(index) for link in links.values()) for index in range(len(lengths)))
+        return Crosslinks(tuple(links.values()), tuple(satisfied), own.count(None))
+
+    def _measure(self, anchor: Assembly, other: Assembly) -> Iterator[_Length | None]:
+        """Yield each link's length over all copies and alternatives, or None if the structure lacks it."""
+        copies, ends = _copies(anchor, other), _ends(other)
+        for pairs, _ in self._table.links:
+            found = {}
+            for pair in (pair for pair in pairs if all(self._chains[name] for name, _ in pair)):
+                ours, theirs = (sorted({at for c in self._chains[name] for at in copies[c, n]}) for name, n in pair)
+                distances = cdist(other.alphas[ours], other.alphas[theirs])
+                distances[np.equal.outer(ours, theirs)] = np.inf  # A residue linked to itself needs two copies.
+                if np.isfinite(distances).any():
+                    a, b = divmod(int(distances.argmin()), len(theirs))
+                    length = round(float(distances[a, b]), 3), (ends[ours[a]], ends[theirs[b]]), pair
+                    found[frozenset([tuple(ours), tuple(theirs)])] = length
+            yield (*min(found.values(), key=lambda length: length[0]), frozenset(found)) if found else None
 
 
-class _Residues:
-    """This finds every copy of the anchor's residues in one structure."""
+def _ends(assembly: Assembly) -> list[LinkEnd]:
+    seqids = ((subunit.label, residue.seqid) for subunit in assembly.subunits for residue in subunit.residues)
+    return [(label, str(seqid) if seqid.icode.strip() else seqid.num or 0) for label, seqid in seqids]
 
-    def __init__(self, anchor: Assembly, other: Assembly) -> None:
-        self._alphas, self.ends = other.alphas, ends_of(other)
-        pairs = [
-            (pairing.objections, *pair)
-            for ours, theirs, pairing in ChainCorrespondence(anchor.subunits, other).blocks
-            for chain in theirs
-            for pair in (
-                np.add(pairing.rows, [anchor.subunits[ours[0]].serials[0], other.subunits[chain].serials[0]])
-            ).tolist()
-        ]
-        # A mutant, a paralogue or a repeat is no copy, unless one of the two residues has no better partner.
-        self.copies, least = [list[int]() for _ in anchor.alphas], dict[tuple[int, int], int]()
-        for objections, a, b in sorted(pairs):
-            if objections in (least.setdefault((0, a), objections), least.setdefault((1, b), objections)):
-                self.copies[a].append(b)
-        for first, *others in equal_chains(anchor.subunits):
-            for chain in others:
-                for a, b in zip(anchor.subunits[first].serials, anchor.subunits[chain].serials, strict=True):
-                    self.copies[b] = self.copies[a]
 
-    def shortest(self, links: Iterable[_Alternatives]) -> list[_Length | None]:
-        """Return each link's length over all copies and alternatives, or None where the structure lacks it."""
-        lengths = ((self._length(*each) for each in link.items()) for link in links)
-        return [min(filter(None, own), key=lambda length: length[0], default=None) for own in lengths]
-
-    def _length(self, ends: tuple[tuple[int, ...], ...], pair: SitePair) -> _Length | None:
-        ours, theirs = (sorted({copy for serial in end for copy in self.copies[serial]}) for end in ends)
-        distances = cdist(self._alphas[ours], self._alphas[theirs])
-        distances[np.equal.outer(ours, theirs)] = np.inf  # A residue linked to itself needs two copies.
-        if not np.isfinite(distances).any():
-            return None
-        a, b = divmod(int(distances.argmin()), len(theirs))
-        return round(float(distances[a, b]), 3), (self.ends[ours[a]], self.ends[theirs[b]]), pair
+def _copies(anchor: Assembly, other: Assembly) -> dict[LinkEnd, list[int]]:
+    """Return, for each of the anchor's residues, the indices of all its copies in the other structure's `alphas`."""
+    copies, ends, least = defaultdict[LinkEnd, list[int]](list), _ends(anchor), dict[tuple[int, ...], int]()
+    blocks = sorted(ChainCorrespondence(anchor.subunits, other).blocks, key=lambda block: block[2].objections)
+    for ours, theirs, (rows, _, objections) in blocks:
+        for a, b in rows.tolist():
+            # A mutant, a paralogue or a repeat is no copy, unless one of the two residues has no better partner.
+            if objections in [least.setdefault(key, objections) for key in ((0, ours[0], a), (1, theirs[0], b))]:
+                own = [ends[anchor.subunits[chain].serials[a]] for chain in ours]
+                copies |= dict.fromkeys(own, copies[own[0]] + [other.subunits[chain].serials[b] for chain in theirs])
+    return copies

@@ -7,7 +7,6 @@ from pathlib import Path
 
 ALL = "all"
 CROSSLINK_DISTANCE = 30.0  # Å between alpha carbons, the usual limit for BS3 and DSS
-
 LinkEnd = tuple[str, int | str]  # a chain's label and a residue's number, which is text if it has an insertion code
 
 

@@ -52,7 +52,7 @@ def paths(comparison):
         ("5 A 78 B 0.2\n78 B 5 A 0.1\n", "A:5-B:78", 30),
         ("# CombFold\n5\tAC  78 B 0 25.5 0.9\n", "AC:5-B:78", 25.5),
         ("5;A;78;B;0;25,5;0,9\n", "A:5-B:78", 25.5),
-        (f"A note\n\n{TITLES}p,NA,5,78\np,-,5,n/a\n{TITLES}NA,p,78,5\n", "p:5-NA:78", 30),
+        (f"A note\n\n{TITLES}p,NA,5,78\np,-,5,n/a\n{TITLES}NA,p,78,5\nTotal,,9,9", "p:5-NA:78", 30),
         ("Protein1,SeqPos1,PepPos1,LinkPos1,Protein2,SeqPos2,PepPos2,LinkPos2\np,5,3,3,q,78,70,9", "p:5-q:78", 30),
         ("Protein1,Decoy1,Protein2,fromSite,ToSite\np,TRUE,q,1,2\np,false,q,5,78", "p:5-q:78", 30),
         ("Protein1,PepPos1,LinkPos1,Protein2,PepPos2,LinkPos2\np;r,3; 13,3,q,,78", "p:5-q:78 r:15-q:78", 30),
@@ -89,11 +89,11 @@ def test_a_table_is_the_same_however_it_is_saved(tmp_path_factory, links, order,
     [
         (f"{TITLES}A,B,1,2\nA,B,1.000,2", "line 3: '1.000' is not a residue's number"),
         (f"{TITLES}A,B,0,2", "line 2: '0' is not a residue's number"),
-        (f"{TITLES}A;B,B,1;2;3,2", "line 2: the proteins 'A;B' do not fit"),
-        (TITLES.replace(",", ";") + "A;B;1;2;3", "line 2: '3' is in a column with no title"),
+        (f"{TITLES}A;B,B,1;2;3,2", "line 2: Protein1 is 'A;B'. Give one"),
+        (TITLES.replace(",", ";") + "A;B;1;2;3", "line 2: '3' has no title"),
         ("Protein1,Protein2,Score\nA,B,1", "line 1: the titles do not name"),
         (f"abspos1,{TITLES}", "line 1: two columns are called 'abspos1'"),
-        (f"isDecoy,{TITLES}maybe,A,B,1,2", "line 2: 'maybe' does not say"),
+        (f"isDecoy,{TITLES}maybe,A,B,1,2", "line 2: 'maybe' marks no decoy"),
         (f"{TITLES}A,-,1,", "holds no link"),
         ("1 A 2 B 0.1\n1 A 2\n", "line 2: '1 A 2' is not a link"),
         ("1 A 2 B 25\n", "line 1: after the chains, give an FDR"),
@@ -200,9 +200,10 @@ def command(saved, tmp_path):
 def test_the_command_prints_the_shares_and_the_longest_violations(command, capsys):
     assert run(*command) == 0
     assert (
-        "Satisfied, of 4 crosslinks: 2 (50%) in the reference, 1 (25%) in model 1. "
-        "Left out: 1 link that the models lack.\nThe longest that the reference violates:\n"
-        "   72.1 Å  A 21 to B 1 (limit 25 Å)\n   29.1 Å  A 9 to B 1 (limit 25 Å)\n"
+        "Satisfied, of 4 crosslinks: 2 (50%) in the reference, 1 (25%) in model 1.\n"
+        "Left out: 1 crosslink with a protein or residue that the models lack.\n"
+        "  Too long in the reference: 72.1 Å for a limit of 25, from 'A' 21 to 'B' 1.\n"
+        "  Too long in the reference: 29.1 Å for a limit of 25, from 'A' 9 to 'B' 1.\n"
     ) in capsys.readouterr().out
     assert run(*command, "--json") == 0
     found = json.loads(capsys.readouterr().out)[0]["crosslinks"]
