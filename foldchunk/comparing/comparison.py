@@ -46,8 +46,7 @@ def compare(
 
     The reference is by default the job's best model, or the first file. With `output`, that folder gets the models
     superposed, the residues of each interface, a picture, and scripts for PyMOL and ChimeraX. If a folder has models
-    that cannot be read, an error is raised at the end, and its `comparisons` has the rest. The links in the file
-    `crosslinks` are measured in every structure, against `crosslink_distance` in Å unless the file has its own limits.
+    that cannot be read, an error is raised at the end, and its `comparisons` has the rest. Distances are in Å.
     """
     request = Request(sources, reference, crosslinks, crosslink_distance)
     writers = None if output is None else writers_for(as_path("--output", output), request.jobs, request.files_read)

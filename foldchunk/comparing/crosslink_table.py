@@ -23,7 +23,6 @@ _PLACES = ("abspos1", "abspos2"), ("seqpos1", "seqpos2"), ("fromsite", "tosite")
 _DECOYS, _NO_PLACE = ("decoy1", "decoy2", "isdecoy"), NO_VALUE | {"-1"}
 _USED = "protein1", "protein2", "peppos1", "peppos2", *_DECOYS, *(title for both in _PLACES for title in both)
 _FORMATS = "Give a table with the titles Protein1, Protein2, AbsPos1 and AbsPos2, or lines such as '12 A 40 B 0.05'."
-
 SitePair = tuple[tuple[str, int], tuple[str, int]]  # each a protein as the file names it, and a residue's number
 _GivenLink = tuple[list[SitePair], float]  # the alternatives, of which one was linked, and the limit in Å
 
@@ -72,24 +71,22 @@ def _list(path: Path, lines: list[str], distance: float) -> Iterator[_GivenLink]
 def _table(path: Path, lines: list[str], start: int, separator: str, distance: float) -> Iterator[_GivenLink]:
     """Yield each row that links two residues and is no decoy. With no second protein, both lie in the first."""
     for line, cells in numbered_rows(path, lines, start, separator or ","):
-        if line == start or "protein1" in map(plain, cells):  # Tables may have been joined.
+        if is_header := line == start or "protein1" in map(plain, cells):  # Tables may have been joined.
             titles, width = list(map(plain, cells)), lines[line - 1].count(separator) + 1
             if twice := [title for title in _USED if titles.count(title) > 1]:
                 raise error_at(path, line, f"two columns are called {twice[0]!r}. Rename or remove one.")
             if not (places := [both for both in _PLACES if {*both, "protein1", "protein2"} <= set(titles)]):
                 raise error_at(path, line, f"the titles do not name two proteins and two residues. {_FORMATS}")
-            continue
         row = dict.fromkeys(_USED, "") | dict(zip(titles, cells, strict=False))
-        first, second = next((both for both in places if row[both[1]].lower() not in _NO_PLACE), ("", ""))
-        if not cells or re.match("(?i)#|total$", cells[0]):
+        if is_header or not cells or re.match("(?i)#|total$", cells[0]):
             continue
         if len(cells) > width:
             raise error_at(path, line, f"{quoted(cells[-1])} has no title. Quote any cell that holds {separator!r}.")
         if (marks := {row[title].lower() for title in _DECOYS} - _FALSE) - _TRUE:
             raise error_at(path, line, f"{quoted(min(marks - _TRUE))} marks no decoy or target. Write true or false.")
-        if second and not marks:
+        if not marks and (both := next((each for each in places if row[each[1]].lower() not in _NO_PLACE), ())):
             is_loop = row["protein2"].lower() in ("", "-", "n/a")  # NA is a protein.
-            ours, theirs = _sites(path, line, row, 1, first), _sites(path, line, row, 1 if is_loop else 2, second)
+            ours, theirs = _sites(path, line, row, 1, both[0]), _sites(path, line, row, 1 if is_loop else 2, both[1])
             _check_size(path, len(ours) * len(theirs))
             pairs = zip(ours, theirs, strict=True) if is_loop and len(ours) == len(theirs) else product(ours, theirs)
             if targets := [(a, b) for a, b in pairs if not (_DECOY.match(a[0]) or _DECOY.match(b[0]))]:

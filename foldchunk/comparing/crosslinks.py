@@ -27,9 +27,8 @@ def check_proteins(table: CrosslinkTable, jobs: Sequence[JobModels]) -> None:
     letters = list({chain: None for job in jobs for chain in job.proteins})
     if letters and not any(any(_chains_named(table, job.proteins).values()) for job in jobs):
         names = listed(list({quoted(name): None for job in jobs for name in job.proteins.values() if name}), 12)
-        given = listed([quoted(protein) for protein in _chains_named(table, {})])
-        remedy = f"Call them by a chain's letter ({listed(letters, 12)}) or name ({names or 'these have none'})."
-        raise InputError(f"None of the proteins in {table.path} is in the models: {given}. {remedy}")
+        cause = f"No protein in {table.path} is in the models: {listed([*map(quoted, _chains_named(table, {}))])}."
+        raise InputError(f"{cause} Use a chain's letter ({listed(letters, 12)}) or name ({names or 'none has one'}).")
 
 
 def _chains_named(table: CrosslinkTable, names: Mapping[str, str]) -> dict[str, list[str]]:
@@ -72,9 +71,9 @@ class Ruler:
         links, own = dict[object, Crosslink](), lengths[anchor.path]
         for (_, limit), length, *others in zip(self._table.links, own, *lengths.values(), strict=True):
             if length:
-                ends = tuple(each[1] if each else None for each in others)
-                (a, b), distances = length[2], tuple(each[0] if each else None for each in others)
-                links.setdefault((length[3], limit), Crosslink(*a, *b, limit, distances, ends))
+                distances, ends = (tuple(each and each[field] for each in others) for field in (0, 1))
+                (protein_a, a), (protein_b, b) = length[2]
+                links.setdefault((length[3], limit), Crosslink(protein_a, a, protein_b, b, limit, distances, ends))
         satisfied = (sum(link.is_satisfied(index) for link in links.values()) for index in range(len(lengths)))
         return Crosslinks(tuple(links.values()), tuple(satisfied), own.count(None))
 
@@ -82,7 +81,7 @@ class Ruler:
         """Yield each link's length over all copies and alternatives, or None if the structure lacks it."""
         copies, ends = _copies(anchor, other), _ends(other)
         for pairs, _ in self._table.links:
-            found = {}
+            found = dict[object, tuple[float, tuple[LinkEnd, LinkEnd], SitePair]]()
             for pair in (pair for pair in pairs if all(self._chains[name] for name, _ in pair)):
                 ours, theirs = (sorted({at for c in self._chains[name] for at in copies[c, n]}) for name, n in pair)
                 distances = cdist(other.alphas[ours], other.alphas[theirs])
@@ -90,7 +89,7 @@ class Ruler:
                 if np.isfinite(distances).any():
                     a, b = divmod(int(distances.argmin()), len(theirs))
                     length = round(float(distances[a, b]), 3), (ends[ours[a]], ends[theirs[b]]), pair
-                    found[frozenset([tuple(ours), tuple(theirs)])] = length
+                    found.setdefault(frozenset([tuple(ours), tuple(theirs)]), length)
             yield (*min(found.values(), key=lambda length: length[0]), frozenset(found)) if found else None
 
 
@@ -108,5 +107,5 @@ def _copies(anchor: Assembly, other: Assembly) -> dict[LinkEnd, list[int]]:
             # A mutant, a paralogue or a repeat is no copy, unless one of the two residues has no better partner.
             if objections in [least.setdefault(key, objections) for key in ((0, ours[0], a), (1, theirs[0], b))]:
                 own = [ends[anchor.subunits[chain].serials[a]] for chain in ours]
-                copies |= dict.fromkeys(own, copies[own[0]] + [other.subunits[chain].serials[b] for chain in theirs])
+                copies |= dict.fromkeys(own, copies[own[0]] + [other.subunits[at].serials.item(b) for at in theirs])
     return copies

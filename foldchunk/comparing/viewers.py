@@ -105,6 +105,5 @@ def chimerax_script(scene: Scene) -> str:
     if "loose_ends" in scene.selections:
         lines.append("color loose_ends light gray")
     for ends, (group, colour) in scene.links.items():
-        atoms = " ".join(f"#1/{chain}:{number}@CA" for chain, number in ends)
-        lines.append(f"pbond {atoms} color {colour} name {group}")
+        lines.append(f"pbond {' '.join(f'#1/{chain}:{at}@CA' for chain, at in ends)} color {colour} name {group}")
     return "\n".join([*lines, "view #1", ""])
