@@ -1,6 +1,6 @@
 """These are the options for crosslinks, and what the terminal says of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -14,11 +14,10 @@ CrosslinksFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Links
 CrosslinkDistance = Annotated[float, typer.Option("--crosslink-distance", metavar="Å", help="The limit, Cα to Cα.")]
 
 
-def crosslink_lines(found: Crosslinks) -> Iterator[str]:
+def crosslink_lines(found: Crosslinks, labels: Sequence[str]) -> Iterator[str]:
     """Yield each structure's share of satisfied links, and then the longest that the reference violates."""
     if count := len(found.links):
-        places = ["the reference", *(f"model {number}" for number in range(1, len(found.satisfied)))]
-        shares = (f"{own:,} ({own / count:.0%}) in {place}" for own, place in zip(found.satisfied, places, strict=True))
+        shares = (f"{own:,} ({own / count:.0%}) in {place}" for own, place in zip(found.satisfied, labels, strict=True))
         yield f"Satisfied, of {counted(count, 'crosslink')}: {', '.join(shares)}."
     if found.not_modelled:
         yield f"Left out: {counted(found.not_modelled, 'crosslink')} with a protein or residue that the models lack."
@@ -27,4 +26,4 @@ def crosslink_lines(found: Crosslinks) -> Iterator[str]:
     violated = [(length, link) for link in found.links if (length := link.distances[0] or 0) > link.limit]
     for length, link in sorted(violated, key=lambda each: -each[0])[:_MOST_VIOLATED]:
         sites = f"{link.protein_a!r} {link.residue_a} to {link.protein_b!r} {link.residue_b}"
-        yield f"  Too long in the reference: {length:.1f} Å for a limit of {link.limit:g}, from {sites}."
+        yield f"  Too long in {labels[0]}: {length:.1f} Å for a limit of {link.limit:g}, from {sites}."

@@ -123,16 +123,15 @@ class Request:
                 self._unreadable[file.path] = error
                 left_out.append(file.path)
                 continue
+            if ruler:
+                ruler.add(model)
             if agreement:
                 residue_map, motion = agreement.add(model)
                 if watcher:
                     watcher.add(agreement, model, residue_map, motion)
-                del residue_map  # before the next is read
+                del model, residue_map  # before the next is read
             else:
                 agreement = Agreement(Reference(model), job, is_own=True)
-            if ruler:
-                ruler.add(model)
-            del model
         if not agreement or len(left_out) == len(job.files):
             return None
         comparison = replace(agreement.result(left_out), crosslinks=ruler.result() if ruler else None)

@@ -79,7 +79,7 @@ class Ruler:
 
     def _measure(self, anchor: Assembly, other: Assembly) -> Iterator[_Length | None]:
         """Yield each link's length over all copies and alternatives, or None if the structure lacks it."""
-        copies, ends = _copies(anchor, other), _ends(other)
+        copies, ends = _copies(anchor, other), ends_of(other)
         for pairs, _ in self._table.links:
             found = dict[object, tuple[float, tuple[LinkEnd, LinkEnd], SitePair]]()
             for pair in (pair for pair in pairs if all(self._chains[name] for name, _ in pair)):
@@ -93,14 +93,15 @@ class Ruler:
             yield (*min(found.values(), key=lambda length: length[0]), frozenset(found)) if found else None
 
 
-def _ends(assembly: Assembly) -> list[LinkEnd]:
+def ends_of(assembly: Assembly) -> list[LinkEnd]:
+    """Return the chain and the number of each residue, in the file's order."""
     seqids = ((subunit.label, residue.seqid) for subunit in assembly.subunits for residue in subunit.residues)
     return [(label, str(seqid) if seqid.icode.strip() else seqid.num or 0) for label, seqid in seqids]
 
 
 def _copies(anchor: Assembly, other: Assembly) -> dict[LinkEnd, list[int]]:
     """Return, for each of the anchor's residues, the indices of all its copies in the other structure's `alphas`."""
-    copies, ends, least = defaultdict[LinkEnd, list[int]](list), _ends(anchor), dict[tuple[int, ...], int]()
+    copies, ends, least = defaultdict[LinkEnd, list[int]](list), ends_of(anchor), dict[tuple[int, ...], int]()
     blocks = sorted(ChainCorrespondence(anchor.subunits, other).blocks, key=lambda block: block[2].objections)
     for ours, theirs, (rows, _, objections) in blocks:
         for a, b in rows.tolist():
