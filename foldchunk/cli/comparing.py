@@ -15,6 +15,7 @@ from foldchunk.cli.display import display, stdout
 from foldchunk.cli.planning import AsJson
 from foldchunk.comparing.results import ALL, CROSSLINK_DISTANCE, ComparedModel, Comparison, Saving, as_json
 from foldchunk.outputs.file_names import UNTRAINED_NOTICE
+from foldchunk.protein.chain_names import shortened
 
 _MOST_KINDS = 20
 _WORTH_SAVING = 0.01
@@ -203,7 +204,7 @@ def _kinds_table(comparison: Comparison) -> Table:
         cells["ipSAE"] = "" if kind.ipsae is None else f"{kind.ipsae:.2f}"
         found = {"found in": f"{kind.found_in} of {count}", "mean DockQ": f"{fmean(scores):.3f}" if scores else ""}
         chains = listed(["–".join(pair) for pair in kind.pairs], 3)
-        named = f"{' with '.join(kind.names)}: " if all(kind.names) else ""
+        named = f"{' with '.join(map(shortened, kind.names))}: " if all(kind.names) else ""
         table.add_row(*(str((cells | found)[heading]) for heading in headings), named + chains)
     return table
 
@@ -222,7 +223,7 @@ def _loose_ends(comparison: Comparison) -> Iterator[str]:
         width = max(len(trim.range) for trim in comparison.trims)
         for trim in comparison.trims:
             chains = f"{'chains' if len(trim.chains) > 1 else 'chain'} {listed(trim.chains)}"
-            chains += f" ({trim.name})" if trim.name else ""
+            chains += f" ({shortened(trim.name)})" if trim.name else ""
             word = f"{'range=' if is_worthwhile else ''}{trim.range:<{width}}"
             yield f"  {word}  for {chains}: {counted(trim.removed, 'residue')} fewer"
         if comparison.saving and is_worthwhile:

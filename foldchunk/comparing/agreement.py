@@ -15,7 +15,7 @@ from foldchunk.comparing.correspondence import ChainCorrespondence
 from foldchunk.comparing.dockq import ACCEPTABLE_DOCKQ, ReferenceInterface
 from foldchunk.comparing.kinds import repeats_of, sort_into_kinds
 from foldchunk.comparing.loose_ends import UNSEEN, Trimmer, kept_rows, merge_states, range_of, saving_of, states_of
-from foldchunk.comparing.own_scores import own_scores, rank_of
+from foldchunk.comparing.own_scores import OwnScores, own_scores, rank_of
 from foldchunk.comparing.residue_map import ResidueMap, map_residues
 from foldchunk.comparing.results import ALL, ComparedInterface, ComparedModel, Comparison, InterfaceKind
 from foldchunk.comparing.sources import JobModels
@@ -43,7 +43,10 @@ class Agreement:
     def __init__(self, reference: Reference, job: JobModels, is_own: bool) -> None:
         """`is_own` says that the reference is one of the job's models."""
         self.reference, self.assembly, self._job, self.is_own = reference, reference.assembly, job, is_own
-        self._own_scores = own_scores(self.assembly) if is_own else {}
+        self._own_scores: dict[frozenset[str], OwnScores] = {}
+        self._names = job.names
+        if is_own:
+            self._take_own(self.assembly)
         self.models: list[ComparedModel] = []
         lengths = [len(subunit) for subunit in self.assembly.subunits]
         # For each residue: the models that have it, and the sum of its squared distances from them.
@@ -99,7 +102,7 @@ class Agreement:
             rank=rank_of(assembly.path),
         )
         if not self.is_own and not self.models:
-            self._own_scores = own_scores(assembly)
+            self._take_own(assembly)
         self.models.append(compared)
         return residue_map, motion
 
@@ -118,12 +121,12 @@ class Agreement:
         job, is_own = self._job, self.is_own
         reference, subunits, trimmer = self.reference, self.assembly.subunits, self._trimmer
         # The job's names are for its own chains, so not for those of a prediction from elsewhere.
-        names = job.names if is_own or not self.assembly.is_prediction else {}
+        names = self._names if is_own or not self.assembly.is_prediction else {}
         trims = trimmer.trims(job.name, names) if trimmer else []
         in_job = reference.labels if is_own or not self.models else list(self.models[0].chain_map.values())
         chains = [(label or "").split(JOINED) for label in in_job]
         kinds = tuple(self._kind(index, chains) for index in range(len(reference.kinds)))
-        named = {label: job.names.get(own[0], "") for label, own in zip(reference.labels, chains, strict=True)}
+        named = {label: self._names.get(own[0], "") for label, own in zip(reference.labels, chains, strict=True)}
         ranges = (range_of(each.numbers[rows]) for each, rows in zip(subunits, self.kept, strict=True))
         return Comparison(
             name=job.name,
@@ -141,6 +144,12 @@ class Agreement:
             chain_names={label: name for label, name in named.items() if name},
         )
 
+    def _take_own(self, best: Assembly) -> None:
+        """Take the scores of the job's best model and, if a fold wrote it, the names in its file."""
+        self._own_scores = own_scores(best)
+        if best.is_own:
+            self._names = self._job.proteins
+
     def _add_prediction(self, prediction: Assembly) -> list[np.ndarray]:
         """Count a prediction toward the trims, and return its states."""
         self._predictions += 1
@@ -153,7 +162,7 @@ class Agreement:
         job, pairs, copies = self._job, self.reference.kinds[index], self._copies[index]
         in_job = {frozenset(pair) for a, b in pairs for pair in product(chains[a], chains[b])}
         scores = [self._own_scores[pair] for pair in in_job & self._own_scores.keys()]
-        name_a, name_b = (job.names.get(chains[chain][0], "") for chain in pairs[0])
+        name_a, name_b = (self._names.get(chains[chain][0], "") for chain in pairs[0])
         return InterfaceKind(
             kind=index + 1,
             pairs=tuple(map(self.reference.names, pairs)),

@@ -15,8 +15,8 @@ from foldchunk.comparing.correspondence import ChainCorrespondence
 from foldchunk.comparing.crosslink_table import CrosslinkTable, SitePair
 from foldchunk.comparing.results import Crosslink, Crosslinks, LinkEnd
 from foldchunk.comparing.sources import JobModels
+from foldchunk.protein.chain_names import without_changes
 
-_CHANGES = re.compile(r"(?: [0-9]+-[0-9]+(?:,[0-9]+-[0-9]+)*)?(?: [A-Z][0-9]+[A-Z](?:,[A-Z][0-9]+[A-Z])*)?$")
 _UNIPROT = re.compile(r">?(?:sp|tr)\|([^|\s]+)\|?(\S*)")
 # The length, its two residues, the alternative that gave it, and all residues that the link could have joined.
 _Length = tuple[float, tuple[LinkEnd, LinkEnd], SitePair, frozenset[object]]
@@ -35,7 +35,7 @@ def _chains_named(table: CrosslinkTable, names: Mapping[str, str]) -> dict[str, 
     """Return the chains for each of the table's proteins. A chain's exact name goes before another's letter."""
     known, found = defaultdict[object, list[str]](list), {}
     for chain, name in names.items():
-        bare = _CHANGES.sub("", name)
+        bare = without_changes(name)
         for key in [name, bare, *_keys(name), *_keys(bare), *_keys(name.partition(" ")[0])]:
             known[key].append(chain)
     for protein in {protein: None for pairs, _ in table.links for pair in pairs for protein, _ in pair}:

@@ -15,8 +15,8 @@ from foldchunk.comparing.agreement import Agreement
 from foldchunk.comparing.results import Comparison, InterfaceKind
 from foldchunk.comparing.superposition import facing
 from foldchunk.outputs.file_names import UNTRAINED_NOTICE
-from foldchunk.outputs.formats.plots import shortened
 from foldchunk.outputs.formats.sheet import COLOUR_BAR_MARGIN, Box, Sheet, coloured, saved_sheet, widest
+from foldchunk.protein.chain_names import shortened
 from foldchunk.runtime.chunks import ceil_div
 from foldchunk.structures.amino_acids import MAX_CA_STEP
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from foldchunk.protein.chain_names import shortened
+
 ALL = "all"
 CROSSLINK_DISTANCE = 30.0  # Å between alpha carbons, the usual limit for BS3 and DSS
 LinkEnd = tuple[str, int | str]  # a chain's label and a residue's number, which is text if it has an insertion code
@@ -125,7 +127,7 @@ class Comparison:
         return [reference, *(f"rank {model.rank}" if self.is_ranked else f"model {place}" for place, model in places)]
 
     def label_of(self, chain: str) -> str:
-        return f"{chain} ({self.chain_names[chain]})" if chain in self.chain_names else chain
+        return f"{chain} ({shortened(self.chain_names[chain])})" if chain in self.chain_names else chain
 
 
 def as_json(comparisons: Sequence[Comparison]) -> str:

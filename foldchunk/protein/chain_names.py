@@ -1,12 +1,16 @@
 """What files and messages call a chain: its letter, with the user's name for it."""
 
 import itertools
+import re
 import string
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 PDB_CHAIN_NAMES = string.ascii_uppercase + string.ascii_lowercase + string.digits
+UNIPROT_NAME = re.compile(r"(?:sp|tr)\|\w+(?P<isoform>-[0-9]+)?\|(?P<entry>\w+)")
+_MAX_NAME, _MAX_CHANGES = 24, 48
+_CHANGES = re.compile(r"( [0-9]+-[-0-9,]+)?( [A-Z][0-9]+[A-Z][A-Z0-9,]*)?$")
 
 # Searches know a chain only by its sequence, since one search serves many jobs.
 _LABEL_OF: ContextVar[Mapping[str, str] | None] = ContextVar("labels", default=None)
@@ -25,6 +29,22 @@ def chain_names(count: int) -> list[str]:
 def chain_labels(names: Sequence[str]) -> list[str]:
     """Label each chain like `A (capsid)`, or `B` where there is no name."""
     return [f"{chain} ({name})" if name else chain for chain, name in zip(chain_names(len(names)), names, strict=True)]
+
+
+def without_changes(name: str) -> str:
+    return _CHANGES.sub("", name)
+
+
+def shortened(name: str, most: int = _MAX_NAME) -> str:
+    """Return the name cut short, but with the ranges and mutations at its end, which tell constructs apart.
+
+    Of a header from UniProt it keeps the entry's name.
+    """
+    changes = name.removeprefix(bare := without_changes(name))
+    if found := UNIPROT_NAME.match(bare):
+        bare = found.expand(r"\g<entry>\g<isoform>") + ("" if " OS=" in bare else bare[found.end() :])
+    parts = (bare, most), (changes, _MAX_CHANGES)
+    return "".join(text if len(text) <= limit else f"{text[: limit - 1]}…" for text, limit in parts)
 
 
 @contextmanager

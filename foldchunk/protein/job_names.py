@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from foldchunk.base.files import digest_of
+from foldchunk.protein.chain_names import UNIPROT_NAME
 from foldchunk.protein.constructs import Chain
 from foldchunk.protein.job import Job
 from foldchunk.protein.limits import MAX_NAME_LENGTH
@@ -14,7 +15,6 @@ from foldchunk.protein.titles import LIKE_MUTATION, own_words
 
 log = logging.getLogger(__name__)
 
-_UNIPROT = re.compile(r"(?:sp|tr)\|\w+(?P<isoform>-[0-9]+)?\|(?P<entry>\w+)")
 _HASH_LENGTH = 6
 
 
@@ -33,9 +33,9 @@ def short_name(title: str) -> str:
     first, *rest = title.split() or [""]
     if (own := own_words(title).split()[1:]) != rest or len(title) > MAX_NAME_LENGTH:
         rest = [word for word in rest if LIKE_MUTATION.fullmatch(word) or (own != rest and word in own)]
-    elif not _UNIPROT.match(first):
+    elif not UNIPROT_NAME.match(first):
         return safe_name(title)
-    return safe_name(" ".join([_UNIPROT.sub(r"\g<entry>\g<isoform>", first), *rest]))
+    return safe_name(" ".join([UNIPROT_NAME.sub(r"\g<entry>\g<isoform>", first), *rest]))
 
 
 def joined_name(*parts: str) -> str:

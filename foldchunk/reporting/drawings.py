@@ -20,6 +20,7 @@ from foldchunk.comparing.results import Comparison, LinkEnd
 from foldchunk.comparing.superposition import Motion, facing
 from foldchunk.outputs.formats.plots import MAX_PAE, PAE_COLOURS, binned_pae
 from foldchunk.outputs.formats.sheet import coloured
+from foldchunk.protein.chain_names import shortened
 from foldchunk.runtime.chunks import ceil_div
 from foldchunk.structures.amino_acids import MAX_CA_STEP
 
@@ -93,7 +94,7 @@ class Draughtsman:
         stands_for = np.repeat(range(len(reference.subunits)), list(map(len, reference.subunits)))
         partners, still = [each.serials for each in reference.subunits], Motion(np.eye(3), np.zeros(3))
         self.drawings.insert(0, self._draw(agreement, reference, partners, stands_for, still))
-        names = [*(comparison.chain_names.get(label, "") for label in agreement.reference.labels), ""]
+        names = [*(shortened(comparison.chain_names.get(label, "")) for label in agreement.reference.labels), ""]
         for drawing in self.drawings:
             drawing.names = [names[drawing.stands_for[start]] for start in drawing.starts]
         return ()

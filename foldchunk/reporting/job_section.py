@@ -1,6 +1,6 @@
 """Gather all that the page shows of one job."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from foldchunk.comparing.picture import chain_colours
 from foldchunk.comparing.results import ComparedModel, Comparison
 from foldchunk.comparing.sources import FILES_JOB
 from foldchunk.outputs.file_names import Kind
+from foldchunk.outputs.formats.batch_tables import with_copies
 from foldchunk.reporting.drawings import Draughtsman
 from foldchunk.reporting.methods import Methods, methods_of
 from foldchunk.reporting.verdicts import JudgedKind, Share, headline, remarks
@@ -55,8 +56,8 @@ class JobSection:
 
     @property
     def composition(self) -> str:
-        names = Counter(self.comparison.chain_names.get(chain, "") for chain in self.comparison.ranges)
-        return "" if "" in names else " + ".join(name if n == 1 else f"{n} × {name}" for name, n in names.items())
+        names = self.drawings[self.best].names
+        return with_copies(names) if all(names) else ""
 
     @cached_property
     def kinds(self) -> list[JudgedKind]:

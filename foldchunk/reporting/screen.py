@@ -14,8 +14,10 @@ from foldchunk.comparing.sources import FoldedFile, JobModels
 from foldchunk.engine.status import read_status
 from foldchunk.outputs.file_names import Kind
 from foldchunk.outputs.folder.results_table import job_rows
+from foldchunk.outputs.formats.batch_tables import with_copies
 from foldchunk.outputs.formats.job_files import UNTRAINED_SUFFIX
 from foldchunk.outputs.scoring.interfaces import DOUBTFUL_IPSAE
+from foldchunk.protein.chain_names import shortened
 
 _NOT_FINISHED = "Not finished."
 
@@ -75,7 +77,7 @@ def _of_folder(folder: Path, own: dict[str, JobModels], known: set[str]) -> Iter
             if suffix == ".a3m" and stem not in known
         }
     for name, cause in causes.items():
-        if row := rows.get(name):
+        if (row := rows.get(name)) and name in own:
             is_of_bait = row["ipsae_mean"] is not None
             ipsae, note = row["ipsae_mean" if is_of_bait else "ipsae"], "You supplied this interface."
             is_supplied = row["rank_by"].startswith("supplied") or (row["supplied"] and ipsae is None)
@@ -83,7 +85,7 @@ def _of_folder(folder: Path, own: dict[str, JobModels], known: set[str]) -> Iter
             yield ListedJob(
                 name,
                 own.get(name),
-                row["names"],
+                _chains_of(own[name]),
                 *scores,
                 note if is_supplied else "",
                 is_of_bait=is_of_bait,
@@ -102,3 +104,7 @@ def _of_another_program(job: JobModels) -> ListedJob:
         entry.residues, entry.plddt = len(scores["plddt"]), fmean(scores["plddt"])
         entry.iptm = float(scores["iptm"])
     return entry
+
+
+def _chains_of(job: JobModels) -> str:
+    return with_copies(list(map(shortened, job.names.values())))

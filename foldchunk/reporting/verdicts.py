@@ -9,6 +9,7 @@ from foldchunk.base.text import listed
 from foldchunk.base.units import counted
 from foldchunk.comparing.results import Comparison, InterfaceKind
 from foldchunk.outputs.scoring.interfaces import DOUBTFUL_IPSAE
+from foldchunk.protein.chain_names import shortened
 
 SUPPORTED, MIXED, DOUBTFUL, SUPPLIED, UNTESTED = "supported", "mixed", "doubtful", "supplied", "untested"
 # Rules of thumb, like that for ipSAE. Fewer clashes are side chains, which relaxation can part.
@@ -37,7 +38,9 @@ class JudgedKind(NamedTuple):
 
     @property
     def title(self) -> str:
-        names = (name or f"chain {chain}" for name, chain in zip(self.kind.names, self.kind.pairs[0], strict=True))
+        names = (
+            shortened(name) or f"chain {chain}" for name, chain in zip(self.kind.names, self.kind.pairs[0], strict=True)
+        )
         return " with ".join(names)
 
     @property

@@ -12,7 +12,8 @@ from foldchunk import read_results
 from foldchunk.engine.status import read_status
 from foldchunk.outputs.formats import pairs_plot
 from foldchunk.outputs.formats.heat_map import plot_interfaces
-from foldchunk.outputs.formats.plots import SUPPLIED_STYLE, Subject, shortened
+from foldchunk.outputs.formats.plots import SUPPLIED_STYLE, Subject
+from foldchunk.protein.chain_names import shortened
 from foldchunk.protein.constructs import Construct
 from foldchunk.protein.prediction import PAE
 from tests.commands import run
@@ -199,4 +200,5 @@ def test_a_chains_changes_are_shown_once_whatever_it_is_called(name, shown, make
 
 
 def test_a_long_name_in_a_picture_keeps_its_changes():
+    assert shortened("sp|P04637-2|P53_HUMAN Cellular tumor antigen OS=Homo sapiens 3-18") == "P53_HUMAN-2 3-18"
     assert shortened("Cellular tumor antigen p53 1-29,40-60 K7A,L22A") == "Cellular tumor antigen … 1-29,40-60 K7A,L22A"

@@ -18,6 +18,7 @@ from foldchunk.outputs.formats.batch_tables import PAIRS
 from foldchunk.outputs.formats.citations import bibtex_entry
 from foldchunk.outputs.formats.job_files import Heading
 from foldchunk.outputs.scoring.interfaces import DOUBTFUL_IPSAE
+from foldchunk.protein.chain_names import shortened
 from foldchunk.settings.fold import Settings
 
 log = logging.getLogger(__name__)
@@ -64,7 +65,7 @@ class ResultFolder:
         """Name a screen's best hits, and the command that shows the results."""
         if pairs := self._table.best_pairs():
             hits = [
-                f"{row['name_a']} with {row['name_b']} ({row['ipsae_mean']:.2f}, in {row['job']})"
+                f"{shortened(row['name_a'])} with {shortened(row['name_b'])} ({row['ipsae_mean']:.2f}, in {row['job']})"
                 for row in pairs[:_HITS_NAMED]
                 if row["ipsae_mean"] >= DOUBTFUL_IPSAE
             ]

@@ -73,12 +73,12 @@ def result_row(summary: Summary, pairs: Sequence[TableRow]) -> TableRow:
         "structure": best["file"],
         "model": best["number"],
         "seed": best["seed"],
-        "names": _with_copies(_changed_names(summary)),
+        "names": with_copies(_changed_names(summary)),
         "description": summary["description"],
         "ipsae_mean": None,
         "iptm_mean": None,
         "supplied": _flags(given, ipsae),
-        "earlier": {**of_model, "ipsae": max(ipsae.values(), default=None), "names": _with_copies(_names(summary))},
+        "earlier": {**of_model, "ipsae": max(ipsae.values(), default=None), "names": with_copies(_names(summary))},
     }
     if "bait_chains" in summary and pairs:
         first = min(pairs, key=PAIRS.order)
@@ -137,7 +137,7 @@ def _changed_names(summary: Summary) -> Sequence[str]:
     return names_with_changes(_names(summary), list(summary["chains"].values()), changes)
 
 
-def _with_copies(names: Sequence[str]) -> str:
+def with_copies(names: Sequence[str]) -> str:
     copies = Counter(filter(None, names))
     return " + ".join(name if count == 1 else f"{count} x {name}" for name, count in copies.items())
 

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from foldchunk.outputs.formats.batch_tables import TableRow
-from foldchunk.outputs.formats.plots import SUPPLIED_STYLE, shortened
+from foldchunk.outputs.formats.plots import SUPPLIED_STYLE
 from foldchunk.outputs.formats.sheet import BOTTOM_MARGIN, COLOUR_BAR_MARGIN, Box, coloured, saved_sheet, widest
 from foldchunk.outputs.scoring.interfaces import DOUBTFUL_IPSAE
+from foldchunk.protein.chain_names import shortened
 
 _MOST_NAMES, _MOST_BARS = 60, 40
 _MEAN = "ipSAE, mean over the models"

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,7 +26,7 @@ from foldchunk.outputs.formats.sheet import (
 )
 from foldchunk.outputs.results import ModelResult
 from foldchunk.outputs.scoring.pair_scores import chain_starts
-from foldchunk.protein.chain_names import chain_names
+from foldchunk.protein.chain_names import chain_names, shortened
 from foldchunk.protein.features import Msa, Ranges, Residues
 from foldchunk.protein.residues import GAP
 from foldchunk.runtime.sampling import rows_in_a_pass, sampled_depths
@@ -39,8 +38,6 @@ _PAE_INCHES, _TRACK_INCHES = 5, 11  # the width of a panel
 MAX_PAE, PAE_COLOURS = 31.75, "Greens_r"
 _MAX_MSA_ROWS = 600
 PLDDT_BANDS = ((0, 50, "#ff7d45"), (50, 70, "#ffdb13"), (70, 90, "#65cbf3"), (90, 100, "#0053d6"))
-_MAX_NAME, _MAX_CHANGES = 24, 48
-_CHANGES = re.compile(r"( [0-9]+-[-0-9,]+)?( [A-Z][0-9]+[A-Z][A-Z0-9,]*)?$")
 
 
 @dataclass(frozen=True)
@@ -122,13 +119,6 @@ class _ChainLabels:
         shown = {f"{part}{each}": each == side for each in sides for part in ("", "label")}
         axis.set_tick_params(which="minor", length=3.5, labelrotation=self.rotation if side == "top" else 0, **shown)
         axis.set_ticks(self.residues, self.labels, minor=True)
-
-
-def shortened(name: str, most: int = _MAX_NAME) -> str:
-    """Return the name cut short, but with the ranges and mutations at its end, which tell constructs apart."""
-    bare = _CHANGES.sub("", name)
-    parts = (bare, most), (name.removeprefix(bare), _MAX_CHANGES)
-    return "".join(text if len(text) <= limit else f"{text[: limit - 1]}…" for text, limit in parts)
 
 
 def plot_pae(path: Path, subject: Subject, models: Sequence[ModelResult]) -> None:
