@@ -125,7 +125,8 @@ def test_the_report_leads_with_the_answer_and_ends_with_words_to_paste(tmp_path,
     assert run("compare", *files) == 0
     lines = capsys.readouterr().out.splitlines()
     assert lines[0].endswith("to 1.00. Kinds of interface found in every model: 0 of 1.")
-    assert "[b]1.cif" in lines[4] and "In model 2, its chains stand for others: B for A, A for B." in lines
+    swapped = "In model 2, chains are lettered differently: its B is the reference's A, its A is the reference's B."
+    assert "[b]1.cif" in lines[4] and swapped in lines
     assert any("1 of 2" in line and "A–B" in line for line in lines)
     assert lines[-2] == "  range=1-200  for chain A: 100 residues fewer"
     assert lines[-1].startswith("That leaves 215 of 315 residues, and saves an estimated ")
