@@ -23,7 +23,7 @@ def test_the_public_names():
             "JobResult",
         ),
         *("ModelId", "ModelResult", "PassResult", "Plan", "Settings", "StageMemory", "StoppedError", "__version__"),
-        *("compare", "fold", "plan", "read_results"),
+        *("compare", "fold", "plan", "read_results", "report"),
     ]
     assert all(getattr(foldchunk, name) for name in foldchunk.__all__)
     assert set(foldchunk.__all__) <= set(dir(foldchunk))

@@ -14,6 +14,8 @@ from foldchunk.protein.chain_names import shortened
 SUPPORTED, MIXED, DOUBTFUL, SUPPLIED, UNTESTED = "supported", "mixed", "doubtful", "supplied", "untested"
 # Rules of thumb, like that for ipSAE. Fewer clashes are side chains, which relaxation can part.
 MANY_CLASHES, FEW_CONTACTS = 100, 10
+_CONFIDENCE, _AGREEMENT, _CROSSLINKS = "the network's confidence", "the models' agreement", "crosslinks"
+_OBJECTIONS = {_CONFIDENCE: "low confidence", _AGREEMENT: "models disagree", _CROSSLINKS: "crosslinks too long"}
 
 
 class Share(NamedTuple):
@@ -50,24 +52,21 @@ class JudgedKind(NamedTuple):
 
     @property
     def tests(self) -> dict[str, bool]:
-        """Return whether it passes each test that could be made, by the words for failing it."""
+        """Return whether it passes each test that could be made, by the name of its evidence."""
         tests = {}
         if self.kind.ipsae is not None:
-            tests["low confidence"] = self.kind.ipsae >= DOUBTFUL_IPSAE
+            tests[_CONFIDENCE] = self.kind.ipsae >= DOUBTFUL_IPSAE
         if self.agreeing.tried:
-            tests["models disagree"] = self.agreeing.is_enough
+            tests[_AGREEMENT] = self.agreeing.is_enough
         if self.crosslinks.tried:
-            tests["crosslinks too long"] = self.crosslinks.is_enough
+            tests[_CROSSLINKS] = self.crosslinks.is_enough
         return tests
 
     @property
     def objections(self) -> list[str]:
-        overlap = ["chains overlap"] if self.overlaps else []
-        return (
-            overlap
-            + (["few contacts"] if self.kind.contacts < FEW_CONTACTS else [])
-            + [words for words, passed in self.tests.items() if not passed]
-        )
+        faults = {"chains overlap": self.overlaps, "few contacts": self.kind.contacts < FEW_CONTACTS}
+        faults |= {_OBJECTIONS[evidence]: not passed for evidence, passed in self.tests.items()}
+        return [words for words, applies in faults.items() if applies]
 
     @property
     def overlaps(self) -> bool:
@@ -88,6 +87,8 @@ def headline(comparison: Comparison, kinds: Sequence[JudgedKind]) -> str:
         return "These structures are random, so they say nothing about the proteins."
     if not kinds:
         return "No two chains touch." if len(comparison.ranges) > 1 else "This is a single chain, with no interface."
+    if len(kinds) == 1 and kinds[0].verdict == SUPPORTED:
+        return f"The interface of {kinds[0].title} is supported by {' and '.join(kinds[0].tests)}."
     if len(kinds) == 1:
         states = {MIXED: "has mixed evidence", SUPPLIED: "was supplied by you", UNTESTED: "could not be tested"}
         return f"The interface of {kinds[0].title} {states.get(kinds[0].verdict, f'is {kinds[0].verdict}')}."
