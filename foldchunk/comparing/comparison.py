@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import cached_property
 from itertools import zip_longest
 from os import PathLike
 from pathlib import Path
@@ -50,7 +51,7 @@ def compare(
     """
     request = Request(sources, reference, crosslinks, crosslink_distance)
     writers = None if output is None else writers_for(as_path("--output", output), request.jobs, request.files_read)
-    comparisons = request.compare(request.jobs, writers)
+    comparisons = request.compare(request.jobs, writers, request.known)
     request.raise_unreadable(comparisons)
     return list(filter(None, comparisons))
 
@@ -83,9 +84,14 @@ class Request:
             check_proteins(self._table, self.jobs)
         self._unreadable: dict[Path, InputError] = {}
 
-    def compare(self, jobs: Sequence[JobModels], watchers: Sequence[Watcher] | None) -> list[Comparison | None]:
+    @cached_property
+    def known(self) -> Reference | None:
+        return Reference(GivenFile(self._reference).read()) if self._reference else None
+
+    def compare(
+        self, jobs: Sequence[JobModels], watchers: Sequence[Watcher] | None, known: Reference | None
+    ) -> list[Comparison | None]:
         """Return each job's comparison, or None where it is left out. Raise the cause if all of them are."""
-        known = Reference(GivenFile(self._reference).read()) if self._reference else None
         comparisons, unrelated = list[Comparison | None](), {}
         for job, watcher in zip_longest(jobs, watchers or ()):
             try:

@@ -132,8 +132,9 @@ def _jobs_in_folder(folder: Path) -> list[JobModels]:
     ]
     jobs = [_models_of(folder, result) for result in results.values()]
     jobs = jobs or _jobs_by_name(folder, (path.name for path in structures))
+    unpacked = {job.name for job in jobs}
     for archive in filter(_is_archive, entries):
-        if (name := archive.name.removesuffix(JobFile.ARCHIVE.value)) not in results:
+        if (name := archive.name.removesuffix(JobFile.ARCHIVE.value)) not in unpacked:
             try:
                 jobs += _jobs_in_archive(archive)
             except InputError as error:

@@ -1,17 +1,18 @@
-"""Turn each model into what the page draws: its backbone on the reference's, its interfaces, and its PAE."""
+"""Turn each model into what the page draws: its backbone on the best model's, its interfaces, and its PAE."""
 
 import base64
 import io
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from foldchunk.comparing.agreement import Agreement
+from foldchunk.comparing.agreement import Agreement, NothingInCommonError
 from foldchunk.comparing.assembly import Assembly
 from foldchunk.comparing.crosslinks import ends_of
 from foldchunk.comparing.own_scores import pae_of
@@ -41,11 +42,10 @@ class AxisLabel(NamedTuple):
 class Drawing:
     """Residues are counted from 0 in the order of the model's file, as in its PAE."""
 
-    chains: list[str]  # the file's labels
+    sequences: dict[str, bytes]  # by the file's labels
     starts: list[int]
     residue_at: dict[LinkEnd, int]
-    mean_plddt: float | None
-    stands_for: np.ndarray  # for each residue, a chain of the reference, or -1
+    stands_for: np.ndarray  # for each residue, a chain of the best model, or -1
     for_script: dict[str, Any]
     pae: str | None  # a PNG file, as an address
     pae_width: int  # residues in each pixel
@@ -53,6 +53,10 @@ class Drawing:
 
     def __len__(self) -> int:
         return len(self.stands_for)
+
+    @cached_property
+    def chains(self) -> list[str]:
+        return list(self.sequences)
 
     @property
     def titles(self) -> list[str]:
@@ -75,29 +79,44 @@ class Drawing:
 class Draughtsman:
     """A draughtsman watches one job's comparison, and draws its first models as they pass."""
 
-    def __init__(self, pae_pixels: int) -> None:
-        self.drawings: list[Drawing] = []  # the reference first
-        self.tangled, self.is_own, self._pae_pixels = False, True, pae_pixels
+    def __init__(self, pae_pixels: int, known: Assembly | None) -> None:
+        self._pae_pixels, self._known = pae_pixels, known
+        self.drawings: list[Drawing] = []  # the best first
+        self.known: Drawing | None = None
+        self.plddt: dict[Path, float | None] = {}  # of every model
+        self.tangled: set[Path] = set()
 
     def opened(self) -> AbstractContextManager[None]:
         return nullcontext()
 
     def add(self, agreement: Agreement, model: Assembly, residue_map: ResidueMap, motion: Motion) -> None:
-        if len(self.drawings) < MOST_DRAWN - agreement.is_own:
-            stands_for = np.full(len(model.alphas), -1)
-            for ours, theirs in residue_map.chain_map.items():
-                stands_for[residue_map.regrouped.assembly.subunits[theirs].serials] = ours
-            self.drawings.append(self._draw(agreement, model, residue_map.partners, stands_for, motion))
+        self._note(model)
+        if len(self.drawings) < MOST_DRAWN - 1:
+            self.drawings.append(self._draw_on_best(agreement, model, residue_map, motion))
 
     def finish(self, agreement: Agreement, comparison: Comparison) -> tuple[Path, ...]:
-        reference, self.tangled, self.is_own = agreement.assembly, agreement.tangled, agreement.is_own
-        stands_for = np.repeat(range(len(reference.subunits)), list(map(len, reference.subunits)))
-        partners, still = [each.serials for each in reference.subunits], Motion(np.eye(3), np.zeros(3))
-        self.drawings.insert(0, self._draw(agreement, reference, partners, stands_for, still))
+        self._note(best := agreement.assembly)
+        stands_for = np.repeat(range(len(best.subunits)), list(map(len, best.subunits)))
+        partners, still = [each.serials for each in best.subunits], Motion(np.eye(3), np.zeros(3))
+        self.drawings.insert(0, self._draw(agreement, best, partners, stands_for, still))
+        if self._known:
+            with suppress(NothingInCommonError):  # The comparison is complete, so this adds nothing to it.
+                self.known = self._draw_on_best(agreement, self._known, *agreement.add(self._known))
         names = [*(shortened(comparison.chain_names.get(label, "")) for label in agreement.reference.labels), ""]
-        for drawing in self.drawings:
+        for drawing in filter(None, [*self.drawings, self.known]):
             drawing.names = [names[drawing.stands_for[start]] for start in drawing.starts]
         return ()
+
+    def _note(self, model: Assembly) -> None:
+        self.plddt[model.path] = None if (plddt := _plddt_of(model)) is None else float(plddt.mean())
+        if model.tangled:
+            self.tangled.add(model.path)
+
+    def _draw_on_best(self, agreement: Agreement, model: Assembly, residue_map: ResidueMap, motion: Motion) -> Drawing:
+        stands_for = np.full(len(model.alphas), -1)
+        for ours, theirs in residue_map.chain_map.items():
+            stands_for[residue_map.regrouped.assembly.subunits[theirs].serials] = ours
+        return self._draw(agreement, model, residue_map.partners, stands_for, motion)
 
     def _draw(
         self,
@@ -113,26 +132,28 @@ class Draughtsman:
         # Tenths of an Å. The page leaves out an atom that lies on its residue's alpha carbon.
         backbone = np.where(np.isnan(backbone), backbone[:, :1], backbone)
         points = 10 * facing(agreement.assembly.alphas).moved(motion.moved(backbone.reshape(-1, 3)))
-        starts, numbers = (
-            [int(each.serials[0]) for each in model.subunits],
-            np.concatenate([each.numbers for each in model.subunits]),
-        )
+        starts = [int(each.serials[0]) for each in model.subunits]
+        numbers, plddt = np.concatenate([each.numbers for each in model.subunits]), _plddt_of(model)
         gaps = (np.diff(numbers) != 1) & (np.linalg.norm(np.diff(model.alphas, axis=0), axis=1) > MAX_CA_STEP)
-        plddt = [each.plddt for each in model.subunits if each.plddt is not None]
+        sequences = {each.label: each.letters.tobytes() for each in model.subunits}
         for_script = {
             "points": points.round().astype(int).ravel().tolist(),
-            "letters": b"".join(each.letters.tobytes() for each in model.subunits).decode(),
+            "letters": b"".join(sequences.values()).decode(),
             "numbers": numbers.tolist(),
             "breaks": sorted({*starts, *(np.flatnonzero(gaps) + 1).tolist()}),
             "standsFor": stands_for.tolist(),
-            "plddt": np.concatenate(plddt).astype(int).tolist() if plddt else None,
+            "plddt": None if plddt is None else plddt.astype(int).tolist(),
             "kinds": _interface_residues(agreement, partners),
         }
         width, pae = ceil_div(len(numbers), self._pae_pixels), pae_of(model)
         picture = None if pae is None else _as_address(binned_pae(pae, width))
-        chains, serials = [each.label for each in model.subunits], {end: at for at, end in enumerate(ends_of(model))}
-        mean = float(np.concatenate(plddt).mean()) if plddt else None
-        return Drawing(chains, starts, serials, mean, stands_for, for_script, picture, width)
+        serials = {end: serial for serial, end in enumerate(ends_of(model))}
+        return Drawing(sequences, starts, serials, stands_for, for_script, picture, width)
+
+
+def _plddt_of(model: Assembly) -> np.ndarray | None:
+    own = [each.plddt for each in model.subunits if each.plddt is not None]
+    return np.concatenate(own) if own else None
 
 
 def _interface_residues(agreement: Agreement, partners: Sequence[np.ndarray]) -> list[dict[str, list]]:

@@ -10,12 +10,14 @@ from foldchunk.base.text import listed
 from foldchunk.base.units import counted
 from foldchunk.base.version import __version__
 from foldchunk.comparing.dockq import ACCEPTABLE_DOCKQ
-from foldchunk.comparing.own_scores import DAMAGE
+from foldchunk.comparing.own_scores import DAMAGE, json_beside
 from foldchunk.comparing.results import Comparison
-from foldchunk.outputs.file_names import JobFile
+from foldchunk.outputs.archive import read_bytes
+from foldchunk.outputs.file_names import JobFile, Kind, ModelFile, parse
 from foldchunk.outputs.folder.edits import read_summary
 from foldchunk.outputs.formats.citations import papers_for, short_citation
 from foldchunk.outputs.scoring.pair_scores import IPSAE_PAE_CUTOFF
+from foldchunk.protein.chain_names import shortened
 from foldchunk.protein.features import Origin
 
 _NETWORKS = {
@@ -23,7 +25,12 @@ _NETWORKS = {
     "alphafold2_multimer_v2": "AlphaFold-Multimer v2",
     "alphafold2_ptm": "AlphaFold2 (pTM)",
 }
-_RANKINGS = {"multimer": "0.8 ipTM + 0.2 pTM", "iptm": "ipTM", "ptm": "pTM", "plddt": "mean pLDDT"}
+_RANKINGS: dict[str | None, str] = {
+    "multimer": "0.8 ipTM + 0.2 pTM",
+    "iptm": "ipTM",
+    "ptm": "pTM",
+    "plddt": "mean pLDDT",
+}
 
 
 class Methods(NamedTuple):
@@ -32,18 +39,25 @@ class Methods(NamedTuple):
     papers: list[str]  # their keys
 
 
-def methods_of(comparison: Comparison, models: Sequence[Path], record: Mapping[str, Any]) -> Methods:
-    """`record` is that of the best of the `models`, and is empty if another program made them."""
+def methods_of(comparison: Comparison, models: Sequence[Path], is_named: bool) -> Methods:
+    """Files that were given by name may be only some of a job's, or from several programs."""
     sentences, papers = ["How the models were made is not recorded in their files."], list[str]()
+    files = [file for path in models if (file := parse(path.parent, path.name))]
+    is_one_job = len(files) == len(models) and len({(file.folder, file.job) for file in files}) == 1
+    record = json_beside(models[0], Kind.RECORD) if is_one_job else {}
     with suppress(*DAMAGE):
-        config = json.loads((models[0].parent / "config.json").read_bytes())
-        papers = ["Mirdita2022", "Jumper2021", *(["Evans2021"] if "multimer" in config["model_type"] else [])]
-        sentences = list(_by_colabfold(config, len(models)))
-    with suppress(*DAMAGE):
-        run, model_type = record["run"], record["model"]["model_type"]
-        origins = [Origin(**each) for each in run.get("searches", ())]
-        papers = papers_for(run["settings"], model_type, len(record["chains"]), origins)
-        sentences = list(_by_foldchunk(run, model_type, origins, comparison, models))
+        if "run" in record:
+            run, model_type = record["run"], record["model"]["model_type"]
+            origins = [Origin(**each) for each in run.get("searches", ())]
+            papers = papers_for(run["settings"], model_type, len(record["chains"]), origins)
+            ranking = read_summary(JobFile.SUMMARY.path(files[0].folder, files[0].job)).get("rank_by")
+            made = _made(files, is_named, run["model"]["recycles"], ranking, run["settings"])
+            sentences = [*_by_foldchunk(record, origins, comparison), *made]
+        elif is_one_job:
+            config = json.loads(read_bytes(files[0].folder / "config.json"))
+            papers = ["Mirdita2022", "Jumper2021", *(["Evans2021"] if "multimer" in config["model_type"] else [])]
+            made = _made(files, is_named, config.get("num_recycles"), config.get("rank_by"), config)
+            sentences = [*_by_colabfold(config), *made]
     if any(kind.ipsae is not None for kind in comparison.kinds):
         papers.append("Dunbrack2025")
         sentences.append(
@@ -63,12 +77,14 @@ def methods_of(comparison: Comparison, models: Sequence[Path], record: Mapping[s
     return Methods(" ".join(sentences), record.get("run", {}).get("command"), list(dict.fromkeys(papers)))
 
 
-def _by_foldchunk(
-    run: Mapping[str, Any], model_type: str, origins: Sequence[Origin], comparison: Comparison, files: Sequence[Path]
-) -> Iterator[str]:
+def _by_foldchunk(record: Mapping[str, Any], origins: Sequence[Origin], comparison: Comparison) -> Iterator[str]:
+    run, model_type = record["run"], record["model"]["model_type"]
     settings, config = run["settings"], run["model"]
     weights = ", with untrained random weights" if comparison.untrained else ""
     yield f"Structures were predicted with {_network(model_type)} in foldchunk {run['versions']['foldchunk']}{weights}."
+    changed = zip(map(comparison.chain_names.get, comparison.ranges), record.get("changes", ()), strict=False)
+    if constructs := list(dict.fromkeys(shortened(name or change) for name, change in changed if change)):
+        yield f"These were folded as fragments or mutants of the whole protein: {listed(constructs, 20)}."
     yield from _alignments(settings["search"], origins, len(comparison.ranges) > 1)
     if settings["max_msa"]:
         yield f"The network read at most {config['centres']:,} sequences in detail, and {config['extra_rows']:,} more."
@@ -78,11 +94,18 @@ def _by_foldchunk(
         yield f"A structure that we supplied served as a template for the complex {_cited('Mirabello2024')}."
     if settings.get("initial_guess"):
         yield "Each prediction started from a structure that we supplied."
-    metric = read_summary(JobFile.SUMMARY.path(files[0].parent, comparison.name)).get("rank_by")
-    models, recycles = counted(len(files), "model"), counted(config["recycles"], "recycle")
+
+
+def _made(
+    files: Sequence[ModelFile], is_named: bool, recycles: int | None, ranking: str | None, settings: Mapping[str, Any]
+) -> Iterator[str]:
+    networks, seeds = (len(set(each)) for each in zip(*(file.tag.split("_seed_") for file in files), strict=True))
+    how = f"{counted(networks, 'set')} of weights and {counted(seeds, 'seed')}"
+    if recycles is not None:
+        how += f", with up to {counted(recycles, 'recycle')}" if recycles else ", without recycling"
     dropout = " and with dropout" if settings.get("use_dropout") else ""
-    ranked = f", and ranked them by {_RANKINGS[metric]}" if metric and len(files) > 1 else ""
-    yield f"We made {models} with up to {recycles}{dropout}{ranked}."
+    ranked = f", and ranked them by {_RANKINGS[ranking]}" if ranking in _RANKINGS and len(files) > 1 else ""
+    yield f"We {'used' if is_named else 'made'} {counted(len(files), 'model')} from {how}{dropout}{ranked}."
     if settings.get("num_relax"):
         relaxed = counted(settings["num_relax"], "model")
         yield f"We relaxed the best {relaxed} with OpenMM {_cited('Eastman2017')}. The scores are from before that."
@@ -111,11 +134,11 @@ def _alignments(options: Mapping[str, Any], origins: Sequence[Origin], is_comple
         yield "The chains' alignments were not paired."
 
 
-def _by_colabfold(config: Mapping[str, Any], count: int) -> Iterator[str]:
+def _by_colabfold(config: Mapping[str, Any]) -> Iterator[str]:
     program = f"ColabFold {config['version']} {_cited('Mirdita2022')}"
     yield f"Structures were predicted with {_network(config['model_type'])} in {program}."
     templates = "with" if config["use_templates"] else "without"
-    yield f"We made {counted(count, 'model')}, with the search mode {config['msa_mode']} and {templates} templates."
+    yield f"It ran with the search mode {config['msa_mode']}, and {templates} templates."
 
 
 def _network(model_type: str) -> str:

@@ -1,6 +1,7 @@
 """This is the public function `report`. docs/report.md explains the page."""
 
 import datetime
+import logging
 import math
 from collections.abc import Sequence
 from importlib.resources import files
@@ -14,8 +15,10 @@ from foldchunk.base.files import write_text
 from foldchunk.base.units import counted
 from foldchunk.base.version import __version__
 from foldchunk.comparing import dockq
+from foldchunk.comparing.agreement import NothingInCommonError
 from foldchunk.comparing.comparison import Given, Paths, Request
-from foldchunk.comparing.results import CROSSLINK_DISTANCE
+from foldchunk.comparing.results import CROSSLINK_DISTANCE, Comparison
+from foldchunk.comparing.sources import JobModels
 from foldchunk.outputs.file_names import UNTRAINED_NOTICE
 from foldchunk.outputs.formats.citations import bibtex_entry, full_citation
 from foldchunk.outputs.formats.plots import PLDDT_BANDS
@@ -25,6 +28,8 @@ from foldchunk.reporting.drawings import MOST_DRAWN, Draughtsman, pae_scale
 from foldchunk.reporting.job_section import JobSection
 from foldchunk.reporting.screen import ListedJob, list_jobs_of, screen_headline
 from foldchunk.settings.flags import as_path
+
+log = logging.getLogger(__name__)
 
 # These keep the file under the 15 MB or so that mail allows. A drawn residue takes up to 70 bytes, and a pixel 1.
 _MOST_JOBS_SHOWN, _MOST_RESIDUES_DRAWN, _MOST_PAE_PIXELS, _WIDEST_PAE = 10, 70_000, 5_000_000, 1000
@@ -49,13 +54,13 @@ def report(
     listed = list_jobs_of(request.paths, request.jobs)
     shown = _best_jobs(listed)
     pixels = min(_WIDEST_PAE, math.isqrt(_MOST_PAE_PIXELS // sum(map(_drawn, shown))))
-    draughtsmen = [Draughtsman(pixels) for _ in shown]
-    comparisons = request.compare([job.models for job in shown if job.models], draughtsmen)
-    sections: list[JobSection] = []
-    for job, comparison, draughtsman in zip(shown, comparisons, draughtsmen, strict=True):
-        if comparison:
+    jobs, known = [job.models for job in shown if job.models], request.known
+    draughtsmen = [Draughtsman(pixels, known.assembly if known else None) for _ in shown]
+    comparisons, sections = request.compare(jobs, draughtsmen, None), list[JobSection]()
+    for job, own, beside, drawn in zip(shown, comparisons, _beside_known(request, jobs), draughtsmen, strict=True):
+        if own:
             job.section = len(sections)
-            sections.append(JobSection(comparison, draughtsman))
+            sections.append(JobSection(job, own, beside if beside and beside.models else None, drawn))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -63,6 +68,16 @@ def report(
     write_text(path, _page(listed, sections, request.paths[0]).encode(errors="replace").decode())
     request.raise_unreadable(comparisons)
     return path
+
+
+def _beside_known(request: Request, jobs: Sequence[JobModels]) -> Sequence[Comparison | None]:
+    try:
+        return request.compare(jobs, None, request.known) if request.known else [None] * len(jobs)
+    except NothingInCommonError as error:
+        if len(jobs) == len(request.jobs):
+            raise
+        log.warning("--reference concerns none of the jobs that are shown in full. %s", error)
+        return [None] * len(jobs)
 
 
 def _check_output(path: Path) -> None:
@@ -105,6 +120,7 @@ def _page(listed: Sequence[ListedJob], sections: Sequence[JobSection], source: P
         untrained=UNTRAINED_NOTICE if untrained else "",
         limits={
             "ipsae": DOUBTFUL_IPSAE,
+            "drawn": MOST_DRAWN,
             "dockq": dockq.ACCEPTABLE_DOCKQ,
             "clashes": verdicts.MANY_CLASHES,
             "contacts": verdicts.FEW_CONTACTS,

@@ -1,6 +1,6 @@
 """List all the jobs of some output folders, those that failed included, the best first."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from statistics import fmean
 from foldchunk.base.text import listed, split_name, visible_files
 from foldchunk.base.units import counted
 from foldchunk.comparing.own_scores import DAMAGE, json_beside
-from foldchunk.comparing.sources import FoldedFile, JobModels
+from foldchunk.comparing.sources import DamagedArchive, FoldedFile, JobModels
 from foldchunk.engine.status import read_status
 from foldchunk.outputs.file_names import Kind
 from foldchunk.outputs.folder.results_table import job_rows
@@ -44,10 +44,16 @@ def list_jobs_of(sources: Sequence[Path], jobs: Sequence[JobModels]) -> list[Lis
     for job in jobs:
         if isinstance(first := job.files[0], FoldedFile):
             by_folder[first.outdir][job.name] = job
+        elif isinstance(first, DamagedArchive):
+            found.append(ListedJob(job.name, job, note="Its zip file cannot be read."))
         else:
             found.append(_of_another_program(job) if len(jobs) > 1 else ListedJob(job.name, job))
     for folder in {source.resolve(): source for source in sources if source.is_dir()}.values():
         found += _of_folder(folder, by_folder[folder], {job.name for job in jobs})
+    counts = Counter(job.name for job in found)
+    for each in found:
+        if counts[each.name] > 1 and each.models:
+            each.name = f"{each.models.files[0].path.parent.resolve().name}/{each.name}"
     return sorted(
         found, key=lambda job: (bool(job.note), *(-(score or 0) for score in (job.ipsae, job.iptm, job.plddt)))
     )
@@ -61,6 +67,9 @@ def screen_headline(jobs: Sequence[ListedJob], untrained: bool) -> str:
         verb, best = "has" if len(hits) < 2 else "have", f": {listed(hits, 3)}" if hits else ""
         confident = f"an interface with an ipSAE of at least {DOUBTFUL_IPSAE}"
         answer = f"Of {len(jobs):,} jobs, {len(hits) or 'none'} {verb} {confident}{best}."
+    elif not untrained and (top := jobs[0]).plddt:
+        score = f"an ipTM of {top.iptm:.2f}" if top.iptm else f"a pLDDT of {top.plddt:.0f}"
+        answer = f"Of {len(jobs):,} jobs, the most confident is {top.name}, with {score}."
     failed, waiting = sum(job.has_failed for job in jobs), sum(job.note == _NOT_FINISHED for job in jobs)
     answer += f" {counted(failed, 'job')} failed." if failed else ""
     return answer + (f" Not finished: {counted(waiting, 'job')}." if waiting else "")

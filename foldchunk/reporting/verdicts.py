@@ -36,7 +36,8 @@ class JudgedKind(NamedTuple):
     kind: InterfaceKind
     agreeing: Share  # of the models that were set beside the reference
     crosslinks: Share  # of those whose nearest copies are the two chains of one of its interfaces
-    is_sound: bool  # The model has trained weights, and does not pass through itself.
+    is_void: bool  # The model has untrained weights, or passes through itself.
+    known_dockq: float | None = None
 
     @property
     def title(self) -> str:
@@ -64,7 +65,11 @@ class JudgedKind(NamedTuple):
 
     @property
     def objections(self) -> list[str]:
-        faults = {"chains overlap": self.overlaps, "few contacts": self.kind.contacts < FEW_CONTACTS}
+        faults = {
+            "the model is unsound": self.is_void,
+            "chains overlap": self.overlaps,
+            "few contacts": self.kind.contacts < FEW_CONTACTS,
+        }
         faults |= {_OBJECTIONS[evidence]: not passed for evidence, passed in self.tests.items()}
         return [words for words, applies in faults.items() if applies]
 
@@ -77,18 +82,22 @@ class JudgedKind(NamedTuple):
         passed = self.tests.values()
         if self.kind.supplied:
             return SUPPLIED
-        if self.overlaps or not self.is_sound or (passed and not any(passed)):
+        if self.overlaps or self.is_void or (passed and not any(passed)):
             return DOUBTFUL
         return UNTESTED if not passed else MIXED if self.objections else SUPPORTED
 
 
-def headline(comparison: Comparison, kinds: Sequence[JudgedKind]) -> str:
+def headline(comparison: Comparison, kinds: Sequence[JudgedKind], plddt: float | None) -> str:
     if comparison.untrained:
         return "These structures are random, so they say nothing about the proteins."
+    if len(comparison.ranges) == 1:
+        return "This is a single chain." + (f" Its mean confidence (pLDDT) is {plddt:.0f} of 100." if plddt else "")
     if not kinds:
-        return "No two chains touch." if len(comparison.ranges) > 1 else "This is a single chain, with no interface."
+        return "No two chains touch."
     if len(kinds) == 1 and kinds[0].verdict == SUPPORTED:
-        return f"The interface of {kinds[0].title} is supported by {' and '.join(kinds[0].tests)}."
+        *others, last = kinds[0].tests
+        tests = f"{', '.join(others)} and {last}" if others else last
+        return f"The interface of {kinds[0].title} is supported by {tests}."
     if len(kinds) == 1:
         states = {MIXED: "has mixed evidence", SUPPLIED: "was supplied by you", UNTESTED: "could not be tested"}
         return f"The interface of {kinds[0].title} {states.get(kinds[0].verdict, f'is {kinds[0].verdict}')}."
@@ -100,8 +109,23 @@ def headline(comparison: Comparison, kinds: Sequence[JudgedKind]) -> str:
     return f"Of {len(kinds):,} kinds of interface, {len(supported):,} {verb} supported: {listed(titles, 4)}."
 
 
+def known_remarks(known: Comparison | None) -> Iterator[str]:
+    """Yield what `compare --reference` finds: how like the known structure the best model is, and its interfaces."""
+    if known is None:
+        return
+    best, name = known.models[0], known.reference.name
+    label = "The best other model" if known.reference_rank == 1 else "The best model"
+    yield (
+        f"{label} matches {best.matched_residues:,} of the {known.residues:,} residues of {name}, with a TM-score "
+        f"of {best.reference_tm_score:.2f} and an RMSD of {best.rmsd:.1f} Å."
+    )
+    if folded := [kind for kind in known.kinds if kind.dockq[0] is not None]:
+        repeated, kinds = sum(bool(kind.copies[0]) for kind in folded), counted(len(folded), "kind")
+        yield f"That structure has {kinds} of interface between the folded chains, and the model repeats {repeated}."
+
+
 def remarks(comparison: Comparison, kinds: Sequence[JudgedKind], labels: Sequence[str]) -> Iterator[str]:
-    """Yield the sentences that follow the headline. `labels` names the reference, and then each model."""
+    """Yield the sentences that follow the headline. `labels` names each model, the best first."""
     if comparison.models:
         scores = sorted(f"{model.reference_tm_score:.2f}" for model in comparison.models)
         span, count = " to ".join(dict.fromkeys([scores[0], scores[-1]])), counted(len(scores), "other model")

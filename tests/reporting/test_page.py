@@ -91,7 +91,7 @@ def test_without_webgl_all_but_the_view_works_and_without_scripts_it_can_be_read
             assert page.evaluate("document.documentElement.scrollWidth") <= 380
             choose_all_but_the_view(page, job)
         with opened(browser, path, java_script_enabled=False) as page:
-            assert column(page, ".models", 4)[0] == "4 of 5" and page.locator("figure.pae:visible image").count() == 1
+            assert column(page, ".models", 5)[0] == "4 of 5" and page.locator("figure.pae:visible image").count() == 1
 
 
 def test_a_screen_lists_every_job_and_opens_the_best(tmp_path, monkeypatch):

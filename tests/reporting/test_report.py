@@ -81,8 +81,8 @@ def test_the_table_joins_what_the_fold_and_compare_found(tmp_path, capsys):
 def test_verdicts(ipsae, agreeing, links, changes, verdict):
     fields = {"contacts": 10, "clashes": 99, "supplied": 0, "ipsae": ipsae, **changes}
     kind = InterfaceKind(1, (("A", "B"),), found_in=0, copies=(), dockq=(), names=("", ""), **fields)
-    assert JudgedKind(kind, Share(*agreeing), Share(*links), is_sound=True).verdict == verdict
-    assert JudgedKind(kind, Share(*agreeing), Share(*links), is_sound=False).verdict != "supported"
+    assert JudgedKind(kind, Share(*agreeing), Share(*links), is_void=False).verdict == verdict
+    assert JudgedKind(kind, Share(*agreeing), Share(*links), is_void=True).verdict != "supported"
 
 
 def test_a_real_fold_has_its_methods_and_untrained_weights_come_first(small_data, tmp_path, capfd):
@@ -95,7 +95,8 @@ def test_a_real_fold_has_its_methods_and_untrained_weights_come_first(small_data
     methods = page.select_one(".methods").get_text()
     assert "AlphaFold-Multimer v3 (Jumper et al. 2021; Evans et al. 2021) in foldchunk" in methods
     assert (
-        "ColabFold's MMseqs2 server (Mirdita et al. 2022) in UniRef30" in methods and "1 model with up to 0" in methods
+        "ColabFold's MMseqs2 server (Mirdita et al. 2022) in UniRef30" in methods
+        and "1 model from 1 set of weights and 1 seed, without recycling" in methods
     )
     assert page.select_one(".command").get_text().startswith(f"foldchunk fold {source} 'my out'")
     assert "10.1038/nbt.3988" in page.select_one(".papers").get_text() and "hush" not in str(page)
@@ -125,19 +126,53 @@ def test_a_folder_of_colabfolds_gives_the_same_scores(tmp_path):
     scores = [table(each.select_one("section.job"), ".kinds")[0]["ipSAE"] for each in (ours, page)]
     assert scores[0] == scores[1] != "0.00" and len(page.select("section.job")[0].select("svg image")) == 2
     assert "in ColabFold 1.5.5" in page.select_one(".methods").get_text()
+    assert page.select_one(".answer").get_text().startswith("Of 6 jobs, the most confident is bait_and_prey4")
+    assert "ColabFold" not in page_of(write(theirs / "crystal.cif", [rod(9)])).select_one(".methods").get_text()
 
 
-def test_models_lie_on_a_known_structure_and_keep_what_it_lacks(tmp_path):
-    pair = [rod(40), rod(20, seed=1, start=(0, 4, 0))]
-    known = write(
-        tmp_path / "known.pdb", [pair[1], pair[0].only((1, 25))], ["X", "Y"], header="EXPDTA    X-RAY DIFFRACTION\n"
-    )
+def test_a_known_structure_is_laid_on_the_best_model_and_changes_no_verdict(tmp_path):
+    pair, header = [rod(40), rod(20, seed=1, start=(0, 4, 0))], "EXPDTA    X-RAY DIFFRACTION\n"
+    known = write(tmp_path / "known.pdb", [pair[1], pair[0].only((1, 25))], ["X", "Y"], header)
     model = write(tmp_path / "model.cif", [each.moved(shift=(50, 9, 3)) for each in pair])
-    reference, own = drawn(page := page_of(model, "--reference", known))
-    assert page.select_one("select.model option[selected]").get_text() == "model.cif" and reference["plddt"] is None
-    assert own["standsFor"] == [1] * 40 + [0] * 20 and own["kinds"][0]["boxes"] == [[[40, 60], [0, 25]]]
+    own, reference = drawn(page := page_of(model, "--reference", known))
+    assert [option.get_text() for option in page.select("select.model option")] == ["model.cif", "known.pdb"]
+    assert reference["standsFor"] == [1] * 20 + [0] * 25 and reference["kinds"][0]["boxes"] == [[[20, 45], [0, 20]]]
     points = [np.reshape(each["points"], (-1, 4, 3)) for each in (reference, own)]
-    assert abs(points[0][:20] - points[1][40:]).max() <= 1
+    assert abs(points[0][:20] - points[1][40:]).max() <= 1 and reference["plddt"] is None
+    (row,) = table(page, ".kinds")
+    assert (row["Verdict"], row["DockQ with the known"]) == (
+        "untested",
+        "1.00",
+    ) and "model repeats 1." in page.get_text()
+
+    page = page_of(model, "--reference", write(tmp_path / "one.pdb", pair[:1], header=header))
+    assert len(table(page, ".kinds")) == 1 and "60 residues in 2 chains" in page.get_text()
+    assert run("report", model, "--reference", write(tmp_path / "other.pdb", [rod(30, seed=7)])) == 2
+
+
+def test_a_reference_that_is_one_of_the_models_does_not_agree_with_itself(tmp_path):
+    outdir = write_machine(tmp_path, models=3)[0].outdir
+    alone = [row["Models agreeing"] for row in table(page_of(outdir), ".kinds")]
+    for pattern in "*rank_001*.pdb", "*rank_001*.cif", "*rank_003*.cif":
+        rows = table(page_of(outdir, "--reference", next(outdir.glob(pattern))), ".kinds")
+        assert [row["Models agreeing"] for row in rows] == alone
+
+
+def test_only_the_best_model_voids_the_verdicts_by_passing_through_itself(tmp_path):
+    pair = [rod(40), rod(40, seed=1, start=(0, 4, 0))]
+    good = [write(tmp_path / f"{name}.cif", pair) for name in "ab"]
+    tangled = write(tmp_path / "tangled.cif", [pair[0], pair[1].moved(shift=(0, -3, 0))])
+    page = page_of(*good, tangled)
+    assert table(page, ".kinds")[0]["Verdict"] == "supported" and "themselves: tangled.cif" in page.get_text()
+    assert table(page_of(tangled, *good), ".kinds")[0]["Verdict"].startswith("doubtful the model is unsound")
+
+
+def test_a_long_link_between_copies_that_do_not_touch_counts_against_their_proteins(tmp_path):
+    chains = [rod(40), rod(40, start=(150, 50, 0)), rod(60, seed=1, start=(-4, 4, 0))]
+    (links := tmp_path / "links.txt").write_text("20 A 60 C 0.05\n")
+    page = page_of(write(tmp_path / "model.cif", chains), "--crosslinks", links)
+    assert table(page, ".links")[0]["From"] == "residue 20 of chain B"
+    assert [row["Crosslinks satisfied"] for row in table(page, ".kinds")] == ["0 of 1"]
 
 
 def test_real_predictions_are_judged_by_their_dockq():

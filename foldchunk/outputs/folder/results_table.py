@@ -77,9 +77,9 @@ class ResultsTables:
         return bool(self._latest[RESULTS])
 
     def best_pairs(self) -> list[TableRow]:
-        """Return a screen's rows of pairs.csv, the best first, without those that the user supplied."""
+        """Return a screen's rows of pairs.csv, the best first, but for those that are no evidence."""
         rows = self._latest[PAIRS]
-        return [row for row in rows if not row["supplied"]] if _is_screen(rows) else []
+        return [row for row in rows if not (row["supplied"] or row["untrained"])] if _is_screen(rows) else []
 
     def _update(self, final: bool) -> None:
         """Update the tables and the picture. A table that cannot be written is an error only the `final` time."""

@@ -55,7 +55,7 @@ function followPointer(figure, model) {
 
 /** Connect a job's controls, and return the function that shows its present choice. */
 function connect(section, job) {
-  const choice = { model: job.best, kind: null, link: null, colouring: "chain", showLinks: true };
+  const choice = { model: 0, kind: null, link: null, colouring: "chain", showLinks: true };
   const control = (name) => section.querySelector(`.controls .${name}`);
   const nameResidue = (model, residue) => (section.querySelector(".clicked").textContent = residueName(model, residue));
 
