@@ -36,12 +36,14 @@ def test_a_pass_has_one_line_on_a_terminal_and_a_chain_one_name(small_data, tmp_
     assert set(re.findall(r"[Cc]hain ([A-Z]\S*(?: \(\w+\))?)", log)) == {"A (chain0)", "B (chain1)"}
 
 
-def test_a_fold_of_several_models_ends_with_the_command_that_compares_them(small_data, tmp_path, capfd):
+def test_a_fold_ends_with_the_command_that_shows_its_result(small_data, tmp_path, capfd, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     assert (
         fold_sequences(tmp_path, small_data, "ACDEF", "GHIK", flags=["--num-seeds", 2, "--skip-output", "plots"]) == 0
     )
     command = capfd.readouterr().err.splitlines()[-1].partition(": ")[2].split()
-    assert command == ["foldchunk", "compare", str(tmp_path / "out")] and run(*command[1:]) == 0
+    assert command == ["foldchunk", "report", str(tmp_path / "out")] and run(*command[1:]) == 0
+    assert (tmp_path / "report.html").exists()
 
 
 def test_status_gives_the_time_to_the_end(small_data, tmp_path, capsys):
