@@ -1,9 +1,11 @@
 """Driving the command line, in this process or in another."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 
@@ -29,7 +31,10 @@ def modules_loaded_by(*words):
 
 
 def start(*words, prefix=COMMAND, **options):
-    return subprocess.Popen([*prefix, *map(str, words)], stderr=subprocess.PIPE, text=True, **options)
+    """The command hears Ctrl-C even if the tests run as a shell's background job, which ignores it."""
+    hearing = partial(signal.signal, signal.SIGINT, signal.default_int_handler)
+    command = [*prefix, *map(str, words)]
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=hearing, **options)
 
 
 def finish(process, status=0, timeout=900):

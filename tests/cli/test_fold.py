@@ -136,7 +136,7 @@ def test_a_large_job_is_refused_before_any_search_or_download(flags, status, mes
 
 def test_fasta_against_a_recorded_server_then_offline(small_data, tmp_path):
     source, flags = external("real/3g5o/3g5o.fasta"), ["--data", small_data, "--max-msa", "16:32", *QUICK]
-    with MockServer(replaying(external("real/3g5o/server"))) as server:
+    with MockServer(replaying(external("real/3g5o/server")), at_once=True) as server:
         search = ["--msa-mode", "mmseqs2_uniref_env", "--host-url", server.url]
         assert run("fold", source, tmp_path / "out", *search, *flags) == 0
         assert run("msa", source, tmp_path / "msas", *search) == 0

@@ -24,7 +24,7 @@ def cited(outdir):
 
 def test_a_server_is_named_only_if_it_was_used_and_never_its_password(small_data, tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_JOB_ID", "4711")
-    with MockServer() as server:
+    with MockServer(at_once=True) as server:
         address, source = server.url.replace("//", "//me:hush%20hush@"), fasta(tmp_path, "ACDEFGHIK", "LMNPQRS")
         flags = "--data", small_data, *QUICK, *NO_PLOTS, "--host", address, "--msa-mode"
         for mode in "mmseqs2_uniref", "single_sequence":

@@ -4,7 +4,6 @@ import errno
 import logging
 import os
 import signal
-from functools import partial
 
 import psutil
 import pytest
@@ -106,14 +105,7 @@ def test_one_bad_file_does_not_stop_the_batch_and_the_log_names_each_job_first(s
 )
 def test_a_signal_while_ranks_or_workers_start_gives_status_75(flag, number, small_data, tmp_path):
     words = ["fold", fasta(tmp_path, *CHAINS), tmp_path / "out", "--data", small_data, "--msa-mode", "single_sequence"]
-    process = start(
-        *words,
-        *QUICK,
-        flag,
-        2,
-        start_new_session=True,
-        preexec_fn=partial(signal.signal, signal.SIGINT, signal.default_int_handler),
-    )
+    process = start(*words, *QUICK, flag, 2, start_new_session=True)
     wait_until(psutil.Process(process.pid).children, process)
     os.killpg(process.pid, number)
     errors = finish(process, 75)

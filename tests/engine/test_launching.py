@@ -189,9 +189,7 @@ def suspend_for_longer_than_ranks_wait(process, outdir):
 )
 def test_a_signal_ends_every_rank_with_one_message(victim, number, status, message, small_data, tmp_path):
     words = heteromer_fold(tmp_path, small_data, "--gpus", 2, "--num-recycle", 500, "--rank-timeout", 8)
-    process = start(
-        *words, start_new_session=True, preexec_fn=partial(signal.signal, signal.SIGINT, signal.default_int_handler)
-    )
+    process = start(*words, start_new_session=True)
     wait_until(in_its_second_pass(tmp_path), process)
     ranks = sorted(psutil.Process(process.pid).children(), key=lambda child: child.cmdline()[-2])
     if victim == "terminal":

@@ -3,7 +3,6 @@
 import json
 import signal
 from contextlib import nullcontext
-from functools import partial
 from subprocess import PIPE
 from types import SimpleNamespace
 
@@ -112,9 +111,8 @@ def test_a_fault_in_the_first_check_of_the_kernels_is_not_taken_for_the_slow_pat
 
 
 def test_ctrl_c_lets_a_batch_save_what_it_has(jobs, flags, tmp_path):
-    hearing = partial(signal.signal, signal.SIGINT, signal.default_int_handler)
     passes = "--num-recycle", 500, "--recycle-early-stop-tolerance", 0
-    process = start("fold", jobs, tmp_path / "out", *flags, *passes, preexec_fn=hearing)
+    process = start("fold", jobs, tmp_path / "out", *flags, *passes)
     wait_until(in_its_second_pass(tmp_path / "out"), process)
     process.send_signal(signal.SIGINT)
     errors = finish(process, status=75)

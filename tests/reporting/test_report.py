@@ -87,7 +87,7 @@ def test_verdicts(ipsae, agreeing, links, changes, verdict):
 
 def test_a_real_fold_has_its_methods_and_untrained_weights_come_first(small_data, tmp_path, capfd):
     source, flags = fasta(tmp_path, "ACDEFGHIK", "LMNPQRS"), [*QUICK, "--skip-output", "plots"]
-    with MockServer() as server:
+    with MockServer(at_once=True) as server:
         search = "--msa-mode", "mmseqs2_uniref", "--host-url", server.url.replace("//", "//me:hush@")
         assert run("fold", source, "my out", *flags, "--data", small_data, *search) == 0
     assert capfd.readouterr().err.endswith("foldchunk report 'my out'\n")

@@ -60,11 +60,11 @@ class MockServer:
 
     `faults[stage]` holds what to do in place of the next replies at "submit", "poll" or "download":
     "stall", "cut off", "hang up", or (HTTP status, body). When none is left, `trouble(stage)` may give one.
-    `status(endpoint, chains)` answers a poll.
+    `status(endpoint, chains)` answers a poll. `at_once` spares a command its wait of five seconds before the first.
     """
 
-    def __init__(self, members=made_up, structures=None):
-        self.members, self.structures = members, structures or {}
+    def __init__(self, members=made_up, structures=None, at_once=False):
+        self.members, self.structures, self.at_once = members, structures or {}, at_once
         self.faults, self.trouble = defaultdict(deque), lambda stage: None
         self.status = lambda endpoint, chains: "COMPLETE"
         self.requests, self.submissions, self.headers = [], [], []
@@ -99,7 +99,7 @@ class _Handler(BaseHTTPRequestHandler):
         ticket = base64.urlsafe_b64encode(hashlib.sha224((query + mode).encode()).digest()).decode()[:38]
         mock.tickets[ticket] = endpoint, query.split()[1::2]
         mock.submissions.append((endpoint, mode, query))
-        self._answer("submit", 200, {"id": ticket, "status": "PENDING"})
+        self._answer("submit", 200, {"id": ticket, "status": "COMPLETE" if mock.at_once else "PENDING"})
 
     def do_GET(self):
         mock, last = self.server.mock, self.path.rpartition("/")[2]

@@ -185,7 +185,7 @@ def test_mutants_and_ranges_of_one_chain_cause_one_search(tmp_path, monkeypatch,
         *(f"range={n}-50" for n in range(1, 6)),
     ]
     (tmp_path / "in.fasta").write_text("".join(f">pol {each}\n{CHAIN}\n" for each in words))
-    with MockServer(members) as server:
+    with MockServer(members, at_once=True) as server:
         search = "--msa-mode", "mmseqs2_uniref_env", "--host-url", server.url
         status = run("msa", tmp_path / "in.fasta", tmp_path / "msas", "--each-record", *search)
     assert [query.split()[1:] for _, _, query in server.submissions] == [[CHAIN]]

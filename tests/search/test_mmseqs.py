@@ -48,7 +48,7 @@ def searched(folder, mode, templates=False, **layout):
     return SimpleNamespace(folder=folder, databases=databases, options=options, jobs=jobs, chains=truth["queries"])
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def lab(tmp_path_factory):
     return searched(tmp_path_factory.mktemp("lab"), "local_uniref_env", templates=True)
 
