@@ -194,7 +194,6 @@ def _kinds_table(comparison: Comparison) -> Table:
         headings += "found in", "mean DockQ"
     table = _table(*headings, "chains")
     for kind in comparison.kinds[:_MOST_KINDS]:
-        scores = [score for score in kind.dockq if score is not None]
         cells: dict[str, object] = {
             "kind": kind.kind,
             "copies": len(kind.pairs),
@@ -202,10 +201,11 @@ def _kinds_table(comparison: Comparison) -> Table:
             "contacts": kind.contacts,
         }
         cells["ipSAE"] = "" if kind.ipsae is None else f"{kind.ipsae:.2f}"
-        found = {"found in": f"{kind.found_in} of {count}", "mean DockQ": f"{fmean(scores):.3f}" if scores else ""}
+        cells["found in"] = f"{kind.found_in} of {count}"
+        cells["mean DockQ"] = "" if kind.mean_dockq is None else f"{kind.mean_dockq:.3f}"
         chains = listed(["–".join(pair) for pair in kind.pairs], 3)
         named = f"{' with '.join(map(shortened, kind.names))}: " if all(kind.names) else ""
-        table.add_row(*(str((cells | found)[heading]) for heading in headings), named + chains)
+        table.add_row(*(str(cells[heading]) for heading in headings), named + chains)
     return table
 
 

@@ -15,8 +15,8 @@ from foldchunk.comparing.assembly import Assembly
 from foldchunk.outputs.archive import read_bytes
 from foldchunk.outputs.arrays import LoadedArray, StoredArray
 from foldchunk.outputs.file_names import Kind, parse
+from foldchunk.outputs.formats.scores import pair_ipsae
 from foldchunk.outputs.scoring.contacts import CLASH_DISTANCE
-from foldchunk.outputs.scoring.pair_scores import pair_ipsae
 
 log = logging.getLogger(__name__)
 

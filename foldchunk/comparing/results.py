@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from statistics import fmean
 
 from foldchunk.protein.chain_names import shortened
 
@@ -49,6 +50,11 @@ class InterfaceKind:
     supplied: int  # how many of the pairs a template or a guess showed to the network
     ipsae: float | None  # of its best pair of chains in the job's own best model, if that has a PAE
     clashes: int  # pairs of atoms in that model's worst pair of chains
+
+    @property
+    def mean_dockq(self) -> float | None:
+        scores = [score for score in self.dockq if score is not None]
+        return fmean(scores) if scores else None
 
 
 @dataclass(frozen=True)

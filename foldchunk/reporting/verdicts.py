@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from statistics import fmean
 from typing import NamedTuple
 
 from foldchunk.base.text import listed
@@ -45,11 +44,6 @@ class JudgedKind(NamedTuple):
             shortened(name) or f"chain {chain}" for name, chain in zip(self.kind.names, self.kind.pairs[0], strict=True)
         )
         return " with ".join(names)
-
-    @property
-    def dockq(self) -> float | None:
-        scores = [score for score in self.kind.dockq if score is not None]
-        return fmean(scores) if scores else None
 
     @property
     def tests(self) -> dict[str, bool]:

@@ -3,20 +3,20 @@
 import itertools
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from foldchunk.outputs.arrays import StoredArray
+from foldchunk.outputs.arrays import LoadedArray, StoredArray
 from foldchunk.outputs.formats.damage import tail
 from foldchunk.outputs.scoring.pair_scores import (
     COLABFOLD_IPSAE_PAE_CUTOFF,
+    IPSAE_PAE_CUTOFF,
     DockQ,
     chain_starts,
     ipsae,
-    pair_ipsae,
 )
 from foldchunk.outputs.structure import PredictedStructure
 from foldchunk.protein.chain_names import chain_names
@@ -32,6 +32,13 @@ def fits_in_json(residues: int) -> bool:
 def rounded(values: np.ndarray, decimals: int) -> np.ndarray:
     """Round the values in float64, since a rounded float32 prints with a tail of digits."""
     return values.astype(np.float64).round(decimals)
+
+
+def pair_ipsae(pae: StoredArray | LoadedArray, chains: Sequence[str]) -> np.ndarray:
+    """Return the ipSAE of the tables and the log, which is the larger of the two directions."""
+    # The values as ipsae.py will read them, so that the same ones fall under the cutoff.
+    one_way = ipsae(pae, chains, IPSAE_PAE_CUTOFF, 2 if fits_in_json(len(pae)) else None)
+    return np.maximum(one_way, one_way.T)
 
 
 def model_scores(prediction: Prediction, pae: StoredArray) -> dict[str, Any]:

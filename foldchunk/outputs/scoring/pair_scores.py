@@ -8,7 +8,6 @@ import numpy as np
 from foldchunk.outputs.arrays import LoadedArray, StoredArray
 from foldchunk.outputs.scoring.contacts import distance_factors
 from foldchunk.outputs.structure import PredictedStructure
-from foldchunk.protein.prediction import MAX_RESIDUES_FOR_PAE_JSON
 from foldchunk.protein.residues import ATOM_INDEX, ATOM_MASK, UNKNOWN
 
 IPSAE_PAE_CUTOFF = 10.0  # Å. For the summary, the tables and the log.
@@ -48,13 +47,6 @@ def ipsae(
         means = np.add.reduceat(terms, starts, axis=1) / np.maximum(counts, 1)
         np.maximum.at(best, chain_of[first : first + len(chunk)], means)
     return best
-
-
-def pair_ipsae(pae: StoredArray | LoadedArray, chains: Sequence[str]) -> np.ndarray:
-    """Return the ipSAE of the tables and the log, which is the larger of the two directions."""
-    # The values as ipsae.py will read them, so that the same ones fall under the cutoff.
-    one_way = ipsae(pae, chains, IPSAE_PAE_CUTOFF, 2 if len(pae) <= MAX_RESIDUES_FOR_PAE_JSON else None)
-    return np.maximum(one_way, one_way.T)
 
 
 def dockq(pae: StoredArray, structure: PredictedStructure) -> DockQ:
