@@ -32,7 +32,7 @@ def plan(
     """Return a plan for each job, or for a complex of that many residues, on the card `gpu` or on this machine."""
     settings = _or_default(settings)
     if gpu is not None and not isinstance(gpu, str):
-        raise InputError(f"gpu is the name of a card, such as 'a100-80gb'. Their number is Settings(gpus={gpu!r}).")
+        raise InputError(f"gpu names a type of GPU, such as 'a100-80gb'. Their number is Settings(gpus={gpu!r}).")
     subject: Any = source
     of_chains: dict[str, Any] = {
         "copies": copies,

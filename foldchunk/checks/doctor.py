@@ -206,6 +206,6 @@ def _check_links(settings: Settings, ranks: int) -> Finding:
     return Finding(
         "links",
         "ok",
-        f"every pair of {ranks} ranks exchanged {format_size(LONG_CHECK_BYTES // ranks)} intact; "
+        f"every pair of {ranks} GPUs exchanged {format_size(LONG_CHECK_BYTES // ranks)} intact; "
         f"each receives {rate / 1e9:.1f} GB/s",
     )

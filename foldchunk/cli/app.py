@@ -12,6 +12,19 @@ from typer.core import TyperCommand
 from foldchunk.base.version import __version__
 from foldchunk.cli import bench, checks, comparing, folding, planning, status, weights
 from foldchunk.cli.foreign_flags import translate
+from foldchunk.cli.options import HEADINGS
+
+
+def _heading(parameter: Any) -> str:
+    if parameter.name in ("help", "help_all"):
+        return "Help"
+    return getattr(parameter, "rich_help_panel", None) or f"{parameter.param_type_name.title()}s"
+
+
+def _place(parameter: Any) -> int:
+    """Return the parameter's place in the help, where a command's own flags come before those that others share."""
+    shared = (*HEADINGS, "Help")
+    return shared.index(heading) if (heading := _heading(parameter)) in shared else -1
 
 
 class _Command(TyperCommand):
@@ -19,10 +32,9 @@ class _Command(TyperCommand):
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
-        for parameter in self.get_params(ctx):
+        for parameter in sorted(self.get_params(ctx), key=_place):
             if record := parameter.get_help_record(ctx):
-                heading = getattr(parameter, "rich_help_panel", None) or f"{parameter.param_type_name.title()}s"
-                sections.setdefault(heading, []).append(record)
+                sections.setdefault(_heading(parameter), []).append(record)
         for heading, records in sections.items():
             with formatter.section(heading):
                 formatter.write_dl(records)

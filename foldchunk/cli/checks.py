@@ -10,6 +10,7 @@ from foldchunk.base.errors import FoldchunkError
 from foldchunk.cli.display import display_for_ranks, notice, stdout
 from foldchunk.cli.options import settings_from, with_flags
 from foldchunk.cli.planning import AsJson
+from foldchunk.settings.fold import DEVICES
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 
@@ -48,7 +49,7 @@ def doctor(as_json: AsJson = False, **flags: Any) -> None:
         raise FoldchunkError(f"Failed: {', '.join(failed)}.")
 
 
-@with_flags("data", "model_type", "model_order", "num_recycle", "untrained", "Devices")
+@with_flags("data", "model_type", "model_order", "num_recycle", "untrained", DEVICES)
 def selfcheck(**flags: Any) -> None:
     """Fold a small protein of known structure, and say whether the weights and this machine get it right.
 

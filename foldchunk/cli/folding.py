@@ -14,20 +14,26 @@ from foldchunk.cli.display import display, display_for_ranks
 from foldchunk.cli.options import reading_from, settings_from, with_flags
 from foldchunk.engine.account import account_of, command_line
 from foldchunk.inputs.reading import list_jobs
+from foldchunk.settings.alignments import ALIGNMENTS
 
 log = logging.getLogger(__name__)
 
-INPUT_HELP = "FASTA, A3M, CSV, AlphaFold 3 JSON, PDB, mmCIF, features.pkl, or a folder of them."
+INPUT_HELP = "A FASTA, CSV, A3M, AlphaFold 3 JSON, PDB, mmCIF or features.pkl file, or a folder of them."
 Input = Annotated[Path, typer.Argument(metavar="INPUT", help=INPUT_HELP, show_default=False)]
-Outdir = Annotated[Path, typer.Argument(metavar="OUTDIR", help="Created if need be.", show_default=False)]
+Outdir = Annotated[
+    Path,
+    typer.Argument(metavar="OUTDIR", help="The folder to write into. It is created if need be.", show_default=False),
+]
 
 
-@with_flags()
+@with_flags(brief=True)
 def fold(
     context: typer.Context,
     source: Input,
     outdir: Outdir,
-    msa_only: Annotated[bool, typer.Option("--msa-only", help="The same as `foldchunk msa`.")] = False,
+    msa_only: Annotated[
+        bool, typer.Option("--msa-only", help="Do what `foldchunk msa` does.", rich_help_panel=ALIGNMENTS, hidden=True)
+    ] = False,
     **flags: Any,
 ) -> None:
     """Predict structures. Run the same command again to resume."""
@@ -41,7 +47,7 @@ def fold(
     run_fold(source, outdir, settings, display=display_for_ranks(), line=line, **reading_from(flags))
 
 
-@with_flags("Input", "Alignments and templates")
+@with_flags("Input", ALIGNMENTS, brief=True)
 def msa(context: typer.Context, source: Input, outdir: Outdir, **flags: Any) -> None:
     """Find alignments and templates, with no GPU. `fold --alignments OUTDIR` then runs offline."""
     from foldchunk.search.checks import check_options

@@ -25,8 +25,14 @@ from foldchunk.settings.fold import (
 
 _INPUT = "Input"
 _COMMON = "Most often needed"
-_HEADINGS = (_COMMON, _INPUT, MODEL, ALIGNMENTS, STEERING, DEVICES, RESULTS, RELAXATION, RARE)
-_MOST_USED = "alignments", "msa_mode", "num_models", "num_recycle", "patience", "copies", "workers", "gpus", "data"
+HEADINGS = (_COMMON, _INPUT, MODEL, ALIGNMENTS, STEERING, DEVICES, RESULTS, RELAXATION, RARE)
+_MOST_USED = "msa_mode", "databases", "alignments", "num_models", "num_recycle", "patience", "workers", "gpus", "data"
+# A brief --help shows only these flags, which are those that the manual's recipes need.
+_IN_BRIEF_HELP = frozenset(
+    {*_MOST_USED, "each_record", "copies", "range", "mutations", "bait", "all_pairs", "num_seeds", "untrained"}
+    | {"pair_mode", "templates", "custom_template_path", "initial_guess", "complex_template", "keep_state"}
+    | {"device", "give_up_below", "num_relax"}
+)
 
 
 @dataclass(frozen=True)
@@ -37,19 +43,21 @@ class _Reading:
     copies: str | None = setting(
         None,
         _INPUT,
-        "How many of each chain of one job, in the order written. 2-6 makes a job for each.",
+        "How many copies of each chain to fold, in the order written. 2-6 makes a job for each number.",
         metavar="12:2",
     )
     range: str | None = setting(
         None,
         _INPUT,
-        "The residues to fold, for each chain of one job. Its alignment is cut to them.",
+        "Which residues of each chain to fold, counted in its full sequence.",
         metavar="41-85:all",
     )
     mutations: str | None = setting(
-        None, _INPUT, "For each chain of one job. The unchanged chain's alignment is used.", metavar="H50A,K12E:none"
+        None, _INPUT, "The mutations of each chain. A mutant uses the wild type's alignment.", metavar="H50A,K12E:none"
     )
-    bait: Path | None = setting(None, _INPUT, "Fold these chains with each record or row of INPUT.", metavar="FILE")
+    bait: Path | None = setting(
+        None, _INPUT, "Fold the chains of this file with each record or row of INPUT.", metavar="FILE"
+    )
     all_pairs: bool = setting(False, _INPUT, "Fold each two chains of one complex as a job of their own.")
     jobname_prefix: str | None = setting(
         None, _INPUT, "Name the jobs PREFIX_0, PREFIX_1 and so on, in input order.", metavar="PREFIX"
@@ -60,9 +68,9 @@ class _Reading:
 class _Shorthands:
     """These are ColabFold's other ways to give a setting."""
 
-    max_seq: int | None = setting(None, RARE, "The first half of --max-msa.")
-    max_extra_seq: int | None = setting(None, RARE, "The second half of --max-msa.")
-    save_all: bool = setting(False, RESULTS, "All the --save flags. Their files replace ColabFold's pickle.")
+    max_seq: int | None = setting(None, RARE, "The first number of --max-msa.")
+    max_extra_seq: int | None = setting(None, RARE, "The second number of --max-msa.")
+    save_all: bool = setting(False, RESULTS, "Save every pass, both representations and the distogram.")
     amber: bool = setting(False, RELAXATION, "Relax every model, unless --num-relax says how many.")
 
 
@@ -73,12 +81,11 @@ def _shown_under(each: Field, flag: Flag) -> str:
     return _COMMON if each.name in _MOST_USED else flag.heading
 
 
-def _place_in_help(pair: tuple[Field, Flag]) -> tuple[int, int]:
-    name = pair[0].name
-    return _HEADINGS.index(_shown_under(*pair)), _MOST_USED.index(name) if name in _MOST_USED else 0
+def _place_under_heading(pair: tuple[Field, Flag]) -> int:
+    return _MOST_USED.index(name) if (name := pair[0].name) in _MOST_USED else 0
 
 
-def _parameter(each: Field, flag: Flag) -> inspect.Parameter:
+def _parameter(each: Field, flag: Flag, hidden: bool) -> inspect.Parameter:
     """Return the parameter that Typer needs. Its value is what was typed: True for a flag that turns a setting off."""
     kind: Any = next(iter(get_args(each.type)), each.type)
     default = False if kind is bool else None if isinstance(each.default, Unchosen) else each.default
@@ -86,28 +93,50 @@ def _parameter(each: Field, flag: Flag) -> inspect.Parameter:
         kind, default = str, None
     elif flag.repeated or get_origin(each.type) is tuple:
         kind, default = list[kind], None
-    choices = f"One of: {', '.join(flag.choices)}. " if flag.choices else ""
+    choices = f" Choose from {', '.join(flag.choices)}." if flag.choices else ""
     option = typer.Option(
         *spellings_of(each),
-        help=(choices + flag.help).strip(),
+        help=flag.help + choices,
         metavar=flag.metavar or {int: "N", float: "NUMBER", str: "NAME"}.get(kind),
         rich_help_panel=_shown_under(each, flag),
+        hidden=hidden,
     )
     annotation: Any = Annotated[kind if default is not None else kind | None, option]
     return inspect.Parameter(each.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
-def with_flags(*names: str) -> Callable:
-    """Give a command that takes **flags these headings or single flags; with no names, all of them."""
+def _print_all_help(context: typer.Context, asked: bool) -> None:
+    if asked:
+        for parameter in context.command.params:
+            parameter.hidden = False  # type: ignore[attr-defined]
+        typer.echo(context.get_help())
+        raise typer.Exit
+
+
+_HelpAll = Annotated[
+    bool,
+    typer.Option("--help-all", callback=_print_all_help, is_eager=True, help="Show the rarer flags too, and exit."),
+]
+
+
+def with_flags(*names: str, brief: bool = False) -> Callable:
+    """Give a command that takes **flags these headings or single flags; with no names, all of them.
+
+    If its help is `brief`, the rarer flags are left to --help-all.
+    """
 
     def decorate(command: Any) -> Any:
         signature = inspect.signature(command)
         parameters = [
             parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD
         ]
-        for each, flag in sorted(_DECLARED, key=_place_in_help):
+        for each, flag in sorted(_DECLARED, key=_place_under_heading):
             if not names or flag.heading in names or each.name in names:
-                parameters.append(_parameter(each, flag))
+                parameters.append(_parameter(each, flag, hidden=brief and each.name not in _IN_BRIEF_HELP))
+        if brief:
+            parameters.append(
+                inspect.Parameter("help_all", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_HelpAll)
+            )
         command.__signature__ = signature.replace(parameters=parameters)
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return command

@@ -43,7 +43,8 @@ def _show_facts(console: Console, facts: dict[str, str]) -> None:
 
 def _show_job(console: Console, plan: Plan, heading: str, details: bool) -> None:
     size = f": {counted(plan.residues, 'residue')} in {counted(len(plan.chains), 'chain')}" if plan.chains else ""
-    devices = f"{plan.gpus} x {plan.device} ({format_size(plan.capacity_bytes)} each)"
+    each = " on each GPU" if plan.gpus > 1 else ""
+    devices = f"{plan.gpus} x {plan.device} ({format_size(plan.capacity_bytes)}{each})"
     console.out(f"{heading}{plan.name}{size} on {devices}", style="bold")
     if plan.composition:
         console.print(plan.composition)
@@ -54,10 +55,10 @@ def _show_job(console: Console, plan: Plan, heading: str, details: bool) -> None
         "Fits": "yes" if plan.fits else "NO",
         "Time (measured)" if measured else "Time (estimate)": time if plan.fits else "",
         "": plan.time_source if measured else "",
-        "Peak memory": f"{format_size(plan.peak_bytes)} on each device" if plan.fits else "",
-        "Least memory": format_size(plan.min_bytes),
+        "Peak memory": format_size(plan.peak_bytes) + each if plan.fits else "",
+        "Least memory": format_size(plan.min_bytes) + each,
         "Longest job": f"{plan.max_residues:,} residues, or {plan.max_fast_residues:,} at near full speed",
-        "Fewest devices": str(plan.min_gpus or "more than 64") if plan.gpus > 1 or not plan.fits else "",
+        "Fewest GPUs": str(plan.min_gpus or "more than 64") if plan.gpus > 1 or not plan.fits else "",
         "Host RAM": f"{format_size(plan.host_bytes)} (Slurm: --mem={ceil_div(memory_to_ask_for(plan), GIB)}G)",
         "Disk": f"{format_size(plan.disk_bytes)} with checkpoints; {format_size(plan.result_bytes)} of results stay",
     }
@@ -75,7 +76,7 @@ def _show_job(console: Console, plan: Plan, heading: str, details: bool) -> None
 
 def _show_details(console: Console, plan: Plan) -> None:
     shares = {each.layer.replace("_", " "): each.seconds / plan.estimated_seconds_per_pass for each in plan.layers}
-    traffic = f"{format_size(plan.traffic_bytes_per_pass)} received by each rank in a pass"
+    traffic = f"{format_size(plan.traffic_bytes_per_pass)} received by each GPU in a pass"
     facts = {
         "Schedule": plan.schedule,
         "Fixed memory": f"{format_size(plan.context_bytes)} of context and {format_size(plan.weight_bytes)} of weights",
@@ -91,7 +92,7 @@ def _show_details(console: Console, plan: Plan) -> None:
     _show_facts(console, facts)
     console.print()
     templates = f"up to {counted(plan.template_slots, 'template')}" if plan.template_slots else "no templates"
-    title = f"{plan.precision}, {plan.kernels} kernels, MSA up to {plan.msa_rows[0]}:{plan.msa_rows[1]}, {templates}"
+    title = f"{plan.precision}, {plan.kernels} kernels, --max-msa {plan.msa_rows[0]}:{plan.msa_rows[1]}, {templates}"
     limit = {plan.limiting_stage: "sets the limit"}
     stages = [
         [each.name, format_size(each.peak_bytes), f"{each.block_rows:,}", limit.get(each.name, "")]
@@ -126,11 +127,11 @@ def _show_options(console: Console, plans: Sequence[Plan]) -> None:
     for gpus, each in options.items():
         fitting, best = sum(option.fits for option in each), best_of(options, predictions, gpus)
         if fitting < len(plans) or best is None:
-            rows.append([str(gpus), f"{fitting:,} of {len(plans):,}" if fitting else "no", "", "", "", ""])
+            rows.append([str(gpus), f"{fitting:,} of {len(plans):,}" if fitting else "no", "", "", ""])
             continue
-        wait = sum(option.wait_seconds or 0 for option in each)
-        hours = gpus * wait / 3600
-        shared = [format_duration(wait), f"{hours:,.{1 if hours >= 1 else 3}f}"]
-        rows.append([str(gpus), "yes", *shared, best.flags, format_duration(best.seconds)])
-    headings = ">GPUs", "Fits", ">Wait with --gpus", ">GPU-hours", "Best use", ">Its wait"
+        hours = sum(option.gpu_hours or 0 for option in options[best.gpus])
+        rows.append(
+            [str(gpus), "yes", best.flags, format_duration(best.seconds), f"{hours:,.{1 if hours >= 1 else 3}f}"]
+        )
+    headings = ">GPUs you have", "Fits", "Flags to use", ">Total time", ">GPU-hours"
     Table("With more GPUs, if no prediction stops early", headings, rows).show(console)

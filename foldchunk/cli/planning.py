@@ -25,7 +25,7 @@ from foldchunk.settings.fold import Settings
 
 log = logging.getLogger(__name__)
 
-AsJson = Annotated[bool, typer.Option("--json", help="One JSON document on stdout, and nothing else.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
 _MOST_NAMED = 10
 
 
@@ -33,7 +33,7 @@ def _slurm_option(text: str, metavar: str, **limits: Any) -> Any:
     return typer.Option(help=text, metavar=metavar, rich_help_panel="Slurm", show_default=False, **limits)
 
 
-@with_flags()
+@with_flags(brief=True)
 def plan(
     context: typer.Context,
     source: Annotated[Path | None, typer.Argument(metavar="INPUT", help=INPUT_HELP, show_default=False)] = None,
@@ -42,7 +42,9 @@ def plan(
     ] = None,
     gpu: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="A card, such as a100-40gb, a100-80gb or h100-80gb. Default: this machine."),
+        typer.Option(
+            metavar="NAME", help="The type of GPU, such as a100-40gb, a100-80gb or h100-80gb. Default: this machine's."
+        ),
     ] = None,
     as_json: AsJson = False,
     details: Annotated[
@@ -53,14 +55,20 @@ def plan(
         _slurm_option("Print a script that folds INPUT into OUTDIR. --workers makes it an array.", "OUTDIR"),
     ] = None,
     time_limit: Annotated[
-        str | None, _slurm_option("The queue's longest job, such as 12h. A longer fold requeues itself.", "TIME")
+        str | None,
+        _slurm_option(
+            "The longest time that the queue allows, such as 12h. A longer fold queues itself again.", "TIME"
+        ),
     ] = None,
     gpus_per_node: Annotated[
-        int | None, _slurm_option(f"More --gpus than this take several nodes. Default: {GPUS_IN_A_NODE}.", "N", min=1)
+        int | None, _slurm_option(f"How many GPUs a node has. Default: {GPUS_IN_A_NODE}.", "N", min=1)
     ] = None,
     **flags: Any,
 ) -> None:
-    """Say what a fold would need. Takes fold's flags; needs no GPU, weights, MSA or network."""
+    """Say whether a fold fits, and how long it takes. Needs no GPU, weights, alignments or network.
+
+    Besides its own flags, it takes every flag of `fold`.
+    """
     if (source is None) == (residues is None):
         raise InputError("Give either INPUT or --residues N.")
     if source is None:
@@ -76,7 +84,7 @@ def plan(
         hardware = Hardware.of(card_for(settings, gpu), settings)
         if gpu is None and settings.device is None and not hardware.card.gpu:
             log.warning(
-                "No GPU was found, so this plan is for the CPU. Name a card with --gpu, such as --gpu a100-80gb."
+                "No GPU was found, so this plan is for the CPU. Name a type of GPU with --gpu, such as --gpu a100-80gb."
             )
         plans = (
             plan_jobs(listing.jobs, settings, hardware) if listing else [plan_length(residues or 0, settings, hardware)]

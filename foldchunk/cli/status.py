@@ -22,7 +22,7 @@ _MOST_ROWS = 60
 def status(
     outdir: Annotated[Path, typer.Argument(metavar="OUTDIR", help="The output folder of a fold.", show_default=False)],
     everything: Annotated[bool, typer.Option("--all", help="List every prediction of a large batch.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="One JSON document on stdout.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")] = False,
 ) -> None:
     """Show what is finished, running and waiting. Changes nothing, and works while a fold runs."""
     predictions = read_status(outdir)

@@ -116,7 +116,7 @@ def describe_card_error(error: Exception) -> str:
     cause = str(error).strip().partition("\n")[0].removesuffix(".")[:300] or type(error).__name__
     return (
         f"The GPU failed ({cause}). Run the same command to try again. If it fails again, `foldchunk doctor` checks "
-        "the card, and --kernels torch avoids foldchunk's own kernels."
+        "the GPU, and --kernels torch avoids foldchunk's own kernels."
     )
 
 

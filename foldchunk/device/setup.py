@@ -48,9 +48,7 @@ def choose_device(settings: Settings, local_rank: int = 0, local_size: int = 1, 
     if bound and count == 1:
         return torch.device("cuda", 0)
     if count < local_size:
-        raise InputError(
-            f"{local_size} ranks on this node need a GPU each, but only {count} are visible. Ask for fewer."
-        )
+        raise InputError(f"This node is asked for {local_size} GPUs, but only {count} are visible. Ask for fewer.")
     return torch.device("cuda", local_rank)
 
 
@@ -88,7 +86,7 @@ def after_connecting(hardware: Hardware, device: torch.device, connect: Callable
     before = free_bytes(device)
     connect()
     if (excess := before - free_bytes(device) - hardware.link_bytes) > 0:
-        log.warning("The links between cards take %s more than `plan` allows for.", format_size(excess))
+        log.warning("The links between the GPUs take %s more than `plan` allows for.", format_size(excess))
         hardware = replace(hardware, capacity=hardware.capacity - excess)
         _cap_tensors(hardware, device)
     return hardware
@@ -160,7 +158,7 @@ def check_kernels(hardware: Hardware, device: torch.device, dropout: bool = Fals
     """Return the kernels' first fault on a GPU. The interpreter is slow and has no toolchain, so it is not checked."""
     if not hardware.fused or device.type != "cuda":
         return None
-    log.info("Checking the GPU kernels. The first time on this kind of card, compiling them takes a few minutes.")
+    log.info("Checking the GPU kernels. The first time on this type of GPU, compiling them takes a few minutes.")
     names, dtype = [*SAMPLES, *(DROPOUT_SAMPLES if dropout else ())], hardware.precision.dtype
     precompile(device, dtype, names, sharing)
     if (fault := kernel_fault(device, dtype, TRITON, names)) is None:

@@ -20,7 +20,7 @@ INTERFACE_ADVICE = (
 _SET_UP_ADVICE = (
     (
         ("duplicate gpu", "same gpu"),
-        "Two ranks were given one card. Ask for a whole GPU for each rank; MIG slices cannot share a prediction.",
+        "Two tasks were given one GPU. Ask for a whole GPU for each task; MIG slices cannot share a prediction.",
     ),
     (
         ("/dev/shm", "shared memory"),
@@ -29,7 +29,7 @@ _SET_UP_ADVICE = (
     (("socket", "interface", "bootstrap", "connect", "resolve"), INTERFACE_ADVICE),
     (
         ("invalid device ordinal", "peer access"),
-        "Each rank must see its neighbours' cards (srun --gpu-bind=none). NCCL_P2P_DISABLE=1 avoids direct links.",
+        "Each task must see the node's other GPUs (srun --gpu-bind=none). NCCL_P2P_DISABLE=1 avoids direct links.",
     ),
 )
 _SIGNAL_CAUSES = {
@@ -102,10 +102,10 @@ def describe_error(error: Exception, connected: bool) -> str:
     if not any(word in heading for word in ("nccl", "gloo", "distbackend", "distnetwork", "diststore", "disterror")):
         return f"failed: {lines[0][:300]}"
     if connected:
-        return f"lost the other ranks: one has died or stalled. {STALL_ADVICE} ({lines[0][:300]})"
+        return f"lost the other GPUs: one has died or stalled. {STALL_ADVICE} ({lines[0][:300]})"
     cause = lines[-1] if lines[-1] != "Last error:" else lines[0]  # NCCL gives the cause on the last line, if at all.
     advice = next(
         (advice for words, advice in _SET_UP_ADVICE if any(word in cause.lower() for word in words)),
-        "The usual causes are a wrong network interface, a small /dev/shm, and two ranks on one card.",
+        "The usual causes are a wrong network interface, a small /dev/shm, and two tasks on one GPU.",
     )
     return f"could not connect to the others ({cause[:300]}). {advice} NCCL_DEBUG=WARN says more."

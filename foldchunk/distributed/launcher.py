@@ -63,11 +63,11 @@ class TaskLauncher:
             store = connect(place)
             (ending,) = run_children([Child(partial(work, place), _environment(place))], lambda _: has_failed(store))
             if ending.status:
-                record_failure(store, describe_exit(f"Rank {place.rank}", ending.status))
+                record_failure(store, describe_exit(f"The process of GPU {place.rank}", ending.status))
             store.set(f"ended/{place.rank}", json.dumps(ending.status))
             return self._judge(store, ending) if place.rank == 0 else self._accept(store)
         except RuntimeError as error:
-            message = "Rank 1 lost contact with rank 0, which has probably died. Run the same command to resume."
+            message = "GPU 1 lost contact with GPU 0, whose process has probably died. Run the same command to resume."
             raise FoldchunkError(message if place.rank == 1 else "") from error
 
     def _judge(self, store: Any, ending: Ending) -> Any:
@@ -110,7 +110,7 @@ def _returned(ending: Ending) -> Any:
 def _failure(store: Any, statuses: Sequence[int | None], first: Ending) -> Failure:
     """Return why the ranks ended. A killed rank is the cause, even if another rank noticed its absence first."""
     rank, status = min(enumerate(status or 0 for status in statuses), key=lambda pair: (not pair[1], pair[1]))
-    process = f"Rank {rank}" if len(statuses) > 1 else "The process that folds"
+    process = f"The process of GPU {rank}" if len(statuses) > 1 else "The process that folds"
     message = f"{describe_exit(process, status)} Run the same command to resume."
     failure = record_failure(store, message)
     if first.asked_to_stop:

@@ -32,7 +32,7 @@ def check_links(group: Group, size: int = SHORT_CHECK_BYTES) -> None:
         for received, addressee in (exchanged[sender], group.rank), (gathered[sender], sender):
             if zlib.crc32(received.data) != zlib.crc32(_message(sender, addressee, size).data):
                 raise FoldchunkError(
-                    f"Data from rank {sender} reached rank {group.rank} corrupted, so results would be wrong. "
+                    f"Data from GPU {sender} reached GPU {group.rank} corrupted, so results would be wrong. "
                     "Try NCCL_P2P_DISABLE=1, and have the node's PCIe ACS and IOMMU settings checked."
                 )
 

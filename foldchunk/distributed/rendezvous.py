@@ -90,4 +90,4 @@ def _await_tasks(arrived: Callable[[], bool], whom: str, seconds: float) -> None
 
 
 def _unreachable(placement: Placement, error: Exception) -> FoldchunkError:
-    return FoldchunkError(f"Rank {placement.rank} cannot reach rank 0: {error}")
+    return FoldchunkError(f"The task of GPU {placement.rank} cannot reach that of GPU 0: {error}")

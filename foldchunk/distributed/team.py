@@ -58,7 +58,7 @@ class Team:
             # need the name of a network interface.
             backend = "gloo" if not on_gpu else "cpu:gloo,cuda:nccl" if self.placement.on_one_node else "nccl"
             advice = "NCCL_P2P_DISABLE=1 avoids direct links." if self.placement.on_one_node else INTERFACE_ADVICE
-            with self._watchdog.expecting_progress(f"for the first exchange between ranks. {advice}"):
+            with self._watchdog.expecting_progress(f"for the first exchange between the GPUs. {advice}"):
                 dist.init_process_group(
                     backend,
                     # A connection of its own, since each serves one call at a time and NCCL's waits are long.
@@ -76,7 +76,7 @@ class Team:
 
     def in_step(self) -> AbstractContextManager[None]:
         """Watch for a stall during work that all ranks do together."""
-        return self._watchdog.expecting_progress(f"for the other ranks: one has died or stalled. {STALL_ADVICE}")
+        return self._watchdog.expecting_progress(f"for the other GPUs: one has died or stalled. {STALL_ADVICE}")
 
     @contextmanager
     def failing_together(self) -> Iterator[None]:
@@ -87,10 +87,10 @@ class Team:
         except ON_EVERY_RANK:
             raise
         except FoldchunkError as error:
-            self._watchdog.abort(f"Rank {rank}: {error}", error.exit_status)
+            self._watchdog.abort(f"GPU {rank}: {error}", error.exit_status)
         except Exception as error:  # noqa: BLE001  Whatever it is, the other ranks must hear of it.
             log.debug("%s", traceback.format_exc())
-            self._watchdog.abort(f"Rank {rank} {describe_error(error, self._group is not None)}")
+            self._watchdog.abort(f"GPU {rank} {describe_error(error, self._group is not None)}")
 
     def leave(self) -> None:
         """Leave the team. No rank falls silent before all are ready to go."""

@@ -89,9 +89,9 @@ class Watchdog:
             # A rank that has not yet started may still be importing its libraries from a slow file system.
             patience = (min if beats else max)(self._timeout, _LONGEST_SILENCE)
             if silence.seconds(beats, now) > patience:
-                self.abort(f"Rank {neighbour} has died or stalled: it was silent for {patience:.0f} s. {STALL_ADVICE}")
+                self.abort(f"GPU {neighbour} has died or stalled: it was silent for {patience:.0f} s. {STALL_ADVICE}")
             complaint = self._complaint
             paused = pause.seconds((complaint, progress) if complaint else None, now)
             # A rank that is behind leaves the report to one that waits for it, if there is one.
             if paused > self._timeout + (_DEFERENCE_SECONDS if theirs > begun else 0):
-                self.abort(f"Rank {rank} waited {self._timeout:.0f} s {complaint}")
+                self.abort(f"GPU {rank} waited {self._timeout:.0f} s {complaint}")

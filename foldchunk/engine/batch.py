@@ -58,7 +58,7 @@ def run_batch(command: Command, ranks: Ranks, progress: Progress | None, log_fil
             shared.background.raise_failure()
             left = [run for run in left if run.waits_for]
             if left and not _wait_for_more(left):
-                log.info("Nothing is left to claim. Other copies will finish %s.", counted(len(left), "job"))
+                log.info("Nothing is left to claim. Other workers will finish %s.", counted(len(left), "job"))
                 break
         shared.failures.raise_as_one()
         results = [run.result() for run in runs]
@@ -98,7 +98,7 @@ def _joined(
     with shared.membership.held(), shared.folder, frozen_heap(), closing(background):
         log_file.start(shared=not shared.membership.first)
         if not shared.membership.first and not command.failed:
-            log.info("Sharing this batch with the other copies of the command that are running.")
+            log.info("Sharing this batch with the other workers that are running this command.")
         try:
             yield shared
         finally:
@@ -165,7 +165,7 @@ def _wait_for_more(runs: Sequence[JobRun]) -> bool:
     awaited = next((run for run in runs if run.awaits_first or not run.prepared), None)
     if awaited is None:
         return False
-    log.info("%s: waiting for another copy's %s", awaited.name, "first prediction" if awaited.prepared else "search")
+    log.info("%s: waiting for another worker's %s", awaited.name, "first prediction" if awaited.prepared else "search")
     while len(list(still_held(claims))) == len(claims):
         time.sleep(_CLAIM_POLL_SECONDS)
     return True

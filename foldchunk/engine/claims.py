@@ -171,7 +171,7 @@ class Membership:
             ours, theirs = self._note.command, (self.claims.batch() or self._note).command
             if differing := [name for name, value in ours.items() if theirs.get(name) != value]:
                 raise FolderInUseError(
-                    f"{error} Only copies of one command share a folder, and that one differs in "
+                    f"{error} Workers can share a folder only if they run the same command, and that one differs in "
                     f"{', '.join(differing)}."
                 ) from None
             raise

@@ -208,7 +208,7 @@ class JobRun:
                 if isinstance(error, StoppedError) or not any(lease.lost for lease in leases):
                     raise
                 membership.confirm()
-                log.warning("%s: this copy was silent for too long, and another has taken over %s", self.name, work)
+                log.warning("%s: this worker was silent for too long, and another has taken over %s", self.name, work)
                 self.waits_for = [path]
 
     @contextmanager

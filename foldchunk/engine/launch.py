@@ -86,7 +86,7 @@ def _check_source(source: JobSource, outdir: Path) -> None:
 
 
 def _check_tasks(placement: Placement, settings: Settings) -> None:
-    started = f"{placement.launcher} started {placement.size} ranks"
+    started = f"{placement.launcher} started {placement.size} tasks"
     if settings.gpus not in (1, placement.size):
         raise InputError(f"--gpus {settings.gpus}, but {started}. Leave --gpus out.")
     if settings.workers > 1:

@@ -50,7 +50,7 @@ def report_shares(job: Job, msa: Msa, config: FrozenConfigDict, plan: Plan, plan
     enough = counts[bisect_left(counts, True, key=lambda count: all(map(ge, shares(count), goals)))]
     tried = range(counts[0], enough + 1, _STEP)
     fitting = bisect_left(tried, True, key=lambda count: not plan_with((count, config.extra_rows)).fits)
-    remedy = "No larger --max-msa fits these devices. Use more GPUs, or fold fewer distinct chains at a time."
+    remedy = "No larger --max-msa fits in memory. Use more GPUs, or fold fewer distinct chains at a time."
     if fitting:
         larger, least = (
             plan_with((count := tried[fitting - 1], config.extra_rows)),

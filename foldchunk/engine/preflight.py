@@ -99,7 +99,7 @@ def advise_on_cards(command: Command, placement: Placement, hardware: Hardware, 
         now = seconds_with(jobs, settings, hardware, settings.workers)
         if now > _WORTH_A_RESTART * best.seconds:
             log.warning(
-                "With this link between the cards, the batch would take an estimated %s, and %s with %s",
+                "With this link between the GPUs, the batch would take an estimated %s, and %s with %s",
                 *(format_duration(now), format_duration(best.seconds), best.flags),
             )
 
@@ -118,7 +118,7 @@ def check_limits(gpus: int) -> Iterator[Finding]:
         detail = f"each process is killed after {format_duration(seconds)} of computing"
         yield Finding("CPU time", "warning", detail, lift.format("t", "unlimited"))
     if gpus and space < float("inf"):
-        detail = f"limited to {format_size(space)}, and CUDA reserves several times the card's memory"
+        detail = f"limited to {format_size(space)}, and CUDA reserves several times the GPU's memory"
         yield Finding("address space", "warning", detail, lift.format("v", "unlimited"))
 
 

@@ -87,7 +87,7 @@ class Ranks:
             self._tell(_Order.GET_READY)
             common, self.kernel_fault = self._examine()
         if self._team:
-            log.info("The link between the ranks was timed at %.1f GB/s.", self._link_rate / 1e9)
+            log.info("The link between the GPUs was timed at %.1f GB/s.", self._link_rate / 1e9)
         self.hardware = without_faulty_kernels(common, self.kernel_fault, self._settings)
 
     @contextmanager

@@ -27,9 +27,14 @@ log = logging.getLogger(__name__)
 
 def announce(plan: Plan, models: Sequence[ModelId], config: FrozenConfigDict, msa_depth: int) -> None:
     log.info(
-        "%s: %s of %s, each with up to %s (early stop %g Å); MSA %d:%d of %s",
+        "%s: %s with %s, each of up to %s (early stop %g Å)",
         *(plan.name, counted(len(models), "prediction"), models[0].model_type, counted(config.recycles, "recycle")),
-        *(config.early_stop_tolerance, *sampled_depths(msa_depth, config), counted(msa_depth, "row")),
+        config.early_stop_tolerance,
+    )
+    in_detail, briefly = sampled_depths(msa_depth, config)
+    log.info(
+        "%s: the alignment has %s. A pass reads %s in detail%s.",
+        *(plan.name, counted(msa_depth, "row"), f"{in_detail:,}", f", and {briefly:,} more briefly" if briefly else ""),
     )
     log.info(
         "%s: %d x %s, %s, %s kernels, %s schedule; planned peak %s; %s %s a pass, %s at most",

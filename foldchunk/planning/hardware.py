@@ -80,8 +80,8 @@ def cards() -> dict[str, Card]:
             known[str(name).lower()] = Card(str(name).lower(), **facts)
     except (OSError, yaml.YAMLError, AttributeError, TypeError, ValueError) as error:
         raise InputError(
-            f"Cannot read card profiles from {path}: {error}. "
-            f"An entry looks like `my-card: {{memory_gib: 23.5, capability: 86}}`."
+            f"Cannot read the types of GPU in {path}: {error}. "
+            f"An entry looks like `my-gpu: {{memory_gib: 23.5, capability: 86}}`."
         ) from error
     return known
 
@@ -92,7 +92,9 @@ def card_named(name: str) -> Card:
     matches = matches or [card for key, card in known.items() if key.split("-")[0] == name.lower() and not card.pcie]
     if len(matches) != 1:
         choices = ", ".join(card.name for card in matches or known.values())
-        raise InputError(f"--gpu {name} names no single card. Choose from {choices}, or add it to {user_cards_path()}.")
+        raise InputError(
+            f"--gpu {name} names no single type of GPU. Choose from {choices}, or add it to {user_cards_path()}."
+        )
     return matches[0]
 
 

@@ -193,8 +193,9 @@ def part_of(plan: Plan, settings: Settings, predictions: int, passes: int, relax
 
 def require_fit(plan: Plan) -> None:
     if not plan.fits:
+        each = " on each GPU" if plan.gpus > 1 else ""
         shortage = (
-            f"{plan.name} does not fit: {plan.residues:,} residues need {format_size(plan.min_bytes)} on each device, "
+            f"{plan.name} does not fit: {plan.residues:,} residues need {format_size(plan.min_bytes)}{each}, "
             f"and {plan.gpus} x {plan.device} has {format_size(plan.capacity_bytes)}, enough for {plan.max_residues:,}."
         )
         message = "\n  ".join([f"{shortage} What would fit:", *plan.alternatives])
@@ -271,4 +272,4 @@ def _alternatives(memory: MemoryPlan, min_gpus: int | None) -> tuple[str, ...]:
         if card.capability in (80, 90, 100) and not card.pcie and (ranks := _fewest_ranks(any_schedule, other)):
             by_count.setdefault(ranks, []).append(card.name)
     options += [f"{ranks} x {' or '.join(names)}, in bf16" for ranks, names in sorted(by_count.items())]
-    return tuple(options) or (f"nothing up to {_MOST_RANKS} of any known card; split the complex",)
+    return tuple(options) or (f"nothing up to {_MOST_RANKS} of any known GPU; split the complex",)

@@ -45,7 +45,7 @@ class PassTime:
     @property
     def source(self) -> str:
         if (timed := self.timed) is None:
-            return "estimated from each layer's operations and the card's published rates"
+            return "estimated from each layer's operations and the GPU's published rates"
         return (
             f"scaled from {format_duration(timed.seconds)} for a pass of {counted(timed.shape.residues, 'residue')} "
             f"on {timed.ranks} of these, measured on {date.fromtimestamp(timed.recorded_at)}"

@@ -63,7 +63,7 @@ def _try(work: Callable[[], T]) -> T:
 
 def _does_not_fit(kind: type[DoesNotFitError] = DoesNotFitError) -> DoesNotFitError:
     return kind(
-        "Out of memory even at the smallest chunk size. If another process shares the device, stop it or "
+        "Out of memory even at the smallest chunk size. If another process shares the GPU, stop it or "
         "pass a lower --memory-limit; the same command then resumes from the last checkpoint."
     )
 

@@ -29,26 +29,48 @@ ALIGNMENTS = "Alignments and templates"
 @dataclass(frozen=True, kw_only=True)
 class AlignmentOptions:
     alignments: Path | None = setting(
-        None, ALIGNMENTS, "Alignments made earlier, by `foldchunk msa` or another tool.", metavar="DIR"
+        None,
+        ALIGNMENTS,
+        "Use the alignments in this folder, which `foldchunk msa` or another program made.",
+        metavar="DIR",
     )
     msa_mode: str | None = setting(
-        None, ALIGNMENTS, "mmseqs2 modes send sequences to --host-url; the others keep them here.", choices=MSA_MODES
+        None,
+        ALIGNMENTS,
+        "Where to search for alignments. Only the mmseqs2 modes send sequences to a server.",
+        choices=MSA_MODES,
     )
-    pair_mode: str = setting("unpaired_paired", ALIGNMENTS, "", choices=PAIR_MODES)
-    pair_strategy: str = setting("greedy", ALIGNMENTS, "", choices=PAIR_STRATEGIES)
+    pair_mode: str = setting(
+        "unpaired_paired",
+        ALIGNMENTS,
+        "Whether to use rows that pair the chains by species, rows of single chains, or both.",
+        choices=PAIR_MODES,
+    )
+    pair_strategy: str = setting(
+        "greedy",
+        ALIGNMENTS,
+        "greedy pairs a species that two or more chains have, and complete one that all have.",
+        choices=PAIR_STRATEGIES,
+    )
 
     host_url: str = setting(
-        None, ALIGNMENTS, f"The MMseqs2 server. Default: $FOLDCHUNK_HOST_URL, or {PUBLIC_SERVER}.", metavar="URL"
+        None,
+        ALIGNMENTS,
+        f"The server of the mmseqs2 modes, which may include user:password@. "
+        f"Default: $FOLDCHUNK_HOST_URL, or {PUBLIC_SERVER}.",
+        metavar="URL",
     )
-    timeout: float = setting(7200.0, ALIGNMENTS, "Seconds for each search on the server.", spellings=("--msa-timeout",))
+    timeout: float = setting(
+        7200.0, ALIGNMENTS, "The seconds that each search on the server may take.", spellings=("--msa-timeout",)
+    )
     poll_interval: float = 5.0  # the first wait between requests; later ones grow
     cache_dir: Path | None = None  # for the results of searches; None means the user's cache folder
 
     databases: tuple[Path, ...] = setting(
         (),
         ALIGNMENTS,
-        "For the local modes, the folder of ColabFold's databases; default: $FOLDCHUNK_DATABASE. "
-        "For jackhmmer, a FASTA file; repeat for more.",
+        "The folder of ColabFold's databases, for the local modes. Default: $FOLDCHUNK_DATABASE. "
+        "For jackhmmer, give the flag once for each FASTA database.",
         metavar="PATH",
         spellings=("--database",),
     )
@@ -56,22 +78,32 @@ class AlignmentOptions:
         None, ALIGNMENTS, "A UniProt FASTA for jackhmmer, to pair chains by species.", metavar="FILE"
     )
 
-    templates: bool = setting(False, ALIGNMENTS, "Use template hits.")
+    templates: bool = setting(False, ALIGNMENTS, "Use the known structures that the search finds as templates.")
     custom_template_path: Path | None = setting(
-        None, ALIGNMENTS, "Your own PDB or mmCIF file, or a folder of them.", metavar="PATH"
+        None,
+        ALIGNMENTS,
+        "Use your own PDB or mmCIF file, or a folder of them, as templates of single chains.",
+        metavar="PATH",
     )
     template_mmcif_dir: Path | None = setting(
         None,
         ALIGNMENTS,
-        "Structures for template hits.",
+        "The folder of PDB entries from which template hits are read, as 1abc.cif or ab/1abc.cif.gz.",
         metavar="DIR",
         spellings=("--template-mmcif-dir", "--local-pdb-path"),
     )
     template_database: Path | None = setting(
-        None, ALIGNMENTS, "pdb_seqres.txt, to find templates with hmmsearch.", metavar="FILE"
+        None, ALIGNMENTS, "The PDB's pdb_seqres.txt, in which hmmsearch finds templates.", metavar="FILE"
     )
-    pdb_hit_file: Path | None = setting(None, ALIGNMENTS, "Template hits as .m8, .hhr or .sto.", metavar="FILE")
-    max_template_hits: int = setting(20, ALIGNMENTS, "The most templates to take for each chain. The model reads four.")
+    pdb_hit_file: Path | None = setting(
+        None,
+        ALIGNMENTS,
+        "A file of template hits, as .m8, .hhr or .sto. One .m8 can serve a whole batch.",
+        metavar="FILE",
+    )
+    max_template_hits: int = setting(
+        20, ALIGNMENTS, "The most hits to try for each chain. The network reads up to four templates."
+    )
     max_template_date: str | None = setting(None, ALIGNMENTS, "Skip templates released later.", metavar="YYYY-MM-DD")
 
     def __post_init__(self) -> None:

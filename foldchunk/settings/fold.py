@@ -29,7 +29,7 @@ SKIPPABLE_OUTPUTS = ("msa", "plots", "pae_json")
 
 _MAX_SECONDS, _MAX_STEPS, _MAX_MSA_ROWS = 10**9, 2**31 - 1, 10**9
 _NOT_NEGATIVE, _POSITIVE = (0, math.inf), (1, math.inf)
-MODEL, STEERING, DEVICES = "Model", "Steering", "Devices"
+MODEL, STEERING, DEVICES = "Prediction", "Steering", "Hardware"
 RESULTS, RELAXATION, RARE = "Results", "Relaxation", "Rarely needed"
 # ColabFold's other choices.
 _OTHER_MODELS = {
@@ -55,25 +55,30 @@ def _saving(text: str, *arrays: Array) -> Any:
 class Settings:
     """These are the user's choices for a fold. None leaves a choice to foldchunk, or at DeepMind's default."""
 
-    model_type: str = setting("auto", MODEL, "auto: multimer v3 for a complex, pTM for one chain.", choices=MODEL_TYPES)
+    model_type: str = setting(
+        "auto",
+        MODEL,
+        "Which of DeepMind's networks to use. auto takes multimer v3 for a complex, and pTM for one chain.",
+        choices=MODEL_TYPES,
+    )
     num_models: int = setting(
         5,
         MODEL,
-        "How many of the five models to run.",
+        "How many models to make, each with another of DeepMind's five sets of weights.",
         within=(1, len(MODEL_NUMBERS)),
         beyond="Use --num-seeds for more predictions.",
     )
     model_order: tuple[int, ...] = setting(
         MODEL_NUMBERS,
         MODEL,
-        "Which models, in order.",
+        "Which sets of weights to use, in order.",
         metavar="1,3",
         parse=partial(_parse_numbers, "--model-order", ",", "1,3"),
     )
     num_recycle: int | None = setting(
         None,
         MODEL,
-        "Passes after the first. Default: 20 for multimer, 3 for monomer models.",
+        "The most passes through the network after the first. Default: 20 for a complex, 3 for one chain.",
         within=(0, 1000),
         beyond="The default for a complex is 20.",
     )
@@ -86,85 +91,109 @@ class Settings:
     patience: int | None = setting(
         None,
         MODEL,
-        "End a prediction after this many passes in a row that do not raise its score by more than 1, and write its "
-        "best pass. Try 4.",
+        "Give each prediction this many passes to raise its score by more than 1 point in 100. If it does, the count "
+        "starts again from the new score. If not, it ends, and its best pass is written. Try 4.",
         metavar="K",
         within=(1, 1000),
     )
     num_seeds: int = setting(
         1,
         MODEL,
-        "Seeds for each model, counting up from --random-seed.",
+        "How many random seeds to try with each set of weights.",
         within=(1, 10_000),
         beyond="To start from a particular seed, use --random-seed.",
     )
-    random_seed: int = setting(0, MODEL, "The first seed.", within=(0, 2**64 - 1))
+    random_seed: int = setting(0, MODEL, "The first seed. Further seeds count up from it.", within=(0, 2**64 - 1))
     max_msa: tuple[int | None, int | None] | None = setting(
         None,
         MODEL,
-        "MSA rows for each pass. Default: DeepMind's, such as 508:2048.",
+        "How many rows of the alignment a pass reads in detail, and how many more it reads briefly. Default: "
+        "DeepMind's, such as 508:2048.",
         metavar="CENTRES:EXTRA",
         parse=partial(_parse_numbers, "--max-msa", ":", "508:2048", count=2),
     )
-    msa_noise: bool = setting(True, MODEL, "Take MSA rows in order and mask none, so that the seed does not matter.")
-    data: Path | None = setting(
-        None, MODEL, "The folder that holds params/. Default: $FOLDCHUNK_DATA, or the user's cache.", metavar="DIR"
+    msa_noise: bool = setting(
+        True, MODEL, "Take the alignment's rows in order and hide nothing, so that the seed does not matter."
     )
-    untrained: bool = setting(False, MODEL, "Seeded random weights, to try the machinery. The structures mean nothing.")
+    data: Path | None = setting(
+        None,
+        MODEL,
+        "The folder whose params/ holds the weights. Default: $FOLDCHUNK_DATA, or ~/.cache/foldchunk.",
+        metavar="DIR",
+    )
+    untrained: bool = setting(False, MODEL, "Use random weights, to try the commands. The structures mean nothing.")
 
     search: AlignmentOptions = field(default_factory=AlignmentOptions)
 
     initial_guess: Path | None = setting(
         None,
         STEERING,
-        "A structure whose coordinates the first pass starts from. With no FILE, INPUT itself. "
-        "In a folder, each job has its own.",
+        "Start the first pass from this structure. With no FILE, INPUT itself is the structure. "
+        "From a folder, each job takes the file that has its name.",
         metavar="[FILE]",
     )
     complex_template: Path | tuple[Path, ...] | None = setting(
         None,
         STEERING,
-        "A structure of some or all chains, shown to the model with the geometry between its chains. "
-        "Repeat it for each known part of an assembly.",
+        "Show the network how the chains of this structure lie together. "
+        "Repeat the flag for each known part of an assembly.",
         metavar="FILE",
         repeated=True,
     )
     use_dropout: bool = setting(False, STEERING, "Turn on AlphaFold's dropout, for more varied samples.")
     keep_state: bool = setting(
-        False, STEERING, "Keep each last state, so that a higher --num-recycle runs only the further passes."
+        False,
+        STEERING,
+        "Keep the end of each prediction on disk, so that a rerun with a higher --num-recycle goes on from there.",
     )
 
-    device: str | None = setting(None, DEVICES, "Default: cuda if there is one.", choices=("cuda", "cpu"))
+    device: str | None = setting(
+        None, DEVICES, "What to fold on. Default: cuda if there is a GPU.", choices=("cuda", "cpu")
+    )
     gpus: int = setting(
         1,
         DEVICES,
-        "Ranks that share each prediction. With --device cpu, processes.",
+        "How many GPUs share each prediction. Use it for a complex that one GPU cannot hold.",
         within=(1, 1024),
-        beyond="It counts the cards that share one prediction.",
+        beyond="It counts the GPUs that share one prediction.",
     )
     workers: int = setting(
         1,
         DEVICES,
-        "Copies of this command that divide the predictions, each with --gpus cards of its own.",
+        "How many predictions run side by side, each on GPUs of its own.",
         within=(1, 1000),
         beyond="It counts the predictions that run at the same time.",
     )
     precision: str | None = setting(
-        None, DEVICES, "Default: bf16 where the GPU has it, else fp16; fp32 on a CPU.", choices=PRECISIONS
+        None,
+        DEVICES,
+        "The format of the numbers. Default: bf16 where the GPU has it, otherwise fp16, and fp32 on a CPU.",
+        choices=PRECISIONS,
     )
     memory_limit: int | None = setting(  # bytes
         None,
         DEVICES,
-        "The most that each rank may use, such as 20GiB.",
+        "The most memory to use on each GPU, such as 20GiB. On a CPU it covers the arrays, and not Python itself.",
         metavar="SIZE",
         within=_POSITIVE,
         parse=parse_size,
     )
-    kernels: str = setting("auto", DEVICES, "", choices=("auto", "triton", "torch"))
+    kernels: str = setting(
+        "auto",
+        DEVICES,
+        "Which code computes. triton is the fast code, and fails where auto would fall back to torch.",
+        choices=("auto", "triton", "torch"),
+    )
 
-    rank: str = setting("auto", RESULTS, "", choices=RANK_METRICS)
+    rank: str = setting(
+        "auto",
+        RESULTS,
+        "The score that puts models in order. auto takes plddt for one chain, and for a complex multimer, "
+        "which is 80 × ipTM + 20 × pTM.",
+        choices=RANK_METRICS,
+    )
     stop_at_score: float = setting(
-        100.0, RESULTS, "Skip a job's remaining models once one scores this, out of 100.", within=_NOT_NEGATIVE
+        100.0, RESULTS, "Skip a job's remaining models once one reaches this score, out of 100.", within=_NOT_NEGATIVE
     )
     give_up_below: float | None = setting(
         None,
@@ -183,13 +212,14 @@ class Settings:
     )
     save_recycles: bool = _saving("Save the structure after every pass.")
     save_single_representations: bool = _saving(
-        "Save the first row of the MSA representation.", Array("single", "single_repr", (256,), over_pairs=False)
+        "Save the first row of the MSA representation, as an array [N, 256].",
+        Array("single", "single_repr", (256,), over_pairs=False),
     )
     save_pair_representations: bool = _saving(
-        "Save the pair representation, which is very large.", Array("pair", "pair_repr", (128,))
+        "Save the pair representation, as a very large array [N, N, 128].", Array("pair", "pair_repr", (128,))
     )
     save_distogram: bool = _saving(
-        "Save the predicted distances and a contact map.",
+        "Save the logits of the distances [N, N, 64], and the probability of a contact within 8 Å [N, N].",
         Array("contacts", "contacts"),
         Array("distogram", "distogram", (64,), member="logits", beside={"bin_edges": DISTOGRAM_BIN_EDGES}),
     )
@@ -202,32 +232,54 @@ class Settings:
     discard_checkpoints: bool = setting(
         False,
         RESULTS,
-        "Delete what these jobs have kept that this command cannot use: checkpoints and kept states of other settings. "
-        "Without --keep-state, also delete the kept states of their finished models.",
+        "Free disk space. This deletes the unfinished work that runs with other settings saved for these jobs. It also "
+        "deletes what --keep-state saved, unless you give that flag again. Finished models stay.",
     )
 
     num_relax: int = setting(0, RELAXATION, "Relax this many of the best models with OpenMM.", within=_NOT_NEGATIVE)
-    relax_timeout: float = setting(1800.0, RELAXATION, "Seconds for each relaxation.", within=(0, _MAX_SECONDS))
+    relax_timeout: float = setting(
+        1800.0, RELAXATION, "The seconds that each relaxation may take.", within=(0, _MAX_SECONDS)
+    )
     relax_max_iterations: int = setting(
-        2000, RARE, "Steps of each round of relaxation; 0 sets no limit.", within=(0, _MAX_STEPS)
+        2000, RARE, "The most steps in each round of relaxation; 0 sets no limit.", within=(0, _MAX_STEPS)
     )
     relax_tolerance: float = setting(
         2.39, RARE, "Stop relaxing below this force, in kcal/mol/nm.", within=_NOT_NEGATIVE
     )
     relax_stiffness: float = setting(
-        10.0, RARE, "Of the springs that hold atoms during relaxation, in kcal/mol/Å².", within=_NOT_NEGATIVE
+        10.0,
+        RARE,
+        "The stiffness of the springs that hold atoms during relaxation, in kcal/mol/Å².",
+        within=_NOT_NEGATIVE,
     )
-    relax_max_outer_iterations: int = setting(3, RARE, "The most rounds of relaxation.", within=(1, 1000))
+    relax_max_outer_iterations: int = setting(
+        3,
+        RARE,
+        "The most rounds of relaxation. A further round frees the residues that still overlap or are badly bonded.",
+        within=(1, 1000),
+    )
 
     checkpoint_interval: float = setting(
         Unchosen(1800),
         RARE,
-        "Seconds between checkpoints. Default: by what saving costs, at least 60 and seldom more than 1800.",
+        "The seconds between checkpoints. The default depends on what saving costs, and is seldom more than 1800.",
         within=_NOT_NEGATIVE,
     )
-    rank_timeout: float = setting(600.0, RARE, "Seconds that ranks wait for one another.", within=(1, _MAX_SECONDS))
-    schedule: str | None = setting(None, RARE, "Default: the fastest that fits.", choices=SCHEDULES)
-    block_rows: int | None = setting(None, RARE, "The rows in every chunk, whatever the memory.", within=_POSITIVE)
+    rank_timeout: float = setting(
+        600.0, RARE, "The seconds that the GPUs of one prediction wait for one another.", within=(1, _MAX_SECONDS)
+    )
+    schedule: str | None = setting(
+        None,
+        RARE,
+        "The order of the work, which trades memory for time. Default: the fastest that fits.",
+        choices=SCHEDULES,
+    )
+    block_rows: int | None = setting(
+        None,
+        RARE,
+        "Work on this many rows at a time, whatever the memory. With --schedule, it makes a run repeatable to the bit.",
+        within=_POSITIVE,
+    )
 
     @property
     def asked_checkpoint_interval(self) -> float | None:

@@ -4,19 +4,63 @@ import re
 import sys
 
 import pytest
+import typer
 
+import foldchunk
 from foldchunk import AlignmentOptions, Settings, fold
 from foldchunk.cli import folding
+from foldchunk.cli.app import app
 from foldchunk.cli.display import display
+from foldchunk.engine.record import announce
 from foldchunk.engine.status import read_status
+from foldchunk.settings.fold import config_for, models_for
 from tests.commands import fold_sequences, run
 
 
-def test_help_begins_with_the_common_flags(capsys):
-    assert run("fold", "--help") == 0
+def flags_in_help(capsys, *words):
+    assert run(*words) == 0
+    return list(dict.fromkeys(re.findall(r"(?<![\w-])--[a-z][a-z-]*", capsys.readouterr().out)))
+
+
+def test_help_is_short_and_begins_with_the_common_flags(capsys):
+    shown = flags_in_help(capsys, "fold", "--help")
+    assert len(shown) <= 40 and shown[-2:] == ["--help-all", "--help"]
+    assert {"--msa-mode", "--database", "--alignments", "--num-recycle", "--workers"} <= set(shown[:9])
+
+
+@pytest.mark.parametrize("name", ["fold", "plan", "msa"])
+def test_help_all_lists_and_describes_every_flag(name, capsys):
+    options = [each for each in typer.main.get_command(app).commands[name].params if each.opts[0].startswith("--")]
+    brief, whole = (set(flags_in_help(capsys, name, flag)) for flag in ("--help", "--help-all"))
+    assert brief < whole and whole >= {spelling for each in options for spelling in each.opts}
+    assert set(flags_in_help(capsys, name, "--help")) == brief
+    assert all(each.help.strip() == each.help and each.help.endswith(".") for each in options)
+
+
+def test_the_help_of_plan_leads_with_its_own_flags(capsys):
+    assert run("plan", "--help") == 0
     shown = re.findall(r"^  (--[a-z-]+)", capsys.readouterr().out, re.MULTILINE)
-    assert {"--alignments", "--num-recycle", "--workers"} <= set(shown[:12])
-    assert shown.index("--relax-stiffness") > shown.index("--zip")
+    assert shown[:7] == ["--residues", "--gpu", "--json", "--details", "--sbatch", "--time-limit", "--gpus-per-node"]
+
+
+def test_a_plan_gives_the_flags_the_time_and_the_cost_for_each_number_of_gpus(capsys):
+    assert run("plan", "--residues", 11_000, "--gpu", "a100-40gb", "--num-models", 4) == 3
+    rows = [re.split(r"\s{2,}", line.strip()) for line in capsys.readouterr().out.strip().splitlines()[-6:]]
+    (plan,) = foldchunk.plan(11_000, Settings(num_models=4, gpus=2), gpu="a100-40gb")
+    hours = next(option.gpu_hours for option in plan.options if option.gpus == 2)
+    assert rows[0] == ["GPUs you have", "Fits", "Flags to use", "Total time", "GPU-hours"] and rows[2] == ["1", "no"]
+    assert rows[5] == ["8", "yes", "--workers 4 --gpus 2", f"{hours / 8:.1f} h", f"{hours:.1f}"]
+
+
+@pytest.mark.parametrize(
+    ("depth", "words"),
+    [(46, "has 46 rows. A pass reads 46 in detail."), (3000, "reads 508 in detail, and 2,048 more briefly.")],
+)
+def test_the_log_says_how_much_of_the_alignment_is_read(depth, words, caplog):
+    (plan,), models = foldchunk.plan(100, gpu="a100-40gb"), models_for(Settings(), chains=2)
+    with caplog.at_level("INFO", "foldchunk"):
+        announce(plan, models, config_for(Settings(), models[0]), depth)
+    assert words in caplog.text
 
 
 def test_a_plan_leads_with_its_answer(capsys):

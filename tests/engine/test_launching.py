@@ -51,7 +51,7 @@ def alone(small_data, tmp_path_factory):
 def assert_folded(outdir, expected, ranks):
     assert rms(best(outdir).positions(), expected) <= 1e-4
     assert record_of(outdir)["plan"]["gpus"] == ranks
-    assert "The link between the ranks was timed at" in (outdir / "log.txt").read_text()
+    assert "The link between the GPUs was timed at" in (outdir / "log.txt").read_text()
     assert not list((outdir / ".foldchunk").glob("*"))
 
 
@@ -103,7 +103,7 @@ def test_under_srun_the_survivor_ends_when_rank_0_is_killed(small_data, tmp_path
     first, second = as_srun(*heteromer_fold(tmp_path, small_data, "--num-recycle", 500))
     wait_until(in_its_second_pass(tmp_path), first)
     first.kill()
-    assert finish(second, status=1).count("error: Rank 1 lost") == 1
+    assert finish(second, status=1).count("error: GPU 1 lost") == 1
     finish(first, status=-signal.SIGKILL)
 
 
@@ -118,7 +118,7 @@ def test_under_srun_a_killed_rank_fails_one_job_and_a_signal_stops_the_next(smal
     wait_until(lambda: "b, model 1, seed 0: pass 1" in (tmp_path / "log.txt").read_text(), tasks[0])
     for task in tasks:
         task.send_signal(signal.SIGUSR1)
-    assert "error: a: Rank 1 was killed by SIGKILL" in finish(tasks[0], 75)
+    assert "error: a: The process of GPU 1 was killed by SIGKILL" in finish(tasks[0], 75)
     assert finish(tasks[1], 75) == ""
     assert [each.state for each in read_status(tmp_path)] == ["failed", "stopped"]
 
@@ -126,8 +126,8 @@ def test_under_srun_a_killed_rank_fails_one_job_and_a_signal_stops_the_next(smal
 @pytest.mark.parametrize(
     ("cause", "advice"),
     [
-        ("Duplicate GPU detected : rank 0 and rank 1 both on CUDA device 7000", "a whole GPU for each rank"),
-        ("Multiple Ranks are using the same GPU/Partition", "a whole GPU for each rank"),
+        ("Duplicate GPU detected : rank 0 and rank 1 both on CUDA device 7000", "a whole GPU for each task"),
+        ("Multiple Ranks are using the same GPU/Partition", "a whole GPU for each task"),
         ("Error while creating shared memory segment /dev/shm/nccl-Ab12Cd (size 9637888)", "--shm-size"),
         ("Bootstrap : no socket interface found", "NCCL_SOCKET_IFNAME"),
         ("socketStartConnect: Connect to 10.1.0.7<40123> failed : No route to host", "NCCL_SOCKET_IFNAME"),
@@ -181,7 +181,7 @@ def suspend_for_longer_than_ranks_wait(process, outdir):
 @pytest.mark.parametrize(
     ("victim", "number", "status", "message"),
     [
-        ("rank", signal.SIGKILL, 1, "Rank 1 was killed by SIGKILL"),
+        ("rank", signal.SIGKILL, 1, "The process of GPU 1 was killed by SIGKILL"),
         pytest.param("rank", signal.SIGSTOP, 1, "died or stalled", marks=pytest.mark.exhaustive),
         ("terminal", signal.SIGINT, 75, "Interrupted"),
         ("launcher", signal.SIGKILL, -signal.SIGKILL, None),
@@ -222,10 +222,10 @@ def fold_with_fault(fault, jobs, outdir, data, rank_timeout=600, **more):
 @pytest.mark.parametrize(
     ("fault", "status", "message"),
     [
-        ("corrupts", 1, "from rank 1 reached rank 0 corrupted"),
-        ("hangs", 1, "Rank 0 waited 5 s for the other ranks: one has died or stalled"),
-        ("card stuck", 1, "waited 5 s for the other ranks: one has died or stalled"),
-        pytest.param("runs out of memory", 3, "Rank 1: Out of memory", marks=pytest.mark.exhaustive),
+        ("corrupts", 1, "from GPU 1 reached GPU 0 corrupted"),
+        ("hangs", 1, "GPU 0 waited 5 s for the other GPUs: one has died or stalled"),
+        ("card stuck", 1, "waited 5 s for the other GPUs: one has died or stalled"),
+        pytest.param("runs out of memory", 3, "GPU 1: Out of memory", marks=pytest.mark.exhaustive),
     ],
 )
 def test_a_faulty_rank_ends_the_run(fault, status, message, small_data, tmp_path):
@@ -259,11 +259,11 @@ def test_a_task_finds_rank_0_in_a_folder_that_its_node_remembers_as_missing(tmp_
 
 def test_a_job_that_runs_out_of_memory_on_one_rank_does_not_end_the_batch(small_data, tmp_path):
     jobs = {"first": ["ACD", "EF"], "bad": ["ACDEFGH", "IKLMN"], "last": ["GHI", "KL"]}
-    with pytest.raises(FoldchunkError, match="1 of 3 jobs failed:\n  bad: Rank 1: Out of memory"):
+    with pytest.raises(FoldchunkError, match="1 of 3 jobs failed:\n  bad: GPU 1: Out of memory"):
         fold_with_fault("runs out of memory", jobs, tmp_path, small_data)
     assert [job.name for job in read_results(tmp_path) if job.finished] == ["first", "last"]
     log = (tmp_path / "log.txt").read_text()
-    assert "error: bad: Rank 1: Out of memory" in log
+    assert "error: bad: GPU 1: Out of memory" in log
     assert log.count("recycle=0") == 2
 
 

@@ -183,7 +183,7 @@ def test_a_copy_waits_for_anothers_search_and_takes_it_over_if_that_ends_without
         with mock.patch("foldchunk.engine.batch.time", sleep=lambda _: search.close()):
             (job,) = fold(ONE, tmp_path, replace(settings, num_models=1, num_seeds=1, num_recycle=0))
     assert job.finished
-    assert caplog.text.index("waiting for another copy's search") < caplog.text.index("Query")
+    assert caplog.text.index("waiting for another worker's search") < caplog.text.index("Query")
 
 
 def test_stop_at_score_holds_across_copies(settings, tmp_path):
@@ -216,7 +216,7 @@ def test_a_job_waits_for_its_first_score_while_the_next_job_runs(settings, tmp_p
         with mock.patch.object(batch, "time", mock.Mock(sleep=lambda _: first_model.close())):
             jobs = fold(JOBS, tmp_path, settings, on_pass=seen.append)
     assert [(each.job, each.model.number) for each in seen] == [(job, n) for job in ("two", "one") for n in models]
-    assert all(job.finished for job in jobs) and "one: waiting for another copy's first prediction" in caplog.text
+    assert all(job.finished for job in jobs) and "one: waiting for another worker's first prediction" in caplog.text
 
 
 def test_overwriting_copies_compute_each_model_once(settings, tmp_path):

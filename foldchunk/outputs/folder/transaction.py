@@ -142,7 +142,7 @@ def job_transaction(outdir: Path, job: str, leases: Leases = ()) -> Iterator[Tra
         finally:
             # Whatever this writer has concluded, an error too, may rest on the other's changes.
             if not own.folder.exists():
-                raise FolderChangedError(f"another copy is writing {job}")
+                raise FolderChangedError(f"another worker is writing {job}")
 
 
 def is_being_written(outdir: Path, job: str) -> bool:

@@ -194,7 +194,7 @@ class JobWriter:
             prepared.write(files[Kind.RECORD, None].name, text_writer(edits.sealed(content.full_record, checksums)))
             with job_transaction(self.outdir, self.name, self.leases) as own:
                 if not _is_same_write(self._index.load(model.tag), earlier):
-                    raise FolderChangedError(f"another copy has written {model.label(self.name)}")
+                    raise FolderChangedError(f"another worker has written {model.label(self.name)}")
                 zipping.unzip_job(self._index, own)
                 for file in files.values():
                     (prepared.folder / file.name).rename(own.folder / file.name)
