@@ -3,8 +3,9 @@
 import csv
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from foldchunk.base.errors import InputError
@@ -37,6 +38,8 @@ _CHAINS_TITLE = re.compile(
 _LIKE_JOB = re.compile(rf'(?!\W*#).*(?:(?i:{LETTER}){{20}}|[{SEPARATORS}][" ]*{LETTER}{{8,}}(?:[":{SEPARATORS}]|\s*$))')
 _TWO_CELLS = re.compile(rf'\w[" ]*[{SEPARATORS}]\W*\w')
 
+_FastaReader = Callable[[Path, frozenset[str]], list[Job]]
+
 
 def read_table_jobs(path: Path, *, each_record: bool, settled: Collection[str]) -> Iterator[Job | InputError]:
     """Yield each row's jobs, or an error in their place if the row names a FASTA file that cannot be read."""
@@ -48,6 +51,7 @@ def read_table_jobs(path: Path, *, each_record: bool, settled: Collection[str]) 
     titles = next(rows)[1]
     columns, empty = used_columns(path, header_line, titles), True
     unused: dict[str, list[Cell]] = defaultdict(list)
+    read_fasta = _fasta_reader(each_record)
     known_titles = {*COLUMN_OF_TITLE, *map(plain, titles)}
     for number, cells in rows:
         if not cells:
@@ -61,7 +65,7 @@ def read_table_jobs(path: Path, *, each_record: bool, settled: Collection[str]) 
             continue
         _refuse_spilled_cell(path, number, cells, len(titles), columns, separator)
         filled = {column: cell for column, cell in row.items() if _has_value(column, cell)}
-        jobs = list(_jobs(path, number, filled, each_record, settled))
+        jobs = list(_jobs(path, number, filled, read_fasta, settled))
         chains = [chain for job in jobs if isinstance(job, Job) for chain in job.input_chains]
         for index, cell in enumerate(cells):
             if chains and index not in columns.values() and cell.lower() not in NO_VALUE:
@@ -137,7 +141,7 @@ def numbered_rows(path: Path, lines: list[str], number: int, separator: str) -> 
 
 
 def _jobs(
-    path: Path, number: int, row: dict[str, str], each_record: bool, settled: Collection[str]
+    path: Path, number: int, row: dict[str, str], read_fasta: _FastaReader, settled: Collection[str]
 ) -> Iterator[Job | InputError]:
     place = f"{path}, line {number}"
     if "fasta" in row and "sequence" in row:
@@ -154,7 +158,7 @@ def _jobs(
     name = safe_name(title, f"{split_name(path)[0]}_line_{number}")
     if "fasta" in row:
         try:
-            jobs = _fasta_jobs(path_named(path, number, row["fasta"]), place, options, each_record, settled)
+            jobs = _fasta_jobs(path_named(path, number, row["fasta"]), place, options, read_fasta, settled)
         except InputError as error:
             yield error
             return
@@ -175,11 +179,16 @@ def _jobs(
         yield replace(job, template_path=templates, template_slots=MAX_TEMPLATES) if templates else job
 
 
+def _fasta_reader(each_record: bool) -> _FastaReader:
+    """Return a reader that remembers, since a table of variants names one file in every row."""
+    return cache(lambda fasta, settled: list(read_fasta_jobs(fasta, each_record=each_record, settled=settled)))
+
+
 def _fasta_jobs(
-    fasta: Path, place: str, options: HeaderOptions, each_record: bool, settled: Collection[str]
+    fasta: Path, place: str, options: HeaderOptions, read_fasta: _FastaReader, settled: Collection[str]
 ) -> list[Job]:
     try:
-        jobs = list(read_fasta_jobs(fasta, each_record=each_record, settled={*settled, *options.given}))
+        jobs = read_fasta(fasta, frozenset({*settled, *options.given}))
     except InputError as error:
         raise InputError(f"{place}: {error}") from error
     return [job.with_options(options, place) for job in jobs]

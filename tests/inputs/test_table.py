@@ -60,3 +60,14 @@ def test_a3m_column_is_relative_to_the_table_and_must_match(read, tmp_path):
     assert read_jobs(tmp_path) == [job]
     with pytest.raises(InputError, match=r"line 2: .*residue 3 is A there and C in the chain"):
         read("x.csv", "id,sequence,a3mpath\na,AAC,a.a3m\n")
+
+
+def test_variants_of_one_fasta_file_do_not_each_read_it(tmp_path, caplog):
+    (tmp_path / "wild.fasta").write_text(">a copies=2\nMKWEL\n>b\nDEFHR\n")
+    rows = "".join(f"pair,wild.fasta,{change}\n" for change in ("none:none", "K2A:none", "none:F3L", "W3A:R5E"))
+    (tmp_path / "variants.csv").write_text(f"id,fasta,mutations\n{rows}")
+    with caplog.at_level("INFO", "foldchunk"):
+        jobs = read_jobs(tmp_path / "variants.csv")
+    expected = [("MKWEL", "DEFHR"), ("MAWEL", "DEFHR"), ("MKWEL", "DELHR"), ("MKAEL", "DEFHE")]
+    assert [job.chains for job in jobs] == [(first, first, second) for first, second in expected]
+    assert caplog.text.count("are the chains of one complex") == 1
