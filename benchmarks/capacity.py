@@ -1,6 +1,6 @@
 """The longest job by card, GPU count and precision, from the planner, as capacity.md and capacity.png.
 
-From the repository root: python -m benchmarks.capacity
+From the repository root: python -m benchmarks.capacity [FOLDER], which is out/capacity unless you name it.
 """
 
 import argparse
@@ -29,7 +29,7 @@ _INTRODUCTION = """# Capacity
 
 The tables give the longest complex that fits, in residues, for AlphaFold-Multimer v3 with an alignment of full depth.
 **These figures are planned, not measured**: they come from the formulas of `foldchunk plan`, with its
-[allowances](reference-running.md#memory). The first table is for the default [precision](glossary.md#inside-a-pass).
+allowances for the CUDA context and NCCL. The first table is for the default precision.
 
 A card's name here is what `--gpu` takes. "Near full speed" means that a pass takes at most a quarter longer than it
 would with ample memory, by estimate. `python -m benchmarks.capacity` writes this page.
@@ -94,7 +94,7 @@ def write_capacity(folder: Path) -> None:
     cards = shipped_cards()
     notes = [
         "bf16 and fp16 need the same memory. A V100 has no bf16, and takes the PyTorch kernels.",
-        "Near its limit a job takes a leaner [schedule](reference-running.md#schedules) in small chunks, which is "
+        "Near its limit a job takes a leaner schedule in small chunks, which is "
         "much slower; `foldchunk plan` says by how much.",
     ]
     tables = capacity_table("## bf16 and fp16", cards, None, notes), capacity_table("## fp32", cards, "fp32", [])
@@ -105,5 +105,5 @@ def write_capacity(folder: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path, nargs="?", default=Path(__file__).parents[1] / "docs")
+    parser.add_argument("folder", type=Path, nargs="?", default=Path("out/capacity"))
     write_capacity(parser.parse_args().folder)

@@ -1,5 +1,11 @@
-# Card profiles for `--gpu NAME`. Add your own in a file of this form: see docs/reference-running.md.
-# memory_gib is a little under what CUDA reports as the total; the rates are NVIDIA's published dense peaks.
+# The types of GPU for `--gpu NAME`. Add your own to ~/.config/foldchunk/cards.yaml. Only the first two keys are required.
+#   memory_gib                a little under the total that `foldchunk doctor` shows
+#   capability                the compute capability, without its point
+#   half_tflops, fp32_tflops  NVIDIA's published dense peaks in 16 bits and in fp32; by default an A100's
+#   memory_gbs                the memory's bandwidth in GB/s; by default an A100's
+#   link_gbs                  GB/s from other GPUs, in one direction; by default PCIe's
+# Measured times reach an entry by its memory, by `pcie` in its name, and by the part of its name before the hyphen.
+# The A100, H100, H200, B200 and V100 are SXM cards, joined by NVLink, unless their name says `pcie`.
 # A PCIe link is taken at 25 GB/s in its fourth generation and 50 in its fifth, with no NVLink bridge.
 a100-40gb: {memory_gib: 39.3, capability: 80, half_tflops: 312, fp32_tflops: 19.5, link_gbs: 300, memory_gbs: 1555}
 a100-80gb: {memory_gib: 79.1, capability: 80, half_tflops: 312, fp32_tflops: 19.5, link_gbs: 300, memory_gbs: 2039}

@@ -4,7 +4,7 @@
     TRITON_INTERPRET=1 foldchunk bench --plugin examples/my_kernel.py    # with no GPU
     foldchunk bench compile --plugin examples/my_kernel.py               # its machine code, with no GPU
 
-docs/benchmarks.md walks through it.
+docs/dev/kernels.md walks through it.
 """
 
 import torch

@@ -1,4 +1,4 @@
-"""Define `plan` and `fold` for programs. docs/python.md has a worked example."""
+"""Define `plan` and `fold` for programs. docs/dev/python.md has a worked example."""
 
 from collections.abc import Mapping
 from numbers import Real

@@ -122,7 +122,7 @@ def test_every_package_is_in_the_wheel():
 def test_a_folder_states_its_job_and_the_manual_shows_it(package):
     assert ast.get_docstring(MODULES[f"{package}.__init__"])
     folder = package.removeprefix("foldchunk.").replace(".", "/")
-    assert re.search(rf"^\| [^|]*`{folder}/`", (ROOT / "docs" / "architecture.md").read_text(), re.MULTILINE)
+    assert re.search(rf"^\| [^|]*`{folder}/`", (ROOT / "docs/dev/architecture.md").read_text(), re.MULTILINE)
 
 
 def test_no_class_name_means_two_things():

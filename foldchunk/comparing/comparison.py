@@ -1,4 +1,4 @@
-"""This is the public function `compare`. docs/comparing.md explains what it finds."""
+"""This is the public function `compare`. docs/judging.md explains what it finds."""
 
 import logging
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""This is the public function `report`. docs/report.md explains the page."""
+"""This is the public function `report`. docs/judging.md explains the page."""
 
 import datetime
 import logging

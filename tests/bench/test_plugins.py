@@ -120,7 +120,7 @@ def test_an_unusable_file_is_refused(bench, tmp_path, body, cause):
 )
 def test_a_function_with_too_few_arguments_is_told_the_documented_ones(bench, tmp_path, name, too_few, missing):
     signature = f"{name}({too_few}, {missing})"
-    assert f"`{signature}`" in (ROOT / "docs/benchmarks.md").read_text()
+    assert f"`{signature}`" in (ROOT / "docs/dev/kernels.md").read_text()
     for line in QUICK, "compile --gpu a100-80gb":
         status, _, err = bench(f"{line} --plugin", write_plugin(tmp_path, f"def {name}({too_few}): ..."))
         assert status == 2 and f"Write `def {signature}:`" in err

@@ -315,7 +315,7 @@ def test_the_manuals_line_leaves_the_package_importable(tmp_path, monkeypatch):
         f"from .primitives.triangle import {names}, TriMulPrecision"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    recipe = (ROOT / "docs/kernels.md").read_text().split("```python\n")[1].partition("```")[0]
+    recipe = (ROOT / "docs/dev/kernels.md").read_text().split("```python\n")[1].partition("```")[0]
     with patch.dict(sys.modules):
         sys.modules.pop("cuequivariance_torch", None)
         exec(recipe)

@@ -88,7 +88,7 @@ def test_the_model_meets_the_clock_of_an_h100_to_which_nothing_was_fitted(
 ):
     """The counts are those of the kernels that were timed, at commit 2b67f78, so no later kernel changes them.
 
-    The times are from docs/speed.md, for rows of 4,104 positions. `size` is the channels, or the MSA's depth.
+    The times are from docs/dev/speed.md, for rows of 4,104 positions. `size` is the channels, or the MSA's depth.
     """
     card, length = card_named("h100-80gb"), 4104
     depth = length if kernel else size  # An MSA as deep as it is long has rows like those of z.

@@ -1,4 +1,4 @@
-"""A stand-in for CUDA cards, on which the GPU path runs unchanged. docs/verification.md says what it proves.
+"""A stand-in for CUDA cards, on which the GPU path runs unchanged. docs/dev/verification.md says what it proves.
 
     python -m tests.stand_in foldchunk fold examples/zipper.fasta out --untrained --msa-mode single_sequence
 
