@@ -5,6 +5,8 @@ python -m benchmarks.busy_share real --residues 120    # real passes on one thre
 python -m benchmarks.busy_share start                  # until five whole models are written, less their passes
 python -m benchmarks.busy_share checkpoint             # the wait for a checkpoint of 1 GB
 
+In a batch, each job has five models of four passes, and writes all the default files. With `waits`, all but the
+network's arithmetic is the real fold. A batch runs once, and `start` and `checkpoint` give medians.
 `real` and `start` use only the public API, so they also run with an earlier release on PYTHONPATH.
 """
 

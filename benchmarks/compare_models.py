@@ -1,6 +1,6 @@
 """Time and peak memory of `foldchunk compare` on made-up icosahedral shells, with shuffled copies and 1 Å of noise.
 
-The target for five models of 15,000 residues in 60 chains is a minute and 1 GiB.
+The target for five models of 15,000 residues in 60 chains is a minute and 1 GiB. The whole command is timed once.
 
 From the repository root: python -m benchmarks.compare_models
 """

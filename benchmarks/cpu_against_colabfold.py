@@ -4,7 +4,8 @@ pip install "colabfold[alphafold]" jax
 python -m benchmarks.cpu_against_colabfold COMPLEX.a3m
 
 Both read the same seeded weights and take their alignment from the file, so neither uses the network. Times run from
-the start of the process to its end: imports, reading, JAX's compilation and the plots are all in them.
+the start of the process to its end: imports, reading, JAX's compilation and the plots are all in them. They are
+medians of alternating runs, with ColabFold held to fp32 unless you give --colabfold-bf16.
 """
 
 import argparse

@@ -2,6 +2,8 @@
 
 pip install alphafold-colabfold colabfold-kernels jax
 python -m benchmarks.cpu_against_jax
+
+JAX's compilation and one warm-up of each are left out. The times are medians of alternating runs.
 """
 
 import argparse

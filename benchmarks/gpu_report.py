@@ -1,11 +1,23 @@
 """What only a GPU can tell, in one file to attach to a bug report. Each of its parts takes under ten minutes.
 
 folds:      doctor, folds beside AlphaFold's results, whole passes, a batch, and the GPU tests (`make gpu-report`)
-kernels:    the headline kernels, and their peers
-colabfold:  whole passes beside ColabFold's
+kernels:    triangle attention and multiplication at 4,096 residues, and beside their peers at 2,048
+colabfold:  whole passes at 1,000 and 2,000 residues, first ours and then ColabFold's
+
+A batch's busy share is its time in passes, divided by its whole time with all default outputs. The target is 95%.
+
+Each kernel is repeated for about 2 s. The targets are the times that anthropics/uplifting-biomolecular-modeling
+publishes for one A100 in bf16: for attention, 341 ms in Triton and 258 ms in CUDA, and for multiplication, 115 ms in
+CUDA. Our multiplication should come within 10% of that, in the memory of two pair tensors.
+
+A pass should be twice as fast as ColabFold's with its fast kernels. Both get the same random alignment and the same
+untrained weights, and the first pass is left out because it compiles. This needs ColabFold 1.6.2 or later, with JAX
+for CUDA. If it has its own environment, name that Python with --colabfold-python. If it is missing, fails or runs
+without its fast kernels, the report says so and gives no verdict.
 
 From the repository root: python -m benchmarks.gpu_report OUTDIR
-With --tiny the same steps run at toy sizes. Exit status 1 means that a step failed or was cut.
+That writes report.md, the same figures in report.json, and the whole logs in steps/. A step that reaches its deadline
+is cut, and keeps the rows that it finished. Exit status 1 means that a step failed or was cut.
 """
 
 import argparse

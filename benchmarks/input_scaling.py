@@ -4,6 +4,9 @@ python benchmarks/input_scaling.py            # everything
 python benchmarks/input_scaling.py complex    # only 20 chains at full depth, as JSON
 python benchmarks/input_scaling.py growth     # each format at a usual size and at ten times that
 python benchmarks/input_scaling.py limits     # refusals under a cap of 1 GiB, as JSON
+
+The inputs are made up. Times are CPU time, up to the finished features. The peak of an A3M or of the complex is that
+of a fresh process, Python and its libraries included. `growth` counts only what Python and NumPy allocate.
 """
 
 import gzip

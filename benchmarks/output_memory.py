@@ -1,5 +1,7 @@
 """Peak memory, CPU time and disk space of writing every output of a made-up result.
 
+The time leaves out making the result up. The peak is the resident memory of the whole process.
+
 From the repository root: python -m benchmarks.output_memory OUTDIR --residues 15000 --chains 30
 """
 

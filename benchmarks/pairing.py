@@ -2,6 +2,7 @@
 
 From the repository root, with mmseqs on PATH: python -m benchmarks.pairing
 The cache is filled with made-up rows: 5,000 candidates and 3,000 unpaired rows for each chain of 300 residues.
+Each job is a pair of chains, and is timed up to its finished features.
 """
 
 import argparse

@@ -1,5 +1,7 @@
 """How long `foldchunk plan` takes for a batch in which every job has another length. The target is 5 s for 1,000.
 
+The jobs start at 200 residues and grow by five each. The whole command is timed once, Python's start included.
+
 From the repository root: python -m benchmarks.plan_scaling
 """
 

@@ -2,6 +2,9 @@
 
 python -m benchmarks.scaling measure --residues 4000 --ranks 1 2 4 8    # real folds, on GPUs or over gloo
 python -m benchmarks.scaling trace --residues 20000 --ranks 1 2 4 8     # meta tensors; needs no GPU
+
+Both give one pass's time, the peak memory of the fullest rank and the bytes that the first rank received, with every
+number of ranks held to one --schedule. The time of `trace` is the planner's estimate.
 """
 
 import argparse

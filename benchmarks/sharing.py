@@ -2,6 +2,8 @@
 
 python benchmarks/sharing.py workers   # eight equal predictions on one worker and on two, with one thread each
 python benchmarks/sharing.py resume    # the same command again on 200 and on 2,000 finished jobs
+
+Both give medians. `workers` times the whole command, and `resume` only the call of `fold`.
 """
 
 import argparse

@@ -2,6 +2,9 @@
 
 PyTorch's exp2 takes a third of the time of its softmax (measured on a Zen 5), so logits are in base 2. Their maximum
 is subtracted only in a head whose weights would otherwise leave the range of fp32.
+
+All cores divide each step, which must fit the cache. So this path serves at most eight cores, a limit that is
+extrapolated from two.
 """
 
 import math

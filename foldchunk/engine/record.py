@@ -115,6 +115,7 @@ def record_of(
     usage: Usage,
     kernel_fault: str | None,
 ) -> dict[str, Any]:
+    """Return what a model's record holds under `run`. Its `kernel_fault` is the reason for a slow path, if any."""
     chosen = asdict(command.settings)
     chosen["search"]["host_url"] = next((origin.server for origin in origins if origin.server), None)
     record = {

@@ -263,7 +263,7 @@ def _choose_pairing(unpaired: dict[str, Alignment], pairing: dict[str, Alignment
         return Evidence(unpaired, pairing, prepaired=False)  # A screen may give the chain a partner.
     if any(species_of(name) for alignment in pairing.values() for name in alignment.names[1:]):
         log.info("%s: 'pairedMsa' is paired by species.", place)
-    elif len(depths) == 1:
+    elif len(depths) == 1:  # as ColabFold exports it
         log.info("%s: 'pairedMsa' names no species, so it is paired row by row.", place)
         return Evidence(unpaired, {chain: rows for chain, rows in pairing.items() if len(rows) > 1})
     elif depths:

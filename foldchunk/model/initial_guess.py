@@ -1,4 +1,8 @@
-"""Make the coordinates that the first pass recycles from the user's guess. Algorithm 32 reads only CB, or CA."""
+"""Make the coordinates that the first pass recycles from the user's guess. Algorithm 32 reads only CB, or CA.
+
+ColabFold takes the file's residues in order, and leaves missing atoms at the origin. For a complete file of the job's
+own chains, that gives the same guess.
+"""
 
 import numpy as np
 

@@ -1,4 +1,7 @@
-"""A3M files: plain, ColabFold's complex form, and MMseqs2's blocks for several queries."""
+"""A3M files: plain, ColabFold's complex form, and MMseqs2's blocks for several queries.
+
+As in ColabFold, repeated rows are kept. Only the complex form drops a row, if it repeats the header as well.
+"""
 
 import hashlib
 import logging

@@ -13,6 +13,7 @@ from foldchunk.protein.features import MAX_TEMPLATES, Msa, MsaBlock, Templates
 
 log = logging.getLogger(__name__)
 
+# These are AlphaFold-Multimer's limits for each distinct chain. Monomer models take every row.
 MAX_ROWS_PER_CHAIN = 2048
 MAX_PAIRED_ROWS = MAX_ROWS_PER_CHAIN // 2
 

@@ -38,6 +38,6 @@ KernelFacts = Mapping[str, KernelFact]  # by Operation.key
 
 @cache
 def shipped_facts(capability: int, precision: str) -> KernelFacts:
-    """Load a card's table. A card that has none of its own takes that of the nearest earlier architecture."""
+    """Load a card's table. Of the cards that have none, a B200 takes that of sm_90, and the rest that of sm_80."""
     table = load_yaml(f"kernel_facts/sm_{90 if 90 <= capability < 120 else 80}-{precision}.yaml")
     return {key: KernelFact(Demand(*counts), occupancy) for key, (*counts, occupancy) in table["demands"].items()}

@@ -12,8 +12,10 @@ from foldchunk.planning.kernel_facts import Demand
 # For each multiprocessor and cycle, from NVIDIA's programming guide.
 _INSTRUCTIONS, _SHARED_BYTES, _EXPONENTIALS = 4, 128, 16 / 32
 # The parts of a multiprocessor work side by side, but warps wait for one another's results, so that this share of
-# the less busy parts' time adds to that of the busiest. It is fitted to the 341 ms that are published
-# for a Triton triangle attention of 695 instructions, at 4,096 residues on an A100. Later cards are assumed alike.
+# the less busy parts' time adds to that of the busiest. It is fitted to the 341 ms that
+# anthropics/uplifting-biomolecular-modeling publishes for its Triton triangle attention at 4,096 residues on an A100.
+# That loop is taken to have 695 instructions, and the other demands of a kernel of ours with the same tile. Its
+# published times at 1,024 and 2,048 residues then come out within 12%. Later cards are assumed alike.
 _UNHIDDEN_SHARE = 0.335
 # That kernel keeps two programs of four warps on a multiprocessor.
 _FITTED_PROGRAMS, _FITTED_WARPS = 2, 8

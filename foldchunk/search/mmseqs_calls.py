@@ -16,6 +16,7 @@ from foldchunk.search.programs import Scratch
 
 log = logging.getLogger(__name__)
 
+# A database whose table does not fit is searched in parts, which can change the hits.
 _SHARE_OF_MEMORY = 0.8  # for the k-mer table. Left alone, MMseqs2 counts on the whole node's, whatever the job has.
 _EXPAND = "--expansion-mode 0 -e inf"
 _HIT_COLUMNS = "query,target,fident,alnlen,mismatch,gapopen,qstart,qend,tstart,tend,evalue,bits,cigar"

@@ -33,7 +33,7 @@ from foldchunk.search.catalogue import (
 
 log = logging.getLogger(__name__)
 
-MAX_UNIREF_ROWS, MAX_MGNIFY_ROWS, MAX_UNIPROT_ROWS = 10_000, 501, 50_000
+MAX_UNIREF_ROWS, MAX_MGNIFY_ROWS, MAX_UNIPROT_ROWS = 10_000, 501, 50_000  # as in AlphaFold
 _UNIPROT = ("uniprot_hits", "uniprot", "uniprot_all_hits", "uniprot_all")  # what the pairing search has been called
 _MAX_STOCKHOLM_ROWS = {
     "uniref90_hits": MAX_UNIREF_ROWS,

@@ -1,4 +1,10 @@
-"""What `foldchunk msa` saves: one zip file for each job, found again by its sequences."""
+"""What `foldchunk msa` saves: one zip file for each job, found again by its sequences.
+
+manifest.json           the distinct `chains`, each with its sequence, its templates and the `origins` of its searches
+N/unpaired.a3m          the rows of the Nth of those chains, counted from 1
+N/pairing.a3m           its rows for pairing, if any. With the manifest's `prepaired`, they are paired row by row
+N/template_S_KEY.npy    the `aatype`, `positions` and `mask` of its Sth template
+"""
 
 import hashlib
 import io

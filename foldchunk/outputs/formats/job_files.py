@@ -123,6 +123,10 @@ class RankedJob:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
+        """Return the content of JOB_summary.json. The job's own keys about chains go by the chains' letters.
+
+        A model's scores list the chains in order. Those of pairs are symmetric, with null on the diagonal.
+        """
         letters, heading = chain_names(len(self.chains)), self.heading
         return {
             **untrained_mark(self.heading.untrained),

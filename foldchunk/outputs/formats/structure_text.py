@@ -1,4 +1,8 @@
-"""Write a structure as ModelCIF text, and as PDB text derived from that."""
+"""Write a structure as ModelCIF text, and as PDB text derived from that.
+
+Coordinates are the network's own, and are not centred. The user's names for the chains are in
+`_entity.pdbx_description` and `_struct_asym.details`, with Python's escapes for all that is not ASCII.
+"""
 
 import re
 import textwrap
