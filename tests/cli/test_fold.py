@@ -140,7 +140,7 @@ def test_fasta_against_a_recorded_server_then_offline(small_data, tmp_path):
         search = ["--msa-mode", "mmseqs2_uniref_env", "--host-url", server.url]
         assert run("fold", source, tmp_path / "out", *search, *flags) == 0
         assert run("msa", source, tmp_path / "msas", *search) == 0
-    assert "of 4,081 rows" in (tmp_path / "out" / "log.txt").read_text()
+    assert "the alignment has 4,081 rows" in (tmp_path / "out" / "log.txt").read_text()
     assert run("fold", source, tmp_path / "out", "--alignments", tmp_path / "msas", *flags) == 0
     assert "already finished" in (tmp_path / "out" / "log.txt").read_text()
 
