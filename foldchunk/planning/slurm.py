@@ -1,6 +1,6 @@
 """Write a Slurm script for a batch, with its resources filled in from the plans of the work that is left.
 
-Users' words stand only in the command, quoted. Slurm reads #SBATCH lines by rules of its own, so none goes there.
+Users' words stand only in commands, quoted. Slurm reads #SBATCH lines by rules of its own, so none goes there.
 """
 
 import logging
@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from foldchunk.base.errors import InputError, StoppedError
+from foldchunk.base.offline import offline
 from foldchunk.base.units import GIB, counted, format_duration
 from foldchunk.planning.advice import batch_wait
 from foldchunk.planning.hardware import GPUS_IN_A_NODE
@@ -21,6 +22,7 @@ from foldchunk.protein.job_names import safe_name
 from foldchunk.runtime.chunks import ceil_div
 from foldchunk.runtime.processors import cpu_cores
 from foldchunk.search.searcher import Needs
+from foldchunk.settings.flags import as_path
 from foldchunk.settings.fold import Settings
 from foldchunk.settings.models import MODEL_NUMBERS
 
@@ -53,7 +55,7 @@ _SCRIPT = """\
 {unset}
 [ -z "$SLURM_MEM_PER_NODE" ] || unset SLURM_MEM_PER_CPU
 
-{guard}srun --cpus-per-task="${{SLURM_CPUS_PER_TASK}}" {command}
+{variables}{guard}srun --cpus-per-task="${{SLURM_CPUS_PER_TASK}}" {command}
 status=$?
 # Slurm's warning has stopped the fold at a checkpoint. The same command goes on from there.
 if [ "$status" -eq {stopped} ]; then
@@ -75,7 +77,7 @@ _SEARCH_SCRIPT = """\
 #   sbatch --partition=cpu FILE --partition=gpu
 {directives}
 
-{command} || {{
+{variables}{command} || {{
   status=$?
   echo "The fold was not submitted. Submit this script again once that is mended: finished searches are kept." >&2
   exit "$status"
@@ -132,6 +134,7 @@ def sbatch_script(name: str, command: Sequence[str], plans: Sequence[Plan], sett
         summary=summary,
         directives=f"{_as_lines(directives)}\n#SBATCH --requeue",
         unset=_unset_command(nodes),
+        variables=_kept_variables(),
         guard=_SERVER_GUARD if _uses_sites_server(settings) else "",
         command=shlex.join(command),
         stopped=StoppedError.exit_status,
@@ -157,7 +160,20 @@ def search_script(name: str, command: Sequence[str], needs: Needs, jobs: int, fo
     end = "END_OF_FOLD"
     while end in fold:  # A file's name may hold any line.
         end += "_"
-    return _SEARCH_SCRIPT.format(directives=_as_lines(directives), command=shlex.join(command), fold=fold, end=end)
+    return _SEARCH_SCRIPT.format(
+        directives=_as_lines(directives), variables=_kept_variables(), command=shlex.join(command), fold=fold, end=end
+    )
+
+
+def _kept_variables() -> str:
+    """Return lines that give the job the weights, caches and offline switch that `plan` had.
+
+    A script is often submitted again from a new shell. Any value that such a shell has still wins.
+    """
+    folders = {name: os.environ.get(name) for name in ("FOLDCHUNK_DATA", "XDG_CACHE_HOME")}
+    values = {name: str(as_path(name, folder).absolute()) for name, folder in folders.items() if folder}
+    values |= {"FOLDCHUNK_OFFLINE": "1"} if offline() else {}
+    return "".join(f'[ -n "${name}" ] || export {name}={shlex.quote(value)}\n' for name, value in values.items())
 
 
 def _uses_sites_server(settings: Settings) -> bool:

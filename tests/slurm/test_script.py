@@ -116,8 +116,9 @@ def test_srun_gets_the_jobs_variables_and_not_those_of_the_shell_that_submitted_
     assert seen_by_srun(script(*CARD, "--gpus", 2), shell | job | user) == job | user
 
 
-def test_srun_keeps_the_jobs_own_tasks_for_a_node_and_memory_for_a_core(script):
+def test_srun_keeps_the_jobs_own_tasks_for_a_node_and_memory_for_a_core(script, monkeypatch):
     """The memory for a core is set if sbatch is given --mem-per-cpu."""
+    monkeypatch.delenv("FOLDCHUNK_DATA")  # The script would set it.
     job = {"SLURM_NTASKS_PER_NODE": "2", "SLURM_MEM_PER_CPU": "4000"}
     assert seen_by_srun(script(*CARD, "--gpus", 4, "--gpus-per-node", 2), job) == job
 
@@ -193,3 +194,14 @@ def test_a_sites_server_stays_out_of_the_script_which_cannot_run_without_it(scri
     monkeypatch.delenv("FOLDCHUNK_HOST_URL")
     ended = subprocess.run(["bash", tmp_path / "fold.sh"], capture_output=True, text=True)
     assert ended.returncode and not ended.stdout and "public server" in ended.stderr
+
+
+@pytest.mark.parametrize("submitted_with", [{}, {"FOLDCHUNK_DATA": "/other"}])
+def test_a_new_shell_keeps_the_weights_and_the_offline_switch(script, tmp_path, monkeypatch, submitted_with):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FOLDCHUNK_DATA", weights := "it's $HOME `id`\n#SBATCH --x")
+    monkeypatch.setenv("FOLDCHUNK_OFFLINE", "yes")
+    text = 'srun() { printf "%s\\0" "$(printenv FOLDCHUNK_DATA)" "$(printenv FOLDCHUNK_OFFLINE)"; }\n' + script(*CARD)
+    shell = {"PATH": os.environ["PATH"], **submitted_with}
+    ended = subprocess.run(["bash", "-c", text], env=shell, capture_output=True, text=True, check=True)
+    assert ended.stdout.split("\0")[:2] == [submitted_with.get("FOLDCHUNK_DATA", str(tmp_path / weights)), "1"]
