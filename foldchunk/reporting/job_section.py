@@ -127,7 +127,7 @@ class JobSection:
     def _remarks(self) -> Iterator[str]:
         others = zip(self.labels[1:], self.paths[1:], strict=True)
         if tangled := [label for label, path in others if path in self._drawn.tangled]:
-            yield f"These models pass through themselves: {listed(tangled)}."
+            yield f"Chains pass through each other in {listed(tangled)}."
         if self.links:
             yield f"In {self.labels[0]}, {self._share(0)} crosslinks are satisfied."
         if (crosslinks := self.comparison.crosslinks) and crosslinks.not_modelled:

@@ -19,6 +19,7 @@ from foldchunk.outputs.formats.citations import papers_for, short_citation
 from foldchunk.outputs.scoring.pair_scores import IPSAE_PAE_CUTOFF
 from foldchunk.protein.chain_names import shortened
 from foldchunk.protein.features import Origin
+from foldchunk.weights.download import official_sha256
 
 _NETWORKS = {
     "alphafold2_multimer_v3": "AlphaFold-Multimer v3",
@@ -81,6 +82,8 @@ def _by_foldchunk(record: Mapping[str, Any], origins: Sequence[Origin], comparis
     run, model_type = record["run"], record["model"]["model_type"]
     settings, config = run["settings"], run["model"]
     weights = ", with untrained random weights" if comparison.untrained else ""
+    if not weights and official_sha256(config["name"]) not in (None, run["hashes"]["weights"]):
+        weights = ", with a file of weights that is not DeepMind's official one"
     yield f"Structures were predicted with {_network(model_type)} in foldchunk {run['versions']['foldchunk']}{weights}."
     changed = zip(map(comparison.chain_names.get, comparison.ranges), record.get("changes", ()), strict=False)
     if constructs := list(dict.fromkeys(shortened(name or change) for name, change in changed if change)):

@@ -52,7 +52,7 @@ def test_the_table_joins_what_the_fold_and_compare_found(tmp_path, capsys):
         own = [found["ABCDEFGHIJKLM".index(a), "ABCDEFGHIJKLM".index(b)] for a, b in kind.pairs]
         assert (kind.ipsae, kind.clashes) == (max(each.ipsae for each in own), max(each.clashes for each in own))
         (row,) = (row for row in rows if row["Interface"].endswith("–".join(kind.pairs[0])))
-        assert (row["ipSAE"], row["Models agreeing"]) == (f"{kind.ipsae:.2f}", f"{kind.found_in} of 2")
+        assert (row["ipSAE"], row["Other models agreeing"]) == (f"{kind.ipsae:.2f}", f"{kind.found_in} of 2")
     assert any(kind.clashes for kind in comparison.kinds)
     assert (rows[0]["Verdict"], rows[0]["Crosslinks satisfied"]) == ("supported", "2 of 2")
     assert (rows[-1]["Verdict"], rows[-1]["Copies that you supplied"]) == ("supplied", "1")
@@ -94,6 +94,7 @@ def test_a_real_fold_has_its_methods_and_untrained_weights_come_first(small_data
     page = page_of("my out")
     methods = page.select_one(".methods").get_text()
     assert "AlphaFold-Multimer v3 (Jumper et al. 2021; Evans et al. 2021) in foldchunk" in methods
+    assert "with a file of weights that is not DeepMind's official one" in methods
     assert (
         "ColabFold's MMseqs2 server (Mirdita et al. 2022) in UniRef30" in methods
         and "1 model from 1 set of weights and 1 seed, without recycling" in methods
@@ -152,10 +153,10 @@ def test_a_known_structure_is_laid_on_the_best_model_and_changes_no_verdict(tmp_
 
 def test_a_reference_that_is_one_of_the_models_does_not_agree_with_itself(tmp_path):
     outdir = write_machine(tmp_path, models=3)[0].outdir
-    alone = [row["Models agreeing"] for row in table(page_of(outdir), ".kinds")]
+    alone = [row["Other models agreeing"] for row in table(page_of(outdir), ".kinds")]
     for pattern in "*rank_001*.pdb", "*rank_001*.cif", "*rank_003*.cif":
         rows = table(page_of(outdir, "--reference", next(outdir.glob(pattern))), ".kinds")
-        assert [row["Models agreeing"] for row in rows] == alone
+        assert [row["Other models agreeing"] for row in rows] == alone
 
 
 def test_only_the_best_model_voids_the_verdicts_by_passing_through_itself(tmp_path):
@@ -163,8 +164,8 @@ def test_only_the_best_model_voids_the_verdicts_by_passing_through_itself(tmp_pa
     good = [write(tmp_path / f"{name}.cif", pair) for name in "ab"]
     tangled = write(tmp_path / "tangled.cif", [pair[0], pair[1].moved(shift=(0, -3, 0))])
     page = page_of(*good, tangled)
-    assert table(page, ".kinds")[0]["Verdict"] == "supported" and "themselves: tangled.cif" in page.get_text()
-    assert table(page_of(tangled, *good), ".kinds")[0]["Verdict"].startswith("doubtful the model is unsound")
+    assert table(page, ".kinds")[0]["Verdict"] == "supported" and "each other in tangled.cif" in page.get_text()
+    assert table(page_of(tangled, *good), ".kinds")[0]["Verdict"].startswith("doubtful the model passes through itself")
 
 
 def test_a_long_link_between_copies_that_do_not_touch_counts_against_their_proteins(tmp_path):
