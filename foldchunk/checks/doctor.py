@@ -40,7 +40,7 @@ from foldchunk.search.modes import searchers_for
 from foldchunk.settings.alignments import AlignmentOptions
 from foldchunk.settings.fold import Settings, data_dir
 from foldchunk.weights.catalog import FileStatus
-from foldchunk.weights.download import verify_params
+from foldchunk.weights.download import ALREADY_THERE, verify_params
 
 
 def examine(settings: Settings) -> list[Finding]:
@@ -120,7 +120,7 @@ def _check_weights(folder: Path) -> Finding:
             "weights",
             "warning",
             f"none in {folder}",
-            "Run `foldchunk weights` on a node with network access.",
+            f"Run `foldchunk weights` on a node with network access. {ALREADY_THERE}",
         )
     detail = "; ".join(f"{file.name}: {file.status}" for file in files)
     if any(file.status == FileStatus.DAMAGED for file in files):
@@ -132,7 +132,7 @@ def _check_weights(folder: Path) -> Finding:
         "weights",
         official,
         detail,
-        "Unless they are fine-tuned on purpose, delete them and run `foldchunk weights`.",
+        "Unless they are fine-tuned on purpose, fetch DeepMind's with `foldchunk weights --data` and a new folder.",
     )
 
 

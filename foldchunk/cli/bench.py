@@ -22,7 +22,7 @@ from foldchunk.planning.hardware import Card, Hardware, card_named, gpu_card, us
 from foldchunk.runtime.precision import PRECISIONS
 from foldchunk.settings.fold import Settings
 
-HELP = "Time kernels, layers, a block or a pass beside their peers; inspect or tune the Triton kernels."
+HELP = "Benchmark the GPU code, for programmers. It times kernels beside their peers, and inspects or tunes them."
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
 _PLUGIN_LENGTH, _PLUGIN_CARD = 2048, "a100-80gb"  # for a compiler report, unless they are given
 _FOLD_FLAGS = (
@@ -52,7 +52,7 @@ FoldLength = Annotated[int, _option("The length of the fold.", "N")]
 Precisions = Annotated[str | None, _option("Default: as for a fold.", "bf16,fp32")]
 RowsOption = Annotated[int | None, _option("Rows for a kernel. Default: as many as the length.", "N")]
 Plot = Annotated[Path | None, _option("Plot time and memory as PNG, SVG or PDF.", "FILE")]
-Gpu = Annotated[str | None, _option("A card, such as a100-80gb. Default: this one.", "NAME")]
+Gpu = Annotated[str | None, _option("A type of GPU, such as a100-80gb. Default: this one.", "NAME")]
 
 
 def with_subcommand(words: list[str]) -> list[str]:
@@ -164,7 +164,7 @@ def tune(
     lengths: Lengths = None,
     residues: Length = None,
     precision: Precisions = None,
-    rows: RowsOption = None,
+    rows: Annotated[int | None, _option("Rows for a kernel. Default: 255, of 2,056 positions.", "N")] = None,
     as_json: AsJson = False,
     **flags: Any,
 ) -> None:
@@ -260,7 +260,7 @@ def _lengths(text: str | None, residues: int | None) -> tuple[int, ...]:
 
 def _card(gpu: str | None, settings: Settings) -> Card:
     if gpu is None and not uses_gpu(settings):
-        raise InputError("There is no GPU here to ask. Name a card, such as --gpu a100-80gb.")
+        raise InputError("There is no GPU here to ask. Name a type of GPU, such as --gpu a100-80gb.")
     return gpu_card(0) if gpu is None else card_named(gpu)
 
 

@@ -17,8 +17,9 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 @with_flags("data", "device", "gpus", "rank_timeout", "msa_mode", "databases", "templates", "template_mmcif_dir")
 def doctor(as_json: AsJson = False, **flags: Any) -> None:
-    """Check this machine: the driver, each GPU, their links, the kernels, limits, weights and databases.
+    """Check that this machine is ready to fold.
 
+    It checks the driver, each GPU, their links, the fast GPU code, limits, weights and databases.
     The output is what a bug report needs. It holds no sequences, user names or passwords.
     """
     from foldchunk.checks.doctor import examine
@@ -51,7 +52,7 @@ def doctor(as_json: AsJson = False, **flags: Any) -> None:
 
 @with_flags("data", "model_type", "model_order", "num_recycle", "untrained", DEVICES)
 def selfcheck(**flags: Any) -> None:
-    """Fold a small protein of known structure, and say whether the weights and this machine get it right.
+    """Check the weights by folding a known protein.
 
     It runs one model, with 3 recycles unless --num-recycle says otherwise.
     """

@@ -38,7 +38,7 @@ def report(
     crosslinks: CrosslinksFile = None,
     crosslink_distance: CrosslinkDistance = CROSSLINK_DISTANCE,
 ) -> None:
-    """Write one HTML file that shows a result in any browser, with no network. Needs no GPU or weights."""
+    """Write one HTML file that shows a result. Needs no GPU, weights or internet."""
     from foldchunk.reporting.report import report
 
     with display(bar=False):
@@ -59,7 +59,7 @@ def compare(
     distance: CrosslinkDistance = CROSSLINK_DISTANCE,
     json_only: AsJson = False,
 ) -> None:
-    """Say whether models agree with each other, or with a known structure. Needs no GPU or weights."""
+    """Compare models with each other or a known structure. Needs no GPU or weights."""
     from foldchunk.comparing import comparison  # Other commands start sooner without SciPy.
 
     try:

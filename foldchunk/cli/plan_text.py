@@ -43,8 +43,8 @@ def _show_facts(console: Console, facts: dict[str, str]) -> None:
 
 def _show_job(console: Console, plan: Plan, heading: str, details: bool) -> None:
     size = f": {counted(plan.residues, 'residue')} in {counted(len(plan.chains), 'chain')}" if plan.chains else ""
-    each = " on each GPU" if plan.gpus > 1 else ""
-    devices = f"{plan.gpus} x {plan.device} ({format_size(plan.capacity_bytes)}{each})"
+    each = " on each GPU" if plan.gpus > 1 else "" if plan.device == "cpu" else " on the GPU"
+    devices = f"{plan.gpus} x {plan.device} ({format_size(plan.capacity_bytes)}{' each' if plan.gpus > 1 else ''})"
     console.out(f"{heading}{plan.name}{size} on {devices}", style="bold")
     if plan.composition:
         console.print(plan.composition)
@@ -57,7 +57,7 @@ def _show_job(console: Console, plan: Plan, heading: str, details: bool) -> None
         "": plan.time_source if measured else "",
         "Peak memory": format_size(plan.peak_bytes) + each if plan.fits else "",
         "Least memory": format_size(plan.min_bytes) + each,
-        "Longest job": f"{plan.max_residues:,} residues, or {plan.max_fast_residues:,} at near full speed",
+        "Longest complex": f"{plan.max_residues:,} residues, or {plan.max_fast_residues:,} at near full speed",
         "Fewest GPUs": str(plan.min_gpus or "more than 64") if plan.gpus > 1 or not plan.fits else "",
         "Host RAM": f"{format_size(plan.host_bytes)} (Slurm: --mem={ceil_div(memory_to_ask_for(plan), GIB)}G)",
         "Disk": f"{format_size(plan.disk_bytes)} with checkpoints; {format_size(plan.result_bytes)} of results stay",

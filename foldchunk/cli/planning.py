@@ -52,7 +52,10 @@ def plan(
     ] = False,
     sbatch: Annotated[
         Path | None,
-        _slurm_option("Print a script that folds INPUT into OUTDIR. --workers makes it an array.", "OUTDIR"),
+        _slurm_option(
+            "Print a Slurm script that folds INPUT into OUTDIR. Save it, and submit it with sbatch.",
+            "OUTDIR",
+        ),
     ] = None,
     time_limit: Annotated[
         str | None,
@@ -61,13 +64,13 @@ def plan(
         ),
     ] = None,
     gpus_per_node: Annotated[
-        int | None, _slurm_option(f"How many GPUs a node has. Default: {GPUS_IN_A_NODE}.", "N", min=1)
+        int | None, _slurm_option(f"How many GPUs a node has, for the script. Default: {GPUS_IN_A_NODE}.", "N", min=1)
     ] = None,
     **flags: Any,
 ) -> None:
     """Say whether a fold fits, and how long it takes. Needs no GPU, weights, alignments or network.
 
-    Besides its own flags, it takes every flag of `fold`.
+    Besides its own flags, it takes every flag of `fold`. The common ones are below.
     """
     if (source is None) == (residues is None):
         raise InputError("Give either INPUT or --residues N.")
@@ -105,7 +108,7 @@ def plan(
     if misfits := [each.name for each in plans if not each.fits]:
         more = f" and {len(misfits) - _MOST_NAMED:,} more" if len(misfits) > _MOST_NAMED else ""
         raise DoesNotFitError(
-            f"{', '.join(misfits[:_MOST_NAMED])}{more} would not fit. "
+            f"{', '.join(misfits[:_MOST_NAMED])}{more} would not fit on {plans[0].gpus} x {plans[0].device}. "
             f"{'The JSON' if as_json else 'The plan'} lists alternatives."
         )
     if listing:

@@ -18,7 +18,7 @@ def weights(
     only_list: Annotated[bool, typer.Option("--list", help="Verify and list what is here; download nothing.")] = False,
     **flags: Any,
 ) -> None:
-    """Download, verify and list DeepMind's parameters (CC BY 4.0). By default, the five of multimer v3."""
+    """Download and check DeepMind's weights (CC BY 4.0). By default, the five sets of multimer v3."""
     settings, console = settings_from(flags), stdout()
     folder = data_dir(settings)
     if not only_list:

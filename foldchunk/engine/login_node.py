@@ -20,7 +20,7 @@ from foldchunk.protein.job import Job
 from foldchunk.search.checks import check_options, check_pairing_database
 from foldchunk.settings.alignments import AlignmentOptions
 from foldchunk.settings.fold import Settings, config_for, data_dir, models_for
-from foldchunk.weights.download import params_path
+from foldchunk.weights.download import ALREADY_THERE, params_path
 from foldchunk.weights.source import WeightSource
 
 log = logging.getLogger(__name__)
@@ -104,7 +104,7 @@ def _check_weights(jobs: Sequence[Job], settings: Settings) -> None:
             missing.append(config.name)
     if missing:
         log.warning(
-            "%s lacks the weights of %s (%s), and a compute node may be unable to download them. "
-            "Run `foldchunk weights` here first, with the same --data and --model-type.",
-            *(folder, counted(len(missing), "model"), ", ".join(sorted(missing))),
+            "%s lacks %s of weights (%s), and a compute node may be unable to download them. "
+            "Run `foldchunk weights` here first, with the same --data and --model-type. %s",
+            *(folder, counted(len(missing), "set"), ", ".join(sorted(missing)), ALREADY_THERE),
         )

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from foldchunk.base.errors import FoldchunkError, InputError
+from foldchunk.base.units import counted
 from foldchunk.inputs.pickles import read_features
 from foldchunk.msa.alignment import Evidence, has_relatives
 from foldchunk.msa.cutting import cut_evidence, cut_features, with_mutations
@@ -43,7 +44,7 @@ def prepare_features(
         log.warning("%s. Choose a multimer --model-type to use them.", _NO_COMPLEX_TEMPLATES)
         features = replace(features, templates=Templates.empty(0, len(features.residues)))
     slots = min(len(features.templates) + 1, MAX_TEMPLATES) if steering.complex_template else len(features.templates)
-    log.info("Job %s: %d MSA rows, %d template slot(s).", job.name, features.msa.depth, slots)
+    log.info("Job %s: the network is shown %s.", job.name, counted(slots, "template") if slots else "no template")
     return replace(features, steering=steering)
 
 

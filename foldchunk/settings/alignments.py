@@ -37,7 +37,8 @@ class AlignmentOptions:
     msa_mode: str | None = setting(
         None,
         ALIGNMENTS,
-        "Where to search for alignments. Only the mmseqs2 modes send sequences to a server.",
+        "Where to search for alignments. Modes that start with mmseqs2_ send your sequences to a server. Those that "
+        "start with local_, and jackhmmer, search your own --database. single_sequence uses no alignment.",
         choices=MSA_MODES,
     )
     pair_mode: str = setting(

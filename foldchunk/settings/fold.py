@@ -91,7 +91,8 @@ class Settings:
     patience: int | None = setting(
         None,
         MODEL,
-        "Give each prediction this many passes to raise its score by more than 1 point in 100. If it does, the count "
+        "Give each prediction this many passes to raise its ranking score, of 0 to 100, by more than 1. If it does, "
+        "the count "
         "starts again from the new score. If not, it ends, and its best pass is written. Try 4.",
         metavar="K",
         within=(1, 1000),
@@ -99,7 +100,7 @@ class Settings:
     num_seeds: int = setting(
         1,
         MODEL,
-        "How many random seeds to try with each set of weights.",
+        "How many samples to make with each set of weights, each from another random seed.",
         within=(1, 10_000),
         beyond="To start from a particular seed, use --random-seed.",
     )
@@ -198,7 +199,7 @@ class Settings:
     give_up_below: float | None = setting(
         None,
         RESULTS,
-        "Skip a job's other models if its first scores less than this, out of 100.",
+        "Skip a job's other models if its first has a ranking score, of 0 to 100, under this.",
         metavar="SCORE",
         within=(0, 100),
     )

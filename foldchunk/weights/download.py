@@ -21,6 +21,8 @@ from foldchunk.weights.remote_tar import Member, RemoteTar, TransferError, cause
 
 log = logging.getLogger(__name__)
 
+ALREADY_THERE = "If your cluster already has the weights, give --data the folder that holds their params folder."
+
 TIMEOUT = httpx.Timeout(20, connect=5)
 
 
@@ -108,7 +110,13 @@ def _how_to_download(data_dir: Path, missing: list[str]) -> str:
         for family, order in numbers.items()
     ]
     lacks = f"{data_dir / 'params'} lacks {', '.join(map(_file_name, missing))}."
-    return "\n".join([f"{lacks} On a node with network access, such as a login node, run:", *commands])
+    return "\n".join(
+        [
+            f"{lacks} {ALREADY_THERE}",
+            "Otherwise run this on a node with network access, such as a login node:",
+            *commands,
+        ]
+    )
 
 
 def _download(data_dir: Path, names: list[str], progress: Progress | None) -> None:

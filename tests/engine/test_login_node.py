@@ -75,7 +75,7 @@ def test_nothing_is_sent_or_downloaded_and_missing_weights_are_named(plan):
     with MockServer() as server:
         status, script, errors = plan("--msa-mode", "mmseqs2_uniref_env", "--templates", "--host-url", server.url)
     assert status == 0 and script and not server.requests
-    assert "lacks the weights of 5 models" in errors and errors.count("warning") == 1
+    assert "lacks 5 sets of weights" in errors and "already has the weights" in errors and errors.count("warning") == 1
 
 
 def test_a_tilde_that_the_shell_left_means_the_home_folder(plan, tmp_path, monkeypatch):

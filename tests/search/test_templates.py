@@ -290,4 +290,4 @@ def test_the_log_counts_the_slot_of_a_complex_template(tmp_path, caplog):
     path = write(tmp_path, {"x.pdb": pdb_text({"A": A, "B": B})}) / "x.pdb"
     settings = Settings(complex_template=path, search=AlignmentOptions(msa_mode="single_sequence"))
     assert make_features(settings, job_from_sequences("job", [A, B])).steering.complex_template
-    assert "1 template slot(s)" in caplog.text
+    assert "is shown 1 template." in caplog.text

@@ -97,7 +97,7 @@ def log_verdict(
         doubtful = [interface for interface in reversed(judged) if interface.ipsae < DOUBTFUL_IPSAE]
         best, of_prey = judged[: len(judged) - len(doubtful)], " of bait with prey" if bait_chains else ""
         log.info("%s: the best model has %s, listed in %s", job, counted(len(interfaces), "interface"), table)
-        log.info("%s: best interfaces%s: %s", job, of_prey, scored(best) or f"none has an ipSAE of {DOUBTFUL_IPSAE}")
+        log.info("%s: best interfaces%s: %s", job, of_prey, scored(best) or f"none reaches ipSAE {DOUBTFUL_IPSAE}")
         log.info("%s: doubtful interfaces (ipSAE under %g): %s", job, DOUBTFUL_IPSAE, scored(doubtful) or "none")
     if given:
         own = scored([each for each in interfaces if each.pair in given]) or "none of them is in contact"
