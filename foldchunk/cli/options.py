@@ -56,7 +56,11 @@ class _Reading:
         None, _INPUT, "The mutations of each chain. A mutant uses the wild type's alignment.", metavar="H50A,K12E:none"
     )
     bait: Path | None = setting(
-        None, _INPUT, "Fold the chains of this file with each record or row of INPUT.", metavar="FILE"
+        None,
+        _INPUT,
+        "Fold the chains of this file with each record or row of INPUT. With --each-record, each of the file's "
+        "records is a bait of its own.",
+        metavar="FILE",
     )
     all_pairs: bool = setting(False, _INPUT, "Fold each two chains of one complex as a job of their own.")
     jobname_prefix: str | None = setting(

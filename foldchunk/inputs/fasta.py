@@ -35,7 +35,7 @@ def read_fasta_jobs(path: Path, *, each_record: bool, settled: Collection[str]) 
     records = [_read_record(path, record, settled) for record in read_records(path, lines)]
     if len(records) == 1 or each_record or any(len(chains) > 1 for _, chains in records):
         if len(records) > 1:
-            reason = "--each-record" if each_record else "a record holds ':'"
+            reason = "as --each-record and --bait ask" if each_record else "a record holds ':'"
             log.info("%s: each of the %d records is its own job (%s).", path, len(records), reason)
         for header, chains in records:
             _warn_of_listed_chains(path, [header], len(chains), settled, whole_file=len(records) == 1)
