@@ -132,7 +132,7 @@ def _check_weights(folder: Path) -> Finding:
         "weights",
         official,
         detail,
-        "Unless they are fine-tuned on purpose, fetch DeepMind's with `foldchunk weights --data` and a new folder.",
+        "These are not DeepMind's weights. Unless you chose them, run `foldchunk weights --data NEW_FOLDER`.",
     )
 
 

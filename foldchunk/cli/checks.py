@@ -66,8 +66,9 @@ def selfcheck(**flags: Any) -> None:
     )
     if not passed:
         raise FoldchunkError(
-            "The self-check failed. It has never been seen to pass: foldchunk has not been run with trained weights, "
-            "so the limit itself may be at fault.\n"
-            "`foldchunk weights --list` verifies the weights. If they are official, compare `--kernels torch`, "
-            "`--precision fp32` and `--device cpu`: a distance that differs among them shows the part at fault."
+            "The self-check failed. First see whether `foldchunk weights --list` calls the weights official. If it "
+            "does, run the check three more times, with `--kernels torch`, `--precision fp32` and `--device cpu` in "
+            "turn. A flag that makes it pass shows which part is at fault.\n"
+            "The check has never been seen to pass, because foldchunk has not been run with trained weights. So its "
+            f"limit of {PASSING_RMSD} Å may also be too strict."
         )

@@ -12,7 +12,7 @@ from foldchunk.base.units import counted
 from foldchunk.device.setup import warn_of_slow_path
 from foldchunk.engine.background import BackgroundWorker
 from foldchunk.engine.claims import BatchNote, Goal, Membership, PaceNote
-from foldchunk.engine.command import Command
+from foldchunk.engine.command import FROM_PYTHON, Command
 from foldchunk.engine.identity import command_facts
 from foldchunk.engine.job_run import JobRun, Shared
 from foldchunk.engine.log_file import LogFile
@@ -90,7 +90,7 @@ def _joined(
         weights=WeightFiles(settings, progress),
         predictor=Predictor(settings, ranks.stop, progress),
         membership=Membership(command.outdir, command.copy, note, restarted=bool(command.failed)),
-        folder=ResultFolder(command.outdir, settings, background.call),
+        folder=ResultFolder(command.outdir, settings, background.call, suggests_report=command.line != FROM_PYTHON),
         failures=Failures(len(jobs)),
         background=background,
         prefetcher=BackgroundWorker("The process that searches ahead"),

@@ -15,6 +15,8 @@ from foldchunk.inputs.reading import Listing
 from foldchunk.protein.prediction import OnPass, Progress
 from foldchunk.settings.fold import Settings
 
+FROM_PYTHON = "foldchunk.fold, called from Python"  # the line of a command that nobody typed, as in the self-check
+
 
 class Display(Protocol):
     """A display sets up what a rank shows on the terminal, and gives a progress callback if there is a bar."""

@@ -22,7 +22,7 @@ from foldchunk.distributed.relay import relayed
 from foldchunk.distributed.signals import StopRequest
 from foldchunk.engine.account import account_of
 from foldchunk.engine.claims import Claims
-from foldchunk.engine.command import Command, Display, EarlyReading, InHand
+from foldchunk.engine.command import FROM_PYTHON, Command, Display, EarlyReading, InHand
 from foldchunk.engine.log_file import LogFile, logging_to_file
 from foldchunk.engine.workdir import private_folder
 from foldchunk.inputs.reading import JobSource, list_jobs
@@ -44,7 +44,7 @@ def run_fold(
     *,
     display: Display | None = None,
     on_pass: OnPass | None = None,
-    line: str = "foldchunk.fold, called from Python",
+    line: str = FROM_PYTHON,
     **reading: Any,
 ) -> list[JobResult]:
     """Fold the jobs that `list_jobs` finds with the keywords in `reading`.

@@ -123,7 +123,7 @@ def remarks(comparison: Comparison, kinds: Sequence[JudgedKind], labels: Sequenc
     if comparison.models:
         scores = sorted(f"{model.reference_tm_score:.2f}" for model in comparison.models)
         span, count = " to ".join(dict.fromkeys([scores[0], scores[-1]])), counted(len(scores), "other model")
-        yield f"Compared with {labels[0]}, {count} scored {span} for overall shape (TM-score, where 1 means the same)."
+        yield f"In overall shape, {count} scored {span} against {labels[0]} (TM-score, where 1 means the same)."
     else:
         yield "There is only one model, so it is not known whether others would agree."
     if kinds and all(each.kind.ipsae is None for each in kinds):

@@ -91,9 +91,8 @@ class Settings:
     patience: int | None = setting(
         None,
         MODEL,
-        "Give each prediction this many passes to raise its ranking score, of 0 to 100, by more than 1. If it does, "
-        "the count "
-        "starts again from the new score. If not, it ends, and its best pass is written. Try 4.",
+        "Stop a prediction once this many passes in a row have failed to improve its ranking score by more than 1 "
+        "point out of 100, and write its best pass. Try 4.",
         metavar="K",
         within=(1, 1000),
     )

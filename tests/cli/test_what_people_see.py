@@ -90,6 +90,12 @@ def test_a_fold_ends_with_the_command_that_shows_its_result(small_data, tmp_path
     assert (tmp_path / "report.html").exists()
 
 
+def test_the_self_check_suggests_no_report_of_its_deleted_folder(small_data, capfd):
+    assert run("selfcheck", "--data", small_data, "--num-recycle", 0, "--device", "cpu") == 1
+    errors = capfd.readouterr().err
+    assert "The best model is" in errors and "foldchunk report" not in errors
+
+
 def test_status_gives_the_time_to_the_end(small_data, tmp_path, capsys):
     search, seen = AlignmentOptions(msa_mode="single_sequence"), []
     settings = Settings(data=small_data, device="cpu", num_models=1, num_seeds=2, num_recycle=2, search=search)

@@ -15,7 +15,10 @@ class Patience:
     rank: str = "auto"
 
     def has_run_out(self, history: Sequence[PassScores]) -> bool:
-        """Return whether patience ran out after any of these passes."""
+        """Return whether patience ran out after any of these passes.
+
+        A pass is compared with the last one that improved the score, so that small rises can add up.
+        """
         to_beat, without_gain = -float("inf"), 0
         for scores in history if self.passes else ():
             if (score := ranking_score(scores, self.rank)) > to_beat:

@@ -30,8 +30,10 @@ _HITS_NAMED = 5
 class ResultFolder:
     """The folder is listed once, on entering. It then gives each job a writer, and keeps the tables of all jobs."""
 
-    def __init__(self, outdir: Path, settings: Settings, run_drawing: RunDrawing = call) -> None:
-        self.outdir, self._settings = outdir, settings
+    def __init__(
+        self, outdir: Path, settings: Settings, run_drawing: RunDrawing = call, suggests_report: bool = True
+    ) -> None:
+        self.outdir, self._settings, self._suggests_report = outdir, settings, suggests_report
         self._table = ResultsTables(outdir, None if "plots" in settings.skip_output else run_drawing)
 
     def writer(self, heading: Heading) -> JobWriter:
@@ -71,7 +73,7 @@ class ResultFolder:
             ]
             best = "; ".join(hits) or f"none reaches {DOUBTFUL_IPSAE}, and the highest is {pairs[0]['ipsae_mean']:.2f}"
             log.info("The best hits in %s, by mean ipSAE: %s", PAIRS.name, best)
-        if self._table.has_rows:
+        if self._suggests_report and self._table.has_rows:
             log.info("To see the result in a browser: foldchunk report %s", shlex.quote(str(self.outdir)))
 
     def __enter__(self) -> "ResultFolder":
