@@ -1,12 +1,9 @@
 """Run the script of `plan --sbatch`, unedited, on a real Slurm of two nodes."""
 
-import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,8 +13,9 @@ from tests.commands import fasta, random_sequence, record_of, run
 from tests.search.colabfold_search import needs_mmseqs
 from tests.search.databases import build_databases, needs_hmmer
 from tests.search.tiny_databases import build
+from tests.slurm.cluster import PRIVATE_SLURM, needs_slurm
 
-pytestmark = pytest.mark.exhaustive
+pytestmark = [pytest.mark.exhaustive, needs_slurm]
 
 # Submit, do what the test adds, wait for the queue to empty, and print a line for each job.
 SESSION = """
@@ -43,18 +41,6 @@ WITH_MEMORY_BY_CORE = "salloc --mem-per-cpu=100 srun --pty"  # From Slurm 23.02,
 AWKWARD = "it's 100% $HOME `id` #1 é"
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _slurm_can_start():
-    programs = "slurmctld", "slurmd", "sbatch", "munged", "ip", "unshare"
-    if missing := [name for name in programs if not shutil.which(name)]:
-        pytest.skip(f"Slurm is absent: no {', '.join(missing)}")
-    if (
-        os.geteuid()
-        or subprocess.run(["unshare", "--net", "--uts", "--pid", "--fork", "--mount-proc", "true"]).returncode
-    ):
-        pytest.skip("a private Slurm needs root, and namespaces of its own")
-
-
 @pytest.fixture
 def cluster(tmp_path, small_data, capfd):
     class Cluster:
@@ -69,8 +55,7 @@ def cluster(tmp_path, small_data, capfd):
             (tmp_path / "fold.sh").write_text(capfd.readouterr().out)
             inside = shlex.join([*AT_A_TERMINAL, *shell.split(), "bash", "-c", IN_THE_SHELL]) + " >&2 < /dev/null"
             session = [
-                "bash",
-                Path(__file__).with_name("private_slurm"),
+                *PRIVATE_SLURM,
                 "bash",
                 "-c",
                 SESSION.format(submit=inside if shell else SBATCH, meanwhile=meanwhile),
