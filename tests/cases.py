@@ -68,11 +68,14 @@ def seeded_arrays(layout_name, blocks=None):
     }
 
 
-@lru_cache(3)
-def seeded_weights(layout_name, blocks=None, precision="fp32", device=CPU):
-    arrays = seeded_arrays(layout_name, blocks)
+def _converted(arrays, layout_name, blocks, precision, device):
     layout = Layout.official(layout_name, blocks)
     return convert(lambda key: torch.from_numpy(arrays[key]), layout, device, PRECISIONS[precision].dtype)
+
+
+@lru_cache(3)
+def seeded_weights(layout_name, blocks=None, precision="fp32", device=CPU):
+    return _converted(seeded_arrays(layout_name, blocks), layout_name, blocks, precision, device)
 
 
 def write_params(data_dir, name, layout_name, blocks=None):
@@ -80,6 +83,12 @@ def write_params(data_dir, name, layout_name, blocks=None):
     path.parent.mkdir(parents=True, exist_ok=True)
     np.savez(path, **seeded_arrays(layout_name, blocks))
     return path
+
+
+def fill_new_memory_with_nans(on):
+    """`torch.use_deterministic_algorithms` does the same, but takes seconds to import the compiler."""
+    torch.set_deterministic_debug_mode("error" if on else "default")
+    assert not on or torch.empty(9).isnan().all()
 
 
 @dataclass
@@ -105,11 +114,14 @@ def build_network(
     fused=False,
     group=None,
     workspace=2**30,
+    params=None,
     **options,
 ):
+    """`params`, a file from `write_params`, spares a new process the seconds that it takes to draw the weights."""
     group = group or Group(CPU)
     execution = Execution(schedule, workspace, precision, fused, group.device.type == "cuda", rows)
-    weights = seeded_weights(config.layout, blocks, precision, group.device)
+    kind = config.layout, blocks, precision, group.device
+    weights = _converted(np.load(params), *kind) if params else seeded_weights(*kind)
     return make_network(features, weights, config, partial(make_context, execution=execution, group=group, **options))
 
 

@@ -16,6 +16,7 @@ from tests.paths import PROGRAMS, REFERENCE
 HETEROMER = REFERENCE / "heteromer"
 COMMAND = [sys.executable, "-m", "foldchunk"]
 QUICK = ["--device", "cpu", "--num-models", "1", "--num-recycle", "0"]
+NO_PLOTS = ["--skip-output", "plots"]  # They take as long as a small fold.
 
 
 def run(*words):

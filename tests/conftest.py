@@ -127,3 +127,15 @@ def small_data(tmp_path_factory):
     ]:
         write_params(folder, name, layout, blocks=1)
     return folder
+
+
+@pytest.fixture(scope="session")
+def full_data(tmp_path_factory):
+    """One parameter file of full depth."""
+    from tests.cases import write_params
+
+    folder = tmp_path_factory.mktemp("full_data")
+    path = write_params(folder, "model_1_multimer_v3", "multimer_v3")
+    assert path.stat().st_size == 373_043_148  # that of the published file
+    yield folder
+    path.unlink()

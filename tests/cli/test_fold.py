@@ -25,6 +25,7 @@ from tests.cases import rms
 from tests.commands import (
     COMMAND,
     HETEROMER,
+    NO_PLOTS,
     QUICK,
     best,
     fasta,
@@ -46,7 +47,7 @@ def chains_in(model):
 
 
 def test_alternating_chains_keep_their_order(small_data, tmp_path):
-    a, b, flags = "ACDEF", "GHIKLMN", ["--no-msa-noise"]
+    a, b, flags = "ACDEF", "GHIKLMN", ["--no-msa-noise", *NO_PLOTS]
     assert fold_sequences(tmp_path, small_data, a, b, a, b, flags=flags, out="abab") == 0
     assert fold_sequences(tmp_path, small_data, a, a, b, b, flags=flags, out="aabb") == 0
     mixed, grouped = best(tmp_path / "abab"), best(tmp_path / "aabb")
@@ -77,6 +78,7 @@ def test_a_failed_job_does_not_stop_the_batch(small_data, tmp_path, capsys):
             "--msa-mode",
             "single_sequence",
             *QUICK,
+            *NO_PLOTS,
             "--memory-limit",
             "1GiB",
         )
@@ -91,6 +93,7 @@ def test_a_failed_job_does_not_stop_the_batch(small_data, tmp_path, capsys):
 
 def test_models_and_seeds_are_ranked_and_recorded(small_data, tmp_path):
     flags = ["--num-models", 2, "--model-order", "2,1", "--num-seeds", 2, "--random-seed", 5, "--rank", "plddt"]
+    flags += NO_PLOTS
     assert fold_sequences(tmp_path, small_data, "ACDEFGHIKL", "MNPQRS", flags=flags) == 0
     models = read_results(tmp_path / "out")[0].models
     assert {(result.model.number, result.model.seed) for result in models} == {(1, 5), (2, 5), (1, 6), (2, 6)}
@@ -112,7 +115,7 @@ def test_models_and_seeds_are_ranked_and_recorded(small_data, tmp_path):
 
 
 def test_fold_follows_the_plan_that_plan_prints(small_data, tmp_path, capsys):
-    fold, source, outdir, *flags = heteromer_fold(tmp_path, small_data, "--memory-limit", "30MiB")
+    fold, source, outdir, *flags = heteromer_fold(tmp_path, small_data, "--memory-limit", "30MiB", *NO_PLOTS)
     assert run("plan", source, *flags, "--json") == 0
     (printed,) = json.loads(capsys.readouterr().out)
     assert run(fold, source, outdir, *flags) == 0
@@ -240,14 +243,15 @@ def test_colabfolds_output_flags_work_together(small_data, tmp_path):
 
 def test_relaxation_of_a_nonsense_model_cannot_fail_the_job(small_data, tmp_path):
     pytest.importorskip("openmm")
-    assert fold_sequences(tmp_path, small_data, "ACXEF", "GHIK", flags=["--amber", "--relax-timeout", 3]) == 0
+    flags = ["--amber", "--relax-timeout", 3, *NO_PLOTS]
+    assert fold_sequences(tmp_path, small_data, "ACXEF", "GHIK", flags=flags) == 0
     assert "relaxing rank 1" in (tmp_path / "out" / "log.txt").read_text()
     assert best(tmp_path / "out").cif_path.exists()
 
 
 def test_a_terminal_gets_a_progress_bar(small_data, tmp_path):
     reader, terminal = pty.openpty()
-    words = map(str, heteromer_fold(tmp_path, small_data, "--num-recycle", 1))
+    words = map(str, heteromer_fold(tmp_path, small_data, "--num-recycle", 1, *NO_PLOTS))
     with subprocess.Popen(
         [*COMMAND, *words], stderr=terminal, env={**os.environ, "TERM": "xterm", "COLUMNS": "200"}
     ) as process:

@@ -3,11 +3,9 @@
 import itertools
 from functools import partial
 
-import torch
-
 from foldchunk.distributed.launcher import launch
 from foldchunk.distributed.team import Team
-from tests.cases import CPU, build_network, case_config, case_features, finish
+from tests.cases import CPU, build_network, case_config, case_features, fill_new_memory_with_nans, finish
 from tests.forks import forking
 from tests.runtime.test_recovery import Shortage
 from tests.runtime.test_schedules import contraction_error
@@ -15,7 +13,7 @@ from tests.runtime.test_schedules import contraction_error
 
 def _in_group(calls, placement):
     team = Team(placement, 300)
-    torch.use_deterministic_algorithms(True)  # New memory holds NaNs.
+    fill_new_memory_with_nans(True)
     with team.failing_together():
         group = team.group(CPU)
         results = [call(group=group) for call in calls]

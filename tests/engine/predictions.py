@@ -13,6 +13,7 @@ from foldchunk.engine.predict.task import Task
 from foldchunk.protein.prediction import PAE, ModelId, PassScores
 from foldchunk.runtime.execution import Execution
 from foldchunk.runtime.group import Group
+from foldchunk.runtime.memory import frozen_heap
 from tests.cases import CPU
 from tests.paths import external
 from tests.runtime.test_recovery import cropped
@@ -50,9 +51,10 @@ def predict(folder, data, answer=lambda result: None, run=None, group=None, **ch
         run.seen.append(result)
         return answer(result)
 
-    run.prediction, _ = Predictor(settings, run.stop, None).predict(
-        task, cropped("layers"), group or Group(CPU), on_pass
-    )
+    with frozen_heap():  # As in a batch. Otherwise each of the predictor's collections scans the whole test session.
+        run.prediction, _ = Predictor(settings, run.stop, None).predict(
+            task, cropped("layers"), group or Group(CPU), on_pass
+        )
     return run
 
 

@@ -12,10 +12,8 @@ from foldchunk.engine.account import command_line
 from foldchunk.protein.sequences import job_from_sequences
 from foldchunk.search.checks import check_options
 from foldchunk.settings.alignments import AlignmentOptions
-from tests.commands import QUICK, fasta, fold_sequences, quick_settings, record_of, run
+from tests.commands import NO_PLOTS, QUICK, fasta, fold_sequences, quick_settings, record_of, run
 from tests.search.mock_server import MockServer
-
-NO_PLOTS = "--skip-output", "plots"
 
 
 def cited(outdir):

@@ -8,7 +8,19 @@ from foldchunk import read_results
 from foldchunk.base.units import MIB
 from foldchunk.engine.predict import predictor
 from tests.cases import rms
-from tests.commands import QUICK, best, fasta, finish, fold_sequences, random_sequence, record_of, run_of, start
+from tests.commands import (
+    NO_PLOTS,
+    QUICK,
+    best,
+    fasta,
+    finish,
+    fold_sequences,
+    random_sequence,
+    record_of,
+    run,
+    run_of,
+    start,
+)
 from tests.paths import PROGRAMS
 
 
@@ -19,29 +31,17 @@ from tests.paths import PROGRAMS
 def test_a_limited_fold_stays_within_its_limit_and_gives_the_same_answer(
     residues, limit, expected, small_data, tmp_path
 ):
-    def peak(name, length, *flags):
+    def words(name, length):
         source = fasta(tmp_path, random_sequence(length // 2), random_sequence(length - length // 2, 1))
-        words = [
-            "fold",
-            source,
-            tmp_path / name,
-            "--data",
-            small_data,
-            "--msa-mode",
-            "single_sequence",
-            "--max-msa",
-            "8:8",
-            "--skip-output",
-            "plots",
-        ]
-        return int(
-            finish(start(*words, *QUICK, *flags, prefix=[sys.executable, PROGRAMS / "report_peak_memory.py"])).split()[
-                -1
-            ]
-        )
+        flags = ["--data", small_data, "--msa-mode", "single_sequence", "--max-msa", "8:8", *NO_PLOTS, *QUICK]
+        return "fold", source, tmp_path / name, *flags
+
+    def peak(name, length, *flags):
+        process = start(*words(name, length), *flags, prefix=[sys.executable, PROGRAMS / "report_peak_memory.py"])
+        return int(finish(process).split()[-1])
 
     extra = peak("limited", residues, "--memory-limit", f"{limit}MiB") - peak("tiny", 10)
-    peak("unlimited", residues)
+    assert run(*words("unlimited", residues)) == 0
     error = rms(best(tmp_path / "limited").positions(), best(tmp_path / "unlimited").positions())
     schedule = record_of(tmp_path / "limited")["plan"]["schedule"]
     print(f"{schedule}: {extra / MIB:.0f} MiB above a tiny fold, {error:.1e} Å from the unlimited one")

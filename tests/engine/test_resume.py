@@ -17,10 +17,14 @@ from foldchunk.base.locks import FolderShare
 from foldchunk.engine.predict.checkpoint import Checkpoints
 from foldchunk.engine.predict.predictor import Predictor
 from tests.cases import rms, write_params
-from tests.commands import best, finish, fold_sequences, heteromer_fold, in_its_second_pass, run, wait_until
+from tests.commands import NO_PLOTS, best, finish, fold_sequences, heteromer_fold, in_its_second_pass, run, wait_until
 from tests.forks import Forked, forking
 
 EVERY_SEGMENT = ["--num-recycle", 2, "--checkpoint-interval", 0]
+
+
+def plotless_fold(outdir, data, *flags):
+    return heteromer_fold(outdir, data, *NO_PLOTS, *flags)
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +37,7 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def unbroken(data, tmp_path_factory):
     outdir = tmp_path_factory.mktemp("unbroken")
-    assert run(*heteromer_fold(outdir, data, "--num-recycle", 2)) == 0
+    assert run(*plotless_fold(outdir, data, "--num-recycle", 2)) == 0
     return best(outdir).positions()
 
 
@@ -77,7 +81,7 @@ def test_kills(moments, data, unbroken, tmp_path, capfd):
 def test_a_signal_saves_and_any_number_of_ranks_resumes(
     number, stopped_on, resumed_on, data, unbroken, tmp_path, capfd
 ):
-    words = heteromer_fold(tmp_path, data, "--num-recycle", 2)
+    words = plotless_fold(tmp_path, data, "--num-recycle", 2)
     process = Forked(*words, "--gpus", stopped_on)
     wait_until(in_its_second_pass(tmp_path), process)
     time.sleep(0.3)
@@ -105,7 +109,7 @@ def stop_after_saves(count, words, monkeypatch):
 @pytest.fixture(scope="module")
 def clean(small_data, tmp_path_factory):
     outdir = tmp_path_factory.mktemp("clean")
-    assert run(*heteromer_fold(outdir, small_data)) == 0
+    assert run(*plotless_fold(outdir, small_data)) == 0
     return best(outdir).positions()
 
 
@@ -113,7 +117,7 @@ def clean(small_data, tmp_path_factory):
 def test_a_damaged_checkpoint_is_reported_and_the_model_starts_again(
     damage, small_data, clean, tmp_path, monkeypatch, capfd
 ):
-    words = heteromer_fold(tmp_path / "out", small_data, "--checkpoint-interval", 0)
+    words = plotless_fold(tmp_path / "out", small_data, "--checkpoint-interval", 0)
     stop_after_saves(3, words, monkeypatch)
     manifest = manifest_in(tmp_path / "out")
     (pieces,) = manifest.parent.glob("*/*.pieces")
@@ -173,7 +177,7 @@ def test_what_a_callback_ended_is_finished_only_for_a_run_with_one(gpus, small_d
 
 
 def test_a_checkpoint_from_a_newer_release_is_left_alone(small_data, tmp_path, monkeypatch, capfd):
-    words = heteromer_fold(tmp_path, small_data, "--checkpoint-interval", 0)
+    words = plotless_fold(tmp_path, small_data, "--checkpoint-interval", 0)
     stop_after_saves(1, words, monkeypatch)
     manifest = manifest_in(tmp_path)
     manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 2'))
@@ -183,7 +187,7 @@ def test_a_checkpoint_from_a_newer_release_is_left_alone(small_data, tmp_path, m
 
 
 def test_a_full_disk_keeps_the_earlier_checkpoint(small_data, tmp_path, monkeypatch, capfd):
-    words = heteromer_fold(tmp_path, small_data, "--checkpoint-interval", 0)
+    words = plotless_fold(tmp_path, small_data, "--checkpoint-interval", 0)
     stop_after_saves(1, words, monkeypatch)
     before = cursor_in(tmp_path)
 
@@ -207,7 +211,7 @@ def test_a_full_disk_keeps_the_earlier_checkpoint(small_data, tmp_path, monkeypa
 
 
 def test_a_stop_during_the_second_model_keeps_the_first(small_data, tmp_path, monkeypatch, capfd):
-    words = heteromer_fold(tmp_path, small_data, "--num-models", 2, "--checkpoint-interval", 0)
+    words = plotless_fold(tmp_path, small_data, "--num-models", 2, "--checkpoint-interval", 0)
     stop_after_saves(8, words, monkeypatch)  # A pass of these weights has six places to save at.
     (job,) = read_results(tmp_path)
     assert (job.finished, [result.model.number for result in job.models]) == (False, [1])
@@ -241,4 +245,4 @@ def test_a_second_run_cannot_write_into_the_folder(small_data, tmp_path):
     other = FolderShare(tmp_path, "another command", "copy")
     with other.entering():
         pass
-    assert "Another foldchunk run" in finish(Forked(*heteromer_fold(tmp_path, small_data)), 2)
+    assert "Another foldchunk run" in finish(Forked(*plotless_fold(tmp_path, small_data)), 2)

@@ -23,19 +23,15 @@ def assert_same(folded, expected):
 
 @pytest.mark.parametrize("ranks", [3, *(pytest.param(ranks, marks=pytest.mark.exhaustive) for ranks in (2, 4))])
 def test_each_schedule_on_uneven_shards(ranks):
-    folds = [
-        partial(fold_case, name, blocks=1, schedule=schedule, rows=rows)
-        for name, rows in [("templates", 5), ("monomer_templates", None)]
-        for schedule in SCHEDULES
+    fewer_rows_than_ranks = cropped("layers", slice(6, 6 + ranks - 1))
+    noisy_recycling = case_config("heteromer", 1, msa_noise=True)
+    cases = [
+        (partial(fold_case, "templates", blocks=1, rows=5), SCHEDULES),
+        (partial(fold_case, "monomer_templates", blocks=1), SCHEDULES),
+        (partial(fold, fewer_rows_than_ranks, case_config("layers"), blocks=1), SCHEDULES),
+        (partial(fold, case_features("heteromer"), noisy_recycling, seed=7, blocks=1), ["whole"]),
     ]
-    # Fewer rows than ranks, then MSA noise with recycling.
-    folds += [
-        partial(fold, cropped("layers", slice(6, 6 + ranks - 1)), case_config("layers"), blocks=1, schedule=name)
-        for name in SCHEDULES
-    ]
-    folds.append(
-        partial(fold, case_features("heteromer"), case_config("heteromer", 1, msa_noise=True), seed=7, blocks=1)
-    )
+    folds = [partial(case, schedule=schedule) for case, schedules in cases for schedule in schedules]
     sizes = itertools.product([1, 2, 5, 9, 23, 50], [1, 3, 16], ["whole", "shells"])
     contractions = [
         partial(worst_contraction_error, residues=n, rows=rows, schedule=schedule) for n, rows, schedule in sizes
@@ -49,14 +45,17 @@ def test_each_schedule_on_uneven_shards(ranks):
     ]
 
     results = iter(on_ranks(ranks, [*folds, *contractions, *readouts, *shortages]))
-    for alone in folds:
-        assert_same(next(results), alone(schedule="whole", rows=None))
+    for case, schedules in cases:
+        alone = case(schedule="whole", rows=None)
+        for _ in schedules:
+            assert_same(next(results), alone)
     assert all(next(results) <= 1e-6 * ranks for _ in contractions)
     for lengths in chains:
         assert_matches_dense(next(results), lengths)
+    unhindered = fold_case("layers", blocks=1).positions
     for positions, recoveries in results:
         assert recoveries > 5
-        assert rms(positions, fold_case("layers", blocks=1).positions) <= 1e-4
+        assert rms(positions, unhindered) <= 1e-4
 
 
 @pytest.mark.exhaustive
@@ -78,11 +77,12 @@ def kept(small_data, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def on_three(kept):
+def on_three(kept, full_data):
     """One start of three ranks, for the tests below."""
     kept(num_recycle=0)
+    params = full_data / "params" / "params_model_1_multimer_v3.npz"
     calls = {
-        "arrays": partial(arrays_of_case, "initial_guess", schedule="shells", rows=16),
+        "arrays": partial(arrays_of_case, "initial_guess", schedule="shells", rows=16, params=params),
         "rescored": partial(kept, num_recycle=0),
         "ended": partial(kept, end_now, num_recycle=5),
     }

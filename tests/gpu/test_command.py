@@ -12,7 +12,7 @@ from foldchunk import read_results
 from foldchunk.distributed.launcher import launch
 from foldchunk.distributed.team import Team
 from tests.cases import ALPHAFOLD_BF16_ERROR, case_folder, recorded, rms
-from tests.commands import best, fasta, finish, heteromer_fold, random_sequence, record_of, start
+from tests.commands import NO_PLOTS, best, fasta, finish, heteromer_fold, random_sequence, record_of, start
 from tests.forks import Forked, forking
 from tests.gpu.cards import CUDA, needs_speed
 from tests.paths import REFERENCE, external
@@ -29,7 +29,7 @@ def test_the_tuned_path_is_near_alphafolds_result(name, tmp_path):
         inputs = [external("real/3g5o/3g5o.a3m")]
     depth = json.loads((folder / "case.json").read_text())["max_msa"]
     flags = ["--untrained", "--max-msa", depth, "--no-msa-noise", "--num-models", 1, "--num-recycle", 0]
-    assert "bf16, triton kernels" in finish(start("fold", *inputs, tmp_path, *flags), timeout=4 * 3600)
+    assert "bf16, triton kernels" in finish(start("fold", *inputs, tmp_path, *flags, *NO_PLOTS), timeout=4 * 3600)
     error = rms(best(tmp_path).positions(), recorded(name)["atom_positions"])
     print(f"{name} on {record_of(tmp_path)['plan']['device']} is {error:.3f} Å from AlphaFold's result.")
     assert error <= 1.5 * ALPHAFOLD_BF16_ERROR
@@ -67,7 +67,7 @@ def test_a_steered_fold_goes_on_from_its_kept_state(small_data, tmp_path):
     flags += ["--keep-state", "--block-rows", 16, "--recycle-early-stop-tolerance", 0, "--memory-limit", "4GiB"]
 
     def fold(name, recycles):
-        return Forked("fold", case / "input.fasta", tmp_path / name, *flags, "--num-recycle", recycles)
+        return Forked("fold", case / "input.fasta", tmp_path / name, *flags, *NO_PLOTS, "--num-recycle", recycles)
 
     at_once = fold("at_once", 1)
     finish(fold("in_steps", 0))

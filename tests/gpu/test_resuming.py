@@ -6,10 +6,8 @@ import pytest
 
 from foldchunk import read_results
 from tests.cases import rms
-from tests.commands import finish, heteromer_fold, in_its_second_pass, run, wait_until
+from tests.commands import NO_PLOTS, finish, heteromer_fold, in_its_second_pass, run, wait_until
 from tests.forks import Forked
-
-NO_PLOTS = "--skip-output", "plots"
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from foldchunk.kernels import TORCH, TRITON, contract, triangle
 from foldchunk.kernels.launch import position_tiles
 from foldchunk.kernels.samples import DROPOUT_SAMPLES, SAMPLES, make_sample, tolerance
 from tests.cases import CPU, rms
-from tests.commands import QUICK, best, fasta, finish, run, start
+from tests.commands import NO_PLOTS, QUICK, best, fasta, finish, run, start
 from tests.kernels import measures
 from tests.paths import REFERENCE, external
 
@@ -178,7 +178,7 @@ def test_fold_under_the_interpreter_equals_the_torch_path(case, small_data, tmp_
         source.write_bytes(pickle.dumps(dict(np.load(REFERENCE / case / "features.npz"))))
     else:
         source, flags = fasta(tmp_path, "ACD", "EF"), ["--max-msa", "2:1", "--msa-mode", "single_sequence"]
-    flags += ["--data", small_data, *QUICK]
+    flags += ["--data", small_data, *QUICK, *NO_PLOTS]
     assert run("fold", source, tmp_path / "torch", *flags, "--kernels", "torch") == 0
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     assert "triton kernels" in finish(start("fold", source, tmp_path / "triton", *flags, "--kernels", "triton"))

@@ -4,10 +4,9 @@ from functools import cache
 
 import numpy as np
 import pytest
-import torch
 
 from foldchunk.runtime.sizes import SCHEDULES
-from tests.cases import fold_case, relative, rms
+from tests.cases import fill_new_memory_with_nans, fold_case, relative, rms
 
 
 @cache
@@ -17,9 +16,9 @@ def in_one_chunk(name):
 
 @pytest.fixture(autouse=True)
 def new_memory_holds_nans():
-    torch.use_deterministic_algorithms(True)
+    fill_new_memory_with_nans(True)
     yield
-    torch.use_deterministic_algorithms(False)
+    fill_new_memory_with_nans(False)
 
 
 @pytest.mark.parametrize("name", ["layers", "single_sequence", "monomer_templates"])

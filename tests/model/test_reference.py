@@ -11,8 +11,8 @@ import torch
 from foldchunk.model.heads import alignment_scores, best_of_each_pair, expected_error, expected_lddt
 from foldchunk.protein.residues import ATOM_INDEX
 from foldchunk.runtime.sizes import SCHEDULES
-from tests.cases import ALPHAFOLD_BF16_ERROR, CASES, assert_matches_record, fold_case, recorded, rms, write_params
-from tests.commands import QUICK, best, run
+from tests.cases import ALPHAFOLD_BF16_ERROR, CASES, assert_matches_record, fold_case, recorded, rms
+from tests.commands import NO_PLOTS, QUICK, best, run
 from tests.paths import REFERENCE, external
 
 OUR_FP16_ERROR = 0.035
@@ -49,15 +49,6 @@ def test_half_precision_stays_near_alphafolds_result(precision, usual):
     assert error <= 1.5 * usual
 
 
-@pytest.fixture(scope="module")
-def full_data(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("full_data")
-    path = write_params(folder, "model_1_multimer_v3", "multimer_v3")
-    assert path.stat().st_size == 373_043_148  # that of the published file
-    yield folder
-    path.unlink()
-
-
 def positions_in(path, residues):
     positions = np.zeros((residues, 37, 3))
     for index, residue in enumerate(residue for chain in gemmi.read_structure(str(path))[0] for residue in chain):
@@ -82,7 +73,8 @@ def test_real_complex_a3m_through_the_command_line(full_data, tmp_path):
 def test_feature_pickle_through_the_command_line(full_data, tmp_path):
     source = tmp_path / "features.pkl"
     source.write_bytes(pickle.dumps(dict(np.load(REFERENCE / "layers" / "features.npz"))))
-    assert run("fold", source, tmp_path / "out", "--data", full_data, "--max-msa", "6:9", "--no-msa-noise", *QUICK) == 0
+    flags = ["--data", full_data, "--max-msa", "6:9", "--no-msa-noise", *QUICK, *NO_PLOTS]
+    assert run("fold", source, tmp_path / "out", *flags) == 0
     assert rms(positions_in(best(tmp_path / "out").cif_path, 19), recorded("layers")["atom_positions"]) <= 0.002
 
 
@@ -98,6 +90,7 @@ def test_steered_cases_from_their_own_files(name, ranks, full_data, tmp_path):
     folder, expected = REFERENCE / name, recorded(name)
     files = ["--alignments", folder / "msas", f"--{name.replace('_', '-')}", folder / "structure.pdb"]
     flags = ["--max-msa", json.loads((folder / "case.json").read_text())["max_msa"], "--no-msa-noise", "--gpus", ranks]
+    flags += NO_PLOTS
     assert run("fold", folder / "input.fasta", tmp_path, "--data", full_data, *files, *flags, *QUICK) == 0
     model = best(tmp_path)
     print(f"{name} on {ranks}: {rms(model.positions(), expected['atom_positions']):.6f} Å")

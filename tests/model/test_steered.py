@@ -13,7 +13,7 @@ from foldchunk.model.initial_guess import starting_positions
 from foldchunk.protein.features import Features, Steering, TemplateFiles, Templates
 from foldchunk.protein.residues import ATOM_INDEX
 from tests.cases import build_network, case_config, case_features, finish, fold, fold_case, recorded, relative, rms
-from tests.commands import best, fold_sequences
+from tests.commands import NO_PLOTS, best, fold_sequences
 from tests.engine.on_ranks import on_ranks
 from tests.model.test_dropout import expected, with_dropout
 from tests.model.test_segments import given_up_templates
@@ -154,7 +154,7 @@ def test_a_signal_in_the_template_stack_loses_nothing_of_a_steered_fold(
 ):
     """Each pass has four template blocks, so the signal comes in the first pass or in the second."""
     folder = REFERENCE / "initial_guess"
-    flags = ["--use-dropout", "--num-recycle", 1, "--schedule", "whole-parked", "--block-rows", 32]
+    flags = ["--use-dropout", "--num-recycle", 1, "--schedule", "whole-parked", "--block-rows", 32, *NO_PLOTS]
     flags += [word for flag in ("--initial-guess", "--complex-template") for word in (flag, folder / "structure.pdb")]
     chains = "SHPCINNGYW", "TEYKKSFRQ"
     assert fold_sequences(tmp_path, small_data, *chains, flags=flags, out="unbroken") == 0

@@ -88,8 +88,9 @@ def test_eight_ranks_need_under_a_sixth_of_one(schedule):
     shared = plan_for(20_000, schedule, gpus=8)
     alone = replace(shared, hardware=replace(shared.hardware, ranks=1, capacity=2**40))
     peaks = [assert_bounds_its_trace(shared, rank).peak for rank in (0, 7)]
-    print(f"share 1/{trace_memory(alone).peak / max(peaks):.2f}")
-    assert max(peaks) <= assert_bounds_its_trace(alone).peak / 6
+    whole = assert_bounds_its_trace(alone).peak
+    print(f"share 1/{whole / max(peaks):.2f}")
+    assert max(peaks) <= whole / 6
 
 
 def test_a_whole_pass_of_5128_residues_peaks_as_its_abridged_form():
