@@ -32,6 +32,8 @@ from tests.search.tiny_databases import ENVIRONMENTAL, TEMPLATES, UNIREF, build
 pytestmark = needs_mmseqs
 
 COMPLEXES = "AB", "CD", "AE", "ABC"
+# However small the database, a search fills large tables, and faulting in small pages would take much of its time.
+HUGE_PAGES = "GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"
 
 
 def searched(folder, mode, templates=False, **layout):
@@ -48,9 +50,16 @@ def searched(folder, mode, templates=False, **layout):
     return SimpleNamespace(folder=folder, databases=databases, options=options, jobs=jobs, chains=truth["queries"])
 
 
+@pytest.fixture(autouse=True)
+def huge_pages(monkeypatch):
+    monkeypatch.setenv(*HUGE_PAGES)
+
+
 @pytest.fixture(scope="session")
 def lab(tmp_path_factory):
-    return searched(tmp_path_factory.mktemp("lab"), "local_uniref_env", templates=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(*HUGE_PAGES)
+        return searched(tmp_path_factory.mktemp("lab"), "local_uniref_env", templates=True)
 
 
 @pytest.fixture
