@@ -6,6 +6,7 @@ it in turn. A test of how a process starts, or of what it imports, uses `tests.c
 
 import multiprocessing
 import os
+import signal
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -19,6 +20,7 @@ from tests.commands import run
 from tests.stand_in import VARIABLE, Cards, installed
 
 _PRELOADED = [__name__, "foldchunk.cli.app", "foldchunk.engine.batch", "foldchunk.outputs.formats.plots"]
+_PRELOADED += ["pydantic.main", "pydantic.type_adapter", "bs4", "triton.experimental.gluon"]  # A fold loads these late.
 _cards = ExitStack()
 
 
@@ -83,6 +85,7 @@ def _run(work, environment, stderr):
 
 
 def _command(words, before):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # as in `start`
     before()
     return run(*words)
 

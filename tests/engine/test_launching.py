@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -25,6 +26,7 @@ from foldchunk.engine.status import read_status
 from foldchunk.inputs.reading import list_jobs
 from tests.cases import rms
 from tests.commands import (
+    NO_PLOTS,
     QUICK,
     best,
     fasta,
@@ -37,14 +39,16 @@ from tests.commands import (
     wait_until,
 )
 from tests.engine.faults import SLOW_SECONDS, with_fault
-from tests.forks import forking
+from tests.forks import Forked, forking
 from tests.search.mock_server import MockServer, made_up
+
+RANK_TIMEOUT = 3  # Six heartbeats. It is enough only for forks, which have nothing to import.
 
 
 @pytest.fixture(scope="module")
 def alone(small_data, tmp_path_factory):
     outdir = tmp_path_factory.mktemp("alone")
-    assert run(*heteromer_fold(outdir, small_data)) == 0
+    assert run(*heteromer_fold(outdir, small_data, *NO_PLOTS)) == 0
     return best(outdir).positions()
 
 
@@ -88,9 +92,13 @@ def test_two_torchrun_launchers_as_two_nodes(small_data, tmp_path, alone):
     assert_folded(tmp_path, alone, 2)
 
 
-def as_srun(*words):
+def as_srun(*words, starter=start):
     step = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "2", "GLOO_SOCKET_IFNAME": "lo"}
-    return [start(*words, env={**os.environ, **step, "SLURM_PROCID": task, "SLURM_LOCALID": task}) for task in "01"]
+    tasks = []
+    for task in "01":
+        with mock.patch.dict(os.environ, step, SLURM_PROCID=task, SLURM_LOCALID=task):
+            tasks.append(starter(*words))
+    return tasks
 
 
 def test_srun(small_data, tmp_path, alone):
@@ -100,7 +108,7 @@ def test_srun(small_data, tmp_path, alone):
 
 
 def test_under_srun_the_survivor_ends_when_rank_0_is_killed(small_data, tmp_path):
-    first, second = as_srun(*heteromer_fold(tmp_path, small_data, "--num-recycle", 500))
+    first, second = as_srun(*heteromer_fold(tmp_path, small_data, "--num-recycle", 500), starter=Forked)
     wait_until(in_its_second_pass(tmp_path), first)
     first.kill()
     assert finish(second, status=1).count("error: GPU 1 lost") == 1
@@ -171,7 +179,7 @@ def test_placement_from_slurm(monkeypatch):
 
 def suspend_for_longer_than_ranks_wait(process, outdir):
     os.killpg(process.pid, signal.SIGSTOP)
-    time.sleep(9)
+    time.sleep(RANK_TIMEOUT + 1)
     os.killpg(process.pid, signal.SIGCONT)
     time.sleep(1.5)  # A few heartbeats.
     passes = (outdir / "log.txt").read_text().count("recycle=")
@@ -188,10 +196,13 @@ def suspend_for_longer_than_ranks_wait(process, outdir):
     ],
 )
 def test_a_signal_ends_every_rank_with_one_message(victim, number, status, message, small_data, tmp_path):
-    words = heteromer_fold(tmp_path, small_data, "--gpus", 2, "--num-recycle", 500, "--rank-timeout", 8)
-    process = start(*words, start_new_session=True)
+    words = heteromer_fold(tmp_path, small_data, "--gpus", 2, "--num-recycle", 500, *NO_PLOTS)
+    if victim == "launcher":  # Ranks end with it only because of how they were started.
+        process = start(*words, start_new_session=True)
+    else:
+        process = Forked(*words, "--rank-timeout", RANK_TIMEOUT, before=os.setsid)
     wait_until(in_its_second_pass(tmp_path), process)
-    ranks = sorted(psutil.Process(process.pid).children(), key=lambda child: child.cmdline()[-2])
+    ranks = sorted(psutil.Process(process.pid).children(), key=lambda child: (child.create_time(), child.pid))
     if victim == "terminal":
         suspend_for_longer_than_ranks_wait(process, tmp_path)
     {
@@ -223,14 +234,14 @@ def fold_with_fault(fault, jobs, outdir, data, rank_timeout=600, **more):
     ("fault", "status", "message"),
     [
         ("corrupts", 1, "from GPU 1 reached GPU 0 corrupted"),
-        ("hangs", 1, "GPU 0 waited 5 s for the other GPUs: one has died or stalled"),
-        ("card stuck", 1, "waited 5 s for the other GPUs: one has died or stalled"),
+        ("hangs", 1, f"GPU 0 waited {RANK_TIMEOUT} s for the other GPUs: one has died or stalled"),
+        ("card stuck", 1, f"waited {RANK_TIMEOUT} s for the other GPUs: one has died or stalled"),
         pytest.param("runs out of memory", 3, "GPU 1: Out of memory", marks=pytest.mark.exhaustive),
     ],
 )
 def test_a_faulty_rank_ends_the_run(fault, status, message, small_data, tmp_path):
     with pytest.raises(FoldchunkError, match=message) as raised:
-        fold_with_fault(fault, {"bad": ["ACDEFGH", "IKLMN"]}, tmp_path, small_data, rank_timeout=5)
+        fold_with_fault(fault, {"bad": ["ACDEFGH", "IKLMN"]}, tmp_path, small_data, rank_timeout=RANK_TIMEOUT)
     assert raised.value.exit_status == status
     assert message in (tmp_path / "log.txt").read_text()
     assert not list(tmp_path.glob("*.cif"))
