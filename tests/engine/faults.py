@@ -10,7 +10,7 @@ import torch.distributed as dist
 from foldchunk.engine.predict.predictor import Predictor
 from foldchunk.kernels import TORCH
 
-SLOW_FILES, SLOW_SECONDS = {0: ["_preview_"], 1: [".pieces"]}, 5
+SLOW_FILES, SLOW_SECONDS = {0: ["_preview_"], 1: [".pieces"]}, 7
 
 
 def with_fault(fault, work, placement):

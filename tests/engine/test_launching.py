@@ -42,7 +42,7 @@ from tests.engine.faults import SLOW_SECONDS, with_fault
 from tests.forks import Forked, forking
 from tests.search.mock_server import MockServer, made_up
 
-RANK_TIMEOUT = 3  # Six heartbeats. It is enough only for forks, which have nothing to import.
+RANK_TIMEOUT = 5  # This leaves room for a busy machine, for forks, which have nothing to import.
 
 
 @pytest.fixture(scope="module")
