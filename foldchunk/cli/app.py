@@ -34,9 +34,8 @@ class _Command(TyperCommand):
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in sorted(self.get_params(ctx), key=_place):
             if record := parameter.get_help_record(ctx):
-                name = (
-                    str(parameter.metavar) if parameter.param_type_name == "argument" else record[0]
-                )  # without its type
+                # Typer would follow an argument's name with its Python type.
+                name = str(parameter.metavar) if parameter.param_type_name == "argument" else record[0]
                 sections.setdefault(_heading(parameter), []).append((name, record[1]))
         for heading, records in sections.items():
             with formatter.section(heading):

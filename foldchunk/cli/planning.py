@@ -53,8 +53,7 @@ def plan(
     sbatch: Annotated[
         Path | None,
         _slurm_option(
-            "Print a Slurm script that folds INPUT into OUTDIR. Save it, and submit it with sbatch.",
-            "OUTDIR",
+            "Print a Slurm script that folds INPUT into OUTDIR. Save it, and submit it with sbatch.", "OUTDIR"
         ),
     ] = None,
     time_limit: Annotated[
@@ -68,7 +67,7 @@ def plan(
     ] = None,
     **flags: Any,
 ) -> None:
-    """Say whether a fold fits, and how long it takes. Needs no GPU, weights, alignments or network.
+    """Say whether a fold fits, and how long it takes. Needs no GPU, weights, alignments or internet.
 
     Besides its own flags, it takes every flag of `fold`. The common ones are below.
     """

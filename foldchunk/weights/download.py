@@ -110,13 +110,8 @@ def _how_to_download(data_dir: Path, missing: list[str]) -> str:
         for family, order in numbers.items()
     ]
     lacks = f"{data_dir / 'params'} lacks {', '.join(map(_file_name, missing))}."
-    return "\n".join(
-        [
-            f"{lacks} {ALREADY_THERE}",
-            "Otherwise run this on a node with network access, such as a login node:",
-            *commands,
-        ]
-    )
+    otherwise = "Otherwise run this on a node with network access, such as a login node:"
+    return "\n".join([f"{lacks} {ALREADY_THERE}", otherwise, *commands])
 
 
 def _download(data_dir: Path, names: list[str], progress: Progress | None) -> None:

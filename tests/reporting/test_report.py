@@ -5,12 +5,14 @@ import json
 import os
 import re
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
 from bs4 import BeautifulSoup
 
 import foldchunk
+from foldchunk.base.files import sha256_of
 from foldchunk.comparing.results import InterfaceKind
 from foldchunk.reporting.verdicts import JudgedKind, Share
 from tests.commands import QUICK, fasta, run
@@ -102,6 +104,10 @@ def test_a_real_fold_has_its_methods_and_untrained_weights_come_first(small_data
     assert page.select_one(".command").get_text().startswith(f"foldchunk fold {source} 'my out'")
     assert "10.1038/nbt.3988" in page.select_one(".papers").get_text() and "hush" not in str(page)
     assert not page.select("#untrained")
+    with mock.patch(
+        "foldchunk.reporting.methods.official_sha256", lambda name: sha256_of(small_data / f"params/params_{name}.npz")
+    ):
+        assert "official" not in page_of("my out").select_one(".methods").get_text()
 
     page = page_of(write_machine(tmp_path, models=1, untrained=True)[0].outdir)
     assert page.body.find()["id"] == "untrained" and "random" in page.select_one(".answer").get_text()
