@@ -171,7 +171,7 @@ def test_two_runs_are_compared_row_by_row(bench, tmp_path):
         ("compare a b --templates", "No such option"),
         ("tune --max-msa 4:4", "No such option"),
         ("traffic --gpu a100-80gb", "--residues"),
-        ("compile --residues 100 --device cpu", "Name a card"),
+        ("compile --residues 100 --device cpu", "Name a type of GPU"),
         ("compile --residues 0 --gpu a100-80gb", "must be from 1"),
         ("compile --residues 100 --gpu v100-16gb", "below sm_80"),
         ("tune --device cpu", "needs a GPU"),

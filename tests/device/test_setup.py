@@ -119,7 +119,7 @@ def test_faulty_kernels_are_announced_and_the_job_is_planned_again(small_data, t
     assert record_of(tmp_path / "out")["kernel_fault"] == "attention did not compile"
     lines = (tmp_path / "out" / "log.txt").read_text().splitlines()
     first = next(number for number, line in enumerate(lines) if "SLOW PATH" in line)
-    assert not any("MSA rows" in line for line in lines[:first])
+    assert not any("the network is shown" in line for line in lines[:first])
     assert "SLOW PATH" in lines[-2] and "foldchunk report" in lines[-1]
 
     assert fold_sequences(tmp_path, small_data, "ACDEF", "GHIK", flags=["--device", "cuda", "--kernels", "triton"]) == 2

@@ -91,7 +91,7 @@ def test_one_bad_file_does_not_stop_the_batch_and_the_log_names_each_job_first(s
     assert [job.name for job in read_results(tmp_path / "out") if job.finished] == ["good"]
     log = (tmp_path / "out" / "log.txt").read_text()
     assert log.index("empty.fasta") < log.index(" Query 1/1: good (length 14)\n") < log.index("= 14 residues")
-    assert log.index("= 14 residues") < log.index("MSA rows")
+    assert log.index("= 14 residues") < log.index("the network is shown")
 
 
 @pytest.mark.parametrize(
