@@ -14,6 +14,7 @@ from rich.table import Table
 from foldchunk.base.locks import any_run_in
 from foldchunk.base.units import counted, format_duration, format_size
 from foldchunk.cli.display import stdout
+from foldchunk.cli.planning import AsJson
 from foldchunk.engine.status import PredictionStatus, State, read_status
 
 _MOST_ROWS = 60
@@ -22,7 +23,7 @@ _MOST_ROWS = 60
 def status(
     outdir: Annotated[Path, typer.Argument(metavar="OUTDIR", help="The output folder of a fold.", show_default=False)],
     everything: Annotated[bool, typer.Option("--all", help="List every prediction of a large batch.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show what is finished, running and waiting. Changes nothing, and works while a fold runs."""
     predictions = read_status(outdir)

@@ -57,7 +57,7 @@ class AlignmentOptions:
     host_url: str = setting(
         None,
         ALIGNMENTS,
-        f"The server of the mmseqs2 modes, which may include user:password@. "
+        "The server of the mmseqs2 modes, which may include user:password@. "
         f"Default: $FOLDCHUNK_HOST_URL, or {PUBLIC_SERVER}.",
         metavar="URL",
     )
