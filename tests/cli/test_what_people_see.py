@@ -26,6 +26,8 @@ def test_help_is_short_and_begins_with_the_common_flags(capsys):
     shown = flags_in_help(capsys, "fold", "--help")
     assert len(shown) <= 40 and shown[-2:] == ["--help-all", "--help"]
     assert {"--msa-mode", "--database", "--alignments", "--num-recycle", "--workers"} <= set(shown[:9])
+    every = flags_in_help(capsys, "fold", "--help-all")
+    assert every.index("--relax-stiffness") > every.index("--zip")
 
 
 @pytest.mark.parametrize("name", ["fold", "plan", "msa"])

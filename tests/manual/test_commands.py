@@ -18,8 +18,8 @@ from tests.search.colabfold_search import needs_mmseqs
 from tests.search.databases import build_databases, needs_hmmer
 from tests.search.structures import pdb_text
 from tests.search.tiny_databases import build
-from tests.slurm.cluster import PRIVATE_SLURM, needs_slurm
-from tests.stand_in import Cards
+from tests.slurm.cluster import PRIVATE_SLURM, skip_without_slurm
+from tests.stand_in import STARTUP, Cards
 
 INSULIN = {"A": "GIVEQCCTSICSLYQLENYCN", "B": "FVNQHLCGSHLVEALYLVCGERGFFYTPKT"}
 JOBS_IN = {"trial": 1, "out": 1, "batch": 2, "variants": 4, "screen": 2, "refolded": 1, "result": 1}
@@ -54,17 +54,17 @@ def write_the_readers_own_files(folder):
 
 
 @pytest.mark.exhaustive
-@needs_slurm
 @needs_mmseqs
 @needs_hmmer
 def test_every_command_runs(tmp_path):
+    skip_without_slurm()
     programs, work = install_wheel(tmp_path / "installed"), tmp_path / "work"
     write_the_readers_own_files(work)
     for number in range(1, 6):
         write_params(tmp_path, f"model_{number}_multimer_v3", "multimer_v3", blocks=1)
     write_params(tmp_path, "model_1_ptm", "monomer_ptm_templates", blocks=1)
     environment = os.environ | Cards(2).environment() | {"FOLDCHUNK_DATA": str(tmp_path), "OMP_NUM_THREADS": "1"}
-    environment |= {"PYTHONPATH": str(ROOT / "tests/stand_in/startup"), "PATH": f"{programs}:{os.environ['PATH']}"}
+    environment |= {"PYTHONPATH": str(STARTUP), "PATH": f"{programs}:{os.environ['PATH']}"}
 
     subprocess.run(
         [*PRIVATE_SLURM, sys.executable, "-m", "tests.manual.reader", work], cwd=ROOT, env=environment, check=True

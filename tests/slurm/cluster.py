@@ -10,10 +10,10 @@ import pytest
 PRIVATE_SLURM = "bash", Path(__file__).with_name("private_slurm")
 
 
-def _can_start():
+def skip_without_slurm():
     programs = "slurmctld", "slurmd", "sbatch", "munged", "ip", "unshare"
+    if missing := [name for name in programs if not shutil.which(name)]:
+        pytest.skip(f"Slurm is absent: no {', '.join(missing)}")
     namespaces = ["unshare", "--net", "--uts", "--pid", "--fork", "--mount-proc", "true"]
-    return all(map(shutil.which, programs)) and not os.geteuid() and not subprocess.run(namespaces).returncode
-
-
-needs_slurm = pytest.mark.skipif(not _can_start(), reason="a private Slurm needs its programs, root and namespaces")
+    if os.geteuid() or subprocess.run(namespaces).returncode:
+        pytest.skip("a private Slurm needs root, and namespaces of its own")

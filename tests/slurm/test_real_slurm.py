@@ -13,9 +13,9 @@ from tests.commands import fasta, random_sequence, record_of, run
 from tests.search.colabfold_search import needs_mmseqs
 from tests.search.databases import build_databases, needs_hmmer
 from tests.search.tiny_databases import build
-from tests.slurm.cluster import PRIVATE_SLURM, needs_slurm
+from tests.slurm.cluster import PRIVATE_SLURM, skip_without_slurm
 
-pytestmark = [pytest.mark.exhaustive, needs_slurm]
+pytestmark = pytest.mark.exhaustive
 
 # Submit, do what the test adds, wait for the queue to empty, and print a line for each job.
 SESSION = """
@@ -43,6 +43,8 @@ AWKWARD = "it's 100% $HOME `id` #1 é"
 
 @pytest.fixture
 def cluster(tmp_path, small_data, capfd):
+    skip_without_slurm()
+
     class Cluster:
         outdir = tmp_path / f"out {AWKWARD}"
         source = fasta(tmp_path, "ACDEFGHIK", "LMNPQRS", name=AWKWARD)
